@@ -1,0 +1,1 @@
+//! Compiles the StableHLO of one element to a lane program.

@@ -1,0 +1,1 @@
+//! The XLA FFI plugin behind `jax_lanes`.
