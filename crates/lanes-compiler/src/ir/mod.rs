@@ -1,0 +1,332 @@
+//! The lane program: what one element computes, as structured SSA over five scalar types.
+//!
+//! A program is total. No operation traps and every index is clamped, so a back end may run any instruction on
+//! garbage. Narrow integers, halves, complex numbers and faults are all gone by the time a program exists.
+
+mod builder;
+mod evaluator;
+mod listing;
+mod op;
+mod rewrite;
+mod semantics;
+mod simplify;
+mod verify;
+
+pub use builder::Builder;
+pub use evaluator::{Evaluator, StepLimit};
+pub use op::Op;
+pub use rewrite::{Rewriter, Rule, rewrite};
+pub use verify::{MAX_NESTING, Malformed};
+
+use smallvec::SmallVec;
+
+/// The type of a value. Integers have no sign of their own: the operation gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    /// 32 bits, all set or all clear.
+    Bool,
+    I32,
+    I64,
+    F32,
+    F64,
+}
+
+impl Type {
+    pub const fn bits(self) -> u32 {
+        if matches!(self, Self::I64 | Self::F64) { 64 } else { 32 }
+    }
+
+    /// The pattern with every bit of the type set.
+    pub const fn mask(self) -> u64 {
+        u64::MAX >> (64 - self.bits())
+    }
+
+    pub const fn sign_bit(self) -> u64 {
+        1 << (self.bits() - 1)
+    }
+
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    pub const fn is_int(self) -> bool {
+        matches!(self, Self::I32 | Self::I64)
+    }
+
+    /// The integer type of the same width.
+    pub const fn as_int(self) -> Self {
+        if self.bits() == 64 { Self::I64 } else { Self::I32 }
+    }
+}
+
+/// A name for one scalar, defined once. Constants are visible everywhere; any other value, from its definition to
+/// the end of the block that holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(u32);
+
+impl Value {
+    /// A dense index below [`Values::len`], for side tables.
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The type of every value, and the bits of those that are constant.
+#[derive(Clone, Debug, Default)]
+pub struct Values(Vec<(Type, Option<u64>)>);
+
+impl Values {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Value> + use<> {
+        (0..self.0.len() as u32).map(Value)
+    }
+
+    pub fn ty(&self, value: Value) -> Type {
+        self.0[value.index()].0
+    }
+
+    /// A constant's bit pattern, zero-extended.
+    pub fn constant(&self, value: Value) -> Option<u64> {
+        self.0[value.index()].1
+    }
+
+    /// A name that nothing defines yet.
+    pub fn fresh(&mut self, ty: Type) -> Value {
+        self.push(ty, None)
+    }
+
+    fn push(&mut self, ty: Type, constant: Option<u64>) -> Value {
+        self.0.push((ty, constant));
+        Value(self.0.len() as u32 - 1)
+    }
+}
+
+/// How an array stores one entry. Narrow cells are zero-extended on a load and truncated on a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cell {
+    U8,
+    U16,
+    I32,
+    I64,
+    F32,
+    F64,
+}
+
+impl Cell {
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::U8 => 1,
+            Self::U16 => 2,
+            Self::I32 | Self::F32 => 4,
+            Self::I64 | Self::F64 => 8,
+        }
+    }
+
+    /// The type that is loaded and stored.
+    pub const fn ty(self) -> Type {
+        match self {
+            Self::U8 | Self::U16 | Self::I32 => Type::I32,
+            Self::I64 => Type::I64,
+            Self::F32 => Type::F32,
+            Self::F64 => Type::F64,
+        }
+    }
+}
+
+/// Where an array lives, and so what may be done with it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Space {
+    /// This element's part of the operand with this number. Read only.
+    Input(usize),
+    /// The operand with this number, the same for all elements. Read only.
+    Shared(usize),
+    /// Constant cells, in native byte order. Read only.
+    Table(Vec<u8>),
+    /// Scratch that is private to the element. A cell that it has not written holds garbage.
+    Local,
+    /// This element's part of the result with this number. Write only; the program writes every cell.
+    Output(usize),
+    /// The result with this number, summed over elements: it starts at zero and a store adds. Write only; floats only.
+    Sum(usize),
+}
+
+impl Space {
+    pub fn is_read_only(&self) -> bool {
+        matches!(self, Self::Input(_) | Self::Shared(_) | Self::Table(_))
+    }
+
+    pub fn is_result(&self) -> bool {
+        matches!(self, Self::Output(_) | Self::Sum(_))
+    }
+}
+
+/// A flat run of cells. Each operand and result of the call is exactly one array.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Array {
+    pub space: Space,
+    pub cell: Cell,
+    pub len: usize,
+}
+
+impl Array {
+    pub fn bytes(&self) -> usize {
+        self.len * self.cell.bytes()
+    }
+}
+
+/// An index into [`Program::arrays`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ArrayId(pub usize);
+
+pub type Args = SmallVec<[Value; 4]>;
+
+/// One instruction. An `index` is an `I32` or `I64`, read as unsigned and clamped to the array's last cell; an empty
+/// array is never loaded from or stored to.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Inst {
+    Apply {
+        dst: Value,
+        op: Op,
+        args: Args,
+    },
+    Load {
+        dst: Value,
+        array: ArrayId,
+        index: Value,
+    },
+    Store {
+        array: ArrayId,
+        index: Value,
+        value: Value,
+    },
+    /// Sets every cell of a local or an output.
+    Fill {
+        array: ArrayId,
+        value: Value,
+    },
+    /// Copies a whole array to another of the same cell and length, a local or an output.
+    Copy {
+        to: ArrayId,
+        from: ArrayId,
+    },
+    Switch(Box<Switch>),
+    Loop(Box<Loop>),
+}
+
+/// Runs one arm. A `Bool` picks between two, false first; an `I32`, read as unsigned, is clamped to the last arm.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Switch {
+    pub selector: Value,
+    pub arms: Vec<Block>,
+    pub results: Vec<Value>,
+}
+
+/// `params = init; if enter { do { params = body(params) } while again }; results = params`.
+///
+/// The test comes last, so that one straight run holds both a step and the decision to take another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Loop {
+    pub enter: Value,
+    pub init: Vec<Value>,
+    pub params: Vec<Value>,
+    pub body: Block,
+    /// Visible at the end of the body.
+    pub again: Value,
+    pub results: Vec<Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Block {
+    pub insts: Vec<Inst>,
+    pub yields: Vec<Value>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub values: Values,
+    pub arrays: Vec<Array>,
+    pub body: Vec<Inst>,
+}
+
+impl Program {
+    pub fn array(&self, id: ArrayId) -> &Array {
+        &self.arrays[id.0]
+    }
+}
+
+impl Inst {
+    /// The values that this instruction defines for those after it.
+    pub fn defs(&self) -> &[Value] {
+        match self {
+            Self::Apply { dst, .. } | Self::Load { dst, .. } => std::slice::from_ref(dst),
+            Self::Store { .. } | Self::Fill { .. } | Self::Copy { .. } => &[],
+            Self::Switch(switch) => &switch.results,
+            Self::Loop(repeat) => &repeat.results,
+        }
+    }
+
+    pub fn blocks(&self) -> &[Block] {
+        match self {
+            Self::Switch(switch) => &switch.arms,
+            Self::Loop(repeat) => std::slice::from_ref(&repeat.body),
+            _ => &[],
+        }
+    }
+
+    pub fn blocks_mut(&mut self) -> &mut [Block] {
+        match self {
+            Self::Switch(switch) => &mut switch.arms,
+            Self::Loop(repeat) => std::slice::from_mut(&mut repeat.body),
+            _ => &mut [],
+        }
+    }
+
+    /// Visits each value that this instruction reads itself: what its blocks yield counts, their instructions do not.
+    pub fn for_each_use(&self, mut visit: impl FnMut(Value)) {
+        match self {
+            Self::Apply { args, .. } => args.iter().copied().for_each(&mut visit),
+            Self::Load { index, .. } => visit(*index),
+            Self::Store { index, value, .. } => [*index, *value].into_iter().for_each(&mut visit),
+            Self::Fill { value, .. } => visit(*value),
+            Self::Copy { .. } => {}
+            Self::Switch(switch) => visit(switch.selector),
+            Self::Loop(repeat) => {
+                repeat.init.iter().chain([&repeat.enter, &repeat.again]).copied().for_each(&mut visit)
+            }
+        }
+        self.blocks().iter().flat_map(|block| &block.yields).copied().for_each(visit);
+    }
+
+    /// The array that this instruction itself writes.
+    pub fn written(&self) -> Option<ArrayId> {
+        match *self {
+            Self::Store { array, .. } | Self::Fill { array, .. } | Self::Copy { to: array, .. } => Some(array),
+            _ => None,
+        }
+    }
+
+    /// The array that this instruction itself reads.
+    pub fn read(&self) -> Option<ArrayId> {
+        match *self {
+            Self::Load { array, .. } | Self::Copy { from: array, .. } => Some(array),
+            _ => None,
+        }
+    }
+}
+
+/// Visits every instruction, nested ones too, each before those inside it.
+pub fn walk<'a>(insts: &'a [Inst], visit: &mut impl FnMut(&'a Inst)) {
+    for inst in insts {
+        visit(inst);
+        for block in inst.blocks() {
+            walk(&block.insts, visit);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Copies a program through a [`Builder`], letting a pass replace any instruction on the way.
+
+use super::{Args, Block, Builder, Inst, Program, Value};
+
+/// Returns whether it has dealt with the instruction, binding all that it defines; if not, it is copied.
+pub trait Rule: Sized {
+    fn rewrite(&self, rewriter: &mut Rewriter<Self>, inst: &Inst) -> bool;
+}
+
+pub struct Rewriter<'a, R> {
+    pub source: &'a Program,
+    pub builder: Builder,
+    rule: &'a R,
+    bound: Vec<Option<Value>>,
+}
+
+/// Arrays keep their ids.
+pub fn rewrite(source: &Program, rule: &impl Rule) -> Program {
+    let mut rewriter = Rewriter { source, builder: Builder::new(), rule, bound: vec![None; source.values.len()] };
+    for array in &source.arrays {
+        rewriter.builder.declare(array.clone());
+    }
+    rewriter.insts(&source.body);
+    rewriter.builder.finish()
+}
+
+impl<R: Rule> Rewriter<'_, R> {
+    /// The new value that stands for an old one.
+    pub fn get(&mut self, old: Value) -> Value {
+        match self.source.values.constant(old) {
+            Some(bits) => self.builder.constant(self.source.values.ty(old), bits),
+            None => self.bound[old.index()].expect("a value is used before it is defined"),
+        }
+    }
+
+    pub fn get_all<C: FromIterator<Value>>(&mut self, old: &[Value]) -> C {
+        old.iter().map(|&value| self.get(value)).collect()
+    }
+
+    pub fn bind(&mut self, old: &[Value], new: &[Value]) {
+        for (old, &new) in old.iter().zip(new) {
+            self.bound[old.index()] = Some(new);
+        }
+    }
+
+    /// Emits a block's instructions where the builder stands, and returns what it yields.
+    pub fn inline(&mut self, block: &Block) -> Vec<Value> {
+        self.insts(&block.insts);
+        self.get_all(&block.yields)
+    }
+
+    /// Copies a block as a nested one.
+    pub fn block(&mut self, block: &Block) -> Block {
+        self.builder.open();
+        let yields = self.inline(block);
+        self.builder.close(yields)
+    }
+
+    pub fn insts(&mut self, insts: &[Inst]) {
+        for inst in insts {
+            if !self.rule.rewrite(self, inst) {
+                self.copy(inst);
+            }
+        }
+    }
+
+    /// Copies one instruction; the rule still applies inside its blocks.
+    pub fn copy(&mut self, inst: &Inst) {
+        match inst {
+            Inst::Apply { dst, op, args } => {
+                let args: Args = self.get_all(args);
+                self.bound[dst.index()] = Some(self.builder.apply_as(*op, &args, self.source.values.ty(*dst)));
+            }
+            Inst::Load { dst, array, index } => {
+                let index = self.get(*index);
+                self.bound[dst.index()] = Some(self.builder.load(*array, index));
+            }
+            Inst::Store { array, index, value } => {
+                let (index, value) = (self.get(*index), self.get(*value));
+                self.builder.store(*array, index, value);
+            }
+            Inst::Fill { array, value } => {
+                let value = self.get(*value);
+                self.builder.fill(*array, value);
+            }
+            Inst::Copy { to, from } => self.builder.copy(*to, *from),
+            Inst::Switch(switch) => {
+                let selector = self.get(switch.selector);
+                let results = match self.builder.bits_of(selector) {
+                    Some(bits) => self.inline(&switch.arms[(bits as usize).min(switch.arms.len() - 1)]),
+                    None => {
+                        let arms = switch.arms.iter().map(|arm| self.block(arm)).collect();
+                        self.builder.switch(selector, arms)
+                    }
+                };
+                self.bind(&switch.results, &results);
+            }
+            Inst::Loop(repeat) => {
+                let (enter, init): (_, Vec<_>) = (self.get(repeat.enter), self.get_all(&repeat.init));
+                if self.builder.bits_of(enter) == Some(0) {
+                    return self.bind(&repeat.results, &init);
+                }
+                let params = self.builder.fresh_like(&init);
+                self.bind(&repeat.params, &params);
+                let (body, again) = (self.block(&repeat.body), self.get(repeat.again));
+                let results = self.builder.repeat(enter, init, params, body, again);
+                self.bind(&repeat.results, &results);
+            }
+        }
+    }
+}

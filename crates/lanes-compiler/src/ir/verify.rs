@@ -1,0 +1,161 @@
+//! Checks everything that back ends rely on: types, scopes, and what is done to which array.
+
+use super::{Array, ArrayId, Block, Inst, Program, Space, Type, Value};
+
+/// How deep blocks may nest. Every pass recurses over them, on stacks that the caller chose.
+pub const MAX_NESTING: usize = 200;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("malformed lane program: {0}")]
+pub struct Malformed(&'static str);
+
+fn require(condition: bool, otherwise: &'static str) -> Result<(), Malformed> {
+    if condition { Ok(()) } else { Err(Malformed(otherwise)) }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Life {
+    Unborn,
+    Visible,
+    Gone,
+}
+
+struct Verifier<'a> {
+    program: &'a Program,
+    lives: Vec<Life>,
+    visible: Vec<Value>,
+}
+
+impl Program {
+    pub fn verify(&self) -> Result<(), Malformed> {
+        self.verify_arrays()?;
+        let life = |value| if self.values.constant(value).is_some() { Life::Visible } else { Life::Unborn };
+        Verifier { program: self, lives: self.values.iter().map(life).collect(), visible: Vec::new() }
+            .insts(&self.body, 0)
+    }
+
+    fn verify_arrays(&self) -> Result<(), Malformed> {
+        let (mut operands, mut results) = (Vec::new(), Vec::new());
+        for array in &self.arrays {
+            require(array.len <= isize::MAX as usize / 8, "an array is too long")?;
+            match &array.space {
+                Space::Input(number) | Space::Shared(number) => operands.push(*number),
+                Space::Output(number) | Space::Sum(number) => results.push(*number),
+                Space::Table(bytes) => require(bytes.len() == array.bytes(), "a table's data has the wrong size")?,
+                Space::Local => {}
+            }
+            require(!matches!(array.space, Space::Sum(_)) || array.cell.ty().is_float(), "a sum is not of floats")?;
+        }
+        [operands, results].into_iter().try_for_each(|mut numbers| {
+            numbers.sort_unstable();
+            require(
+                numbers.iter().copied().eq(0..numbers.len()),
+                "operands or results are not numbered from 0, once each",
+            )
+        })
+    }
+}
+
+impl<'a> Verifier<'a> {
+    fn insts(&mut self, insts: &[Inst], depth: usize) -> Result<(), Malformed> {
+        require(depth <= MAX_NESTING, "blocks nest too deeply")?;
+        for inst in insts {
+            self.inst(inst, depth)?;
+            self.define(inst.defs())?;
+        }
+        Ok(())
+    }
+
+    fn inst(&mut self, inst: &Inst, depth: usize) -> Result<(), Malformed> {
+        if let Some(id) = inst.read() {
+            require(!self.array(id)?.space.is_result(), "a result is read")?;
+        }
+        if let Some(id) = inst.written() {
+            let space = &self.array(id)?.space;
+            require(!space.is_read_only(), "a read-only array is written")?;
+            require(matches!(inst, Inst::Store { .. }) || !matches!(space, Space::Sum(_)), "a sum is overwritten")?;
+        }
+        match inst {
+            Inst::Apply { dst, op, args } => require(op.accepts(&self.uses(args)?, self.ty(*dst)?), "operand types"),
+            Inst::Load { dst, array, index } => self.access(*array, *index, self.ty(*dst)?),
+            Inst::Store { array, index, value } => self.access(*array, *index, self.used(*value)?),
+            Inst::Fill { array, value } => require(self.array(*array)?.cell.ty() == self.used(*value)?, "fill's type"),
+            Inst::Copy { to, from } => {
+                let (a, b) = (self.array(*to)?, self.array(*from)?);
+                require(to != from && (a.cell, a.len) == (b.cell, b.len), "a copy's arrays do not match")
+            }
+            Inst::Switch(switch) => {
+                let selects = match self.used(switch.selector)? {
+                    Type::Bool => switch.arms.len() == 2,
+                    ty => ty == Type::I32 && !switch.arms.is_empty(),
+                };
+                require(selects, "a switch's selector does not fit its arms")?;
+                switch.arms.iter().try_for_each(|arm| self.block(&[], arm, None, &switch.results, depth))
+            }
+            Inst::Loop(repeat) => {
+                let state = self.uses(&repeat.init)?;
+                require(self.used(repeat.enter)? == Type::Bool, "a loop's guard is no Bool")?;
+                require(state == self.types(&repeat.params)? && state == self.types(&repeat.results)?, "loop state")?;
+                self.block(&repeat.params, &repeat.body, Some(repeat.again), &repeat.results, depth)
+            }
+        }
+    }
+
+    fn block(
+        &mut self,
+        params: &[Value],
+        block: &Block,
+        again: Option<Value>,
+        results: &[Value],
+        depth: usize,
+    ) -> Result<(), Malformed> {
+        let outer = self.visible.len();
+        self.define(params)?;
+        self.insts(&block.insts, depth + 1)?;
+        require(self.uses(&block.yields)? == self.types(results)?, "a block yields the wrong types")?;
+        if let Some(again) = again {
+            require(self.used(again)? == Type::Bool, "a loop's test is no Bool")?;
+        }
+        for value in self.visible.drain(outer..) {
+            self.lives[value.index()] = Life::Gone;
+        }
+        Ok(())
+    }
+
+    fn access(&self, id: ArrayId, index: Value, ty: Type) -> Result<(), Malformed> {
+        let array = self.array(id)?;
+        require(array.len > 0, "an empty array is indexed")?;
+        require(self.used(index)?.is_int() && array.cell.ty() == ty, "the types of an access")
+    }
+
+    fn define(&mut self, values: &[Value]) -> Result<(), Malformed> {
+        for &value in values {
+            require(self.lives.get(value.index()) == Some(&Life::Unborn), "a value is defined twice")?;
+            self.lives[value.index()] = Life::Visible;
+            self.visible.push(value);
+        }
+        Ok(())
+    }
+
+    fn array(&self, id: ArrayId) -> Result<&'a Array, Malformed> {
+        self.program.arrays.get(id.0).ok_or(Malformed("an unknown array"))
+    }
+
+    fn ty(&self, value: Value) -> Result<Type, Malformed> {
+        require(value.index() < self.lives.len(), "an unknown value")?;
+        Ok(self.program.values.ty(value))
+    }
+
+    fn used(&self, value: Value) -> Result<Type, Malformed> {
+        require(self.lives.get(value.index()) == Some(&Life::Visible), "a value is used outside its scope")?;
+        self.ty(value)
+    }
+
+    fn types(&self, values: &[Value]) -> Result<Vec<Type>, Malformed> {
+        values.iter().map(|&value| self.ty(value)).collect()
+    }
+
+    fn uses(&self, values: &[Value]) -> Result<Vec<Type>, Malformed> {
+        values.iter().map(|&value| self.used(value)).collect()
+    }
+}
