@@ -1,0 +1,84 @@
+//! Drops what no result depends on: instructions, loop state, the results of switches, and locals that nobody reads.
+
+use super::graph::Graph;
+use crate::ir::{ArrayId, Inst, Program, Space, Value};
+
+/// An edge means "needs". The nodes are the values, then the arrays, then one for each instruction in program order.
+struct Needs {
+    graph: Graph,
+    first_array: usize,
+}
+
+pub fn remove_dead_code(mut program: Program) -> Program {
+    let first_array = program.values.len();
+    let mut needs = Needs { graph: Graph::new(first_array + program.arrays.len()), first_array };
+    let root = needs.graph.add_node();
+    for (id, _) in program.arrays.iter().enumerate().filter(|(_, array)| array.space.is_result()) {
+        needs.graph.link(root, first_array + id);
+    }
+    needs.add(&program.body, root);
+    let live = needs.graph.reach(root);
+    sweep(&mut program.body, &live, &mut (root + 1));
+    for (array, &live) in program.arrays.iter_mut().zip(&live[first_array..]) {
+        if !live && matches!(array.space, Space::Local | Space::Table(_)) {
+            (array.space, array.len) = (Space::Local, 0);
+        }
+    }
+    program
+}
+
+impl Needs {
+    fn add(&mut self, insts: &[Inst], parent: usize) {
+        for inst in insts {
+            let node = self.graph.add_node();
+            let array = |id: ArrayId| self.first_array + id.0;
+            let graph = &mut self.graph;
+            graph.link(node, parent);
+            inst.defs().iter().for_each(|def| graph.link(def.index(), node));
+            inst.written().into_iter().for_each(|id| graph.link(array(id), node));
+            inst.read().into_iter().for_each(|id| graph.link(node, array(id)));
+            let mut pair = |from: &[Value], to: &[Value]| {
+                from.iter().zip(to).for_each(|(from, to)| graph.link(from.index(), to.index()));
+            };
+            match inst {
+                Inst::Switch(switch) => {
+                    switch.arms.iter().for_each(|arm| pair(&switch.results, &arm.yields));
+                    graph.link(node, switch.selector.index());
+                }
+                Inst::Loop(repeat) => {
+                    pair(&repeat.results, &repeat.params);
+                    pair(&repeat.params, &repeat.init);
+                    pair(&repeat.params, &repeat.body.yields);
+                    graph.link(node, repeat.enter.index());
+                    graph.link(node, repeat.again.index());
+                }
+                _ => inst.for_each_use(|value| graph.link(node, value.index())),
+            }
+            inst.blocks().iter().for_each(|block| self.add(&block.insts, node));
+        }
+    }
+}
+
+fn sweep(insts: &mut Vec<Inst>, live: &[bool], next_node: &mut usize) {
+    insts.retain_mut(|inst| {
+        let keep = live[*next_node];
+        *next_node += 1;
+        inst.blocks_mut().iter_mut().for_each(|block| sweep(&mut block.insts, live, next_node));
+        let (deciders, lists) = match inst {
+            Inst::Switch(switch) => {
+                let yields = switch.arms.iter_mut().map(|arm| &mut arm.yields);
+                (switch.results.clone(), yields.chain([&mut switch.results]).collect())
+            }
+            Inst::Loop(repeat) => (
+                repeat.params.clone(),
+                vec![&mut repeat.init, &mut repeat.params, &mut repeat.body.yields, &mut repeat.results],
+            ),
+            _ => return keep,
+        };
+        for list in lists {
+            let mut deciders = deciders.iter();
+            list.retain(|_| deciders.next().is_some_and(|value| live[value.index()]));
+        }
+        keep
+    });
+}

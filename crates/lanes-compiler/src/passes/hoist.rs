@@ -1,0 +1,66 @@
+//! Moves work out of the loops that would repeat it.
+
+use crate::ir::{Array, Inst, Program, Space};
+
+struct Hoister<'a> {
+    arrays: &'a [Array],
+    /// How many blocks enclose each value's definition.
+    depths: Vec<usize>,
+    /// Whether each value follows from constants and shared operands alone.
+    fixed: Vec<bool>,
+}
+
+/// An instruction leaves a loop that does not change its operands. It leaves a switch only if it is the same for the
+/// whole call, which makes it nearly free.
+pub fn hoist_invariants(mut program: Program) -> Program {
+    let fixed = program.values.iter().map(|value| program.values.constant(value).is_some()).collect();
+    let mut hoister = Hoister { arrays: &program.arrays, depths: vec![0; program.values.len()], fixed };
+    program.body = hoister.block(std::mem::take(&mut program.body), 0);
+    program
+}
+
+impl Hoister<'_> {
+    fn block(&mut self, insts: Vec<Inst>, depth: usize) -> Vec<Inst> {
+        let mut kept = Vec::with_capacity(insts.len());
+        for mut inst in insts {
+            let repeats = matches!(inst, Inst::Loop(_));
+            if let Inst::Loop(repeat) = &inst {
+                repeat.params.iter().for_each(|param| self.depths[param.index()] = depth + 1);
+            }
+            for block in inst.blocks_mut() {
+                for inner in self.block(std::mem::take(&mut block.insts), depth + 1) {
+                    if self.may_leave(&inner, depth, repeats) {
+                        self.place(inner, depth, &mut kept);
+                    } else {
+                        block.insts.push(inner);
+                    }
+                }
+            }
+            self.place(inst, depth, &mut kept);
+        }
+        kept
+    }
+
+    fn place(&mut self, inst: Inst, depth: usize, block: &mut Vec<Inst>) {
+        let mut fixed = match &inst {
+            Inst::Apply { .. } => true,
+            Inst::Load { array, .. } => matches!(self.arrays[array.0].space, Space::Shared(_) | Space::Table(_)),
+            _ => false,
+        };
+        inst.for_each_use(|value| fixed &= self.fixed[value.index()]);
+        for def in inst.defs() {
+            (self.depths[def.index()], self.fixed[def.index()]) = (depth, fixed);
+        }
+        block.push(inst);
+    }
+
+    fn may_leave(&self, inst: &Inst, outer_depth: usize, repeats: bool) -> bool {
+        let mut movable = match inst {
+            Inst::Apply { .. } => true,
+            Inst::Load { array, .. } => self.arrays[array.0].space.is_read_only(),
+            _ => false,
+        };
+        inst.for_each_use(|value| movable &= self.depths[value.index()] <= outer_depth);
+        movable && (repeats || self.fixed[inst.defs()[0].index()])
+    }
+}
