@@ -1,0 +1,142 @@
+//! Results in host memory.
+//!
+//! # Soundness
+//!
+//! XLA hands out results uninitialised, so they are held as `MaybeUninit`, and a plain `&mut [T]` is only made by a
+//! method that has just written every element. A result is the only reference to its memory: see [`crate::raw::borrow`].
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+
+use bytemuck::Pod;
+
+use crate::buffer::cannot_view;
+use crate::info::described;
+use crate::{AnyBuffer, BufferInfo, Element, Result, check};
+
+/// A result of any element type, not yet written. Copy what you need of its description before taking its memory.
+pub struct AnyOutput<'a> {
+    pub(crate) info: BufferInfo<'a>,
+    pub(crate) bytes: &'a mut [MaybeUninit<u8>],
+}
+
+/// A result with elements of type `T`, not yet written.
+pub struct Output<'a, T> {
+    pub(crate) info: BufferInfo<'a>,
+    pub(crate) elements: &'a mut [MaybeUninit<T>],
+}
+
+/// An operand that is also a result: it starts with the operand's values, and what it holds at the end is returned.
+///
+/// XLA reuses the operand's memory where nothing else needs it. The caller's array never changes.
+pub struct InPlace<'a, T> {
+    pub(crate) info: BufferInfo<'a>,
+    pub(crate) elements: &'a mut [T],
+}
+
+described!(AnyOutput, Output<T>, InPlace<T>);
+
+impl<'a> AnyOutput<'a> {
+    /// The memory as it is. Write all of it, and booleans as 0 or 1.
+    #[inline]
+    pub fn uninit(self) -> &'a mut [MaybeUninit<u8>] {
+        self.bytes
+    }
+
+    /// The memory as values of `T`, whatever the dtype. Fails if the size or the alignment does not fit.
+    #[inline]
+    pub fn uninit_cast<T: Pod>(self) -> Result<&'a mut [MaybeUninit<T>]> {
+        self.view()
+    }
+
+    /// The memory, set to zero.
+    pub fn zeroed(self) -> &'a mut [u8] {
+        fill(self.bytes, |_| 0)
+    }
+
+    /// The typed result. Fails if the dtype is another.
+    #[inline]
+    pub fn typed<T: Element>(self) -> Result<Output<'a, T>> {
+        check::dtype(&self, T::DTYPE)?;
+        Ok(Output { info: self.info, elements: self.view()? })
+    }
+
+    #[inline]
+    fn view<T>(self) -> Result<&'a mut [MaybeUninit<T>]> {
+        let (start, bytes) = (self.bytes.as_mut_ptr().cast::<MaybeUninit<T>>(), self.bytes.len());
+        if bytes == 0 {
+            return Ok(&mut []);
+        }
+        if !start.is_aligned() || !bytes.is_multiple_of(size_of::<T>()) {
+            return Err(cannot_view::<T>(&self.info));
+        }
+        // SAFETY: the same exclusive memory, aligned and a whole number of `T`; `MaybeUninit` admits any contents.
+        Ok(unsafe { std::slice::from_raw_parts_mut(start, bytes / size_of::<T>()) })
+    }
+
+    /// Views a result that already holds its operand's values.
+    ///
+    /// # Safety
+    ///
+    /// Every byte must be initialised.
+    pub(crate) unsafe fn assume_in_place<T: Element>(self) -> Result<InPlace<'a, T>> {
+        let info = self.info;
+        // SAFETY: the bytes are initialised, by the caller's word, and the view ends with this statement.
+        AnyBuffer { info, bytes: unsafe { assume_init(self.bytes) } }.typed::<T>()?;
+        // SAFETY: as above, and `typed` found each element to be a valid `T`.
+        Ok(InPlace { info, elements: unsafe { assume_init(self.view()?) } })
+    }
+}
+
+impl<'a, T: Element> Output<'a, T> {
+    /// The memory as it is. Write all of it.
+    #[inline]
+    pub fn uninit(self) -> &'a mut [MaybeUninit<T>] {
+        self.elements
+    }
+
+    /// The elements, set to zero.
+    #[inline]
+    pub fn zeroed(self) -> &'a mut [T] {
+        self.fill_with(|_| T::default())
+    }
+
+    /// The elements, each set to `element(index)`.
+    #[inline]
+    pub fn fill_with(self, element: impl FnMut(usize) -> T) -> &'a mut [T] {
+        fill(self.elements, element)
+    }
+}
+
+impl<T> InPlace<'_, T> {
+    /// The elements, in row-major order.
+    #[inline]
+    pub fn as_slice(&self) -> &[T] {
+        self.elements
+    }
+
+    /// The elements, to be changed.
+    #[inline]
+    pub fn as_mut_slice(&mut self) -> &mut [T] {
+        self.elements
+    }
+}
+
+/// Initialises every slot with `element(index)`.
+#[inline]
+pub(crate) fn fill<T>(slots: &mut [MaybeUninit<T>], mut element: impl FnMut(usize) -> T) -> &mut [T] {
+    for (index, slot) in slots.iter_mut().enumerate() {
+        slot.write(element(index));
+    }
+    // SAFETY: the loop wrote every slot.
+    unsafe { assume_init(slots) }
+}
+
+/// # Safety
+///
+/// Every slot must hold a valid `T`.
+#[inline]
+unsafe fn assume_init<T>(slots: &mut [MaybeUninit<T>]) -> &mut [T] {
+    // SAFETY: `MaybeUninit<T>` has the layout of `T`, and the caller vouches for the values.
+    unsafe { std::slice::from_raw_parts_mut(slots.as_mut_ptr().cast(), slots.len()) }
+}

@@ -1,0 +1,19 @@
+//! Everything that touches XLA's pointers.
+#![allow(unsafe_code)]
+
+pub(crate) mod borrow;
+pub(crate) mod entry;
+mod frame;
+pub(crate) mod runtime;
+pub(crate) mod tasks;
+
+pub(crate) use frame::{Frame, RawBuffer};
+pub(crate) use runtime::Runtime;
+
+/// Builds one of XLA's structs, with its `struct_size` set and all other fields zero unless given.
+macro_rules! xla_struct {
+    ($name:ident { $($fields:tt)* }) => {
+        xla_ffi_sys::$name { struct_size: size_of::<xla_ffi_sys::$name>(), $($fields)*, ..Default::default() }
+    };
+}
+pub(crate) use xla_struct;

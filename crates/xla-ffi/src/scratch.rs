@@ -1,0 +1,82 @@
+//! Temporary host memory. XLA's own scratch allocator serves only devices.
+#![allow(unsafe_code)]
+
+use std::alloc::Layout;
+use std::any::type_name;
+use std::mem::MaybeUninit;
+
+use bumpalo::Bump;
+
+use crate::output::fill;
+use crate::{Error, Result};
+
+/// An arena of typed slices, each aligned to [`Scratch::ALIGNMENT`]. Any number of them can be in use at once.
+///
+/// A handler gets one by taking `&mut Scratch`. With a signature there is one per thread, and each batch element reuses
+/// the memory of the one before. A failed allocation is `RESOURCE_EXHAUSTED`, where a `Vec` would abort the process.
+///
+/// ```
+/// let scratch = xla_ffi::Scratch::new("solve");
+/// let pivots = scratch.filled(3, 0_i32)?;
+/// let row = scratch.copy_of(&[1.0, 2.0])?;
+/// (pivots[0], row[1]) = (1, 5.0);
+/// assert!(scratch.uninit::<f64>(1 << 60).is_err());
+/// # Ok::<(), xla_ffi::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Scratch {
+    arena: Bump,
+    operation: &'static str,
+}
+
+#[allow(clippy::mut_from_ref, reason = "each call returns memory of its own")]
+impl Scratch {
+    /// A cache line, and the widest SIMD register.
+    pub const ALIGNMENT: usize = 64;
+
+    /// An empty arena, whose errors name `operation`. This does not allocate.
+    #[inline]
+    pub fn new(operation: &'static str) -> Self {
+        Self { arena: Bump::new(), operation }
+    }
+
+    /// Room for `len` values, not initialised.
+    #[inline]
+    pub fn uninit<T: Copy>(&self, len: usize) -> Result<&mut [MaybeUninit<T>]> {
+        let layout = Layout::array::<T>(len).and_then(|layout| layout.align_to(Self::ALIGNMENT));
+        let start = layout.ok().and_then(|layout| self.arena.try_alloc_layout(layout).ok());
+        let start = start.ok_or_else(|| self.exhausted(len, type_name::<T>()))?;
+        // SAFETY: the arena gave this memory, laid out for `len` values, to this call alone, and takes it back only
+        // through `&mut self`.
+        Ok(unsafe { std::slice::from_raw_parts_mut(start.as_ptr().cast(), len) })
+    }
+
+    /// `len` copies of `value`.
+    #[inline]
+    pub fn filled<T: Copy>(&self, len: usize, value: T) -> Result<&mut [T]> {
+        self.filled_with(len, |_| value)
+    }
+
+    /// `len` values, each `element(index)`.
+    #[inline]
+    pub fn filled_with<T: Copy>(&self, len: usize, element: impl FnMut(usize) -> T) -> Result<&mut [T]> {
+        Ok(fill(self.uninit(len)?, element))
+    }
+
+    /// A copy of `values`.
+    #[inline]
+    pub fn copy_of<T: Copy>(&self, values: &[T]) -> Result<&mut [T]> {
+        self.filled_with(values.len(), |index| values[index])
+    }
+
+    /// Takes back all slices and keeps memory for the next ones.
+    #[inline]
+    pub fn reset(&mut self) {
+        self.arena.reset();
+    }
+
+    #[cold]
+    fn exhausted(&self, len: usize, element: &str) -> Error {
+        Error::resource_exhausted(format_args!("{}: cannot allocate scratch for {len} {element}", self.operation))
+    }
+}
