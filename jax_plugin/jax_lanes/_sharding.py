@@ -1,0 +1,296 @@
+"""Runs a call that is elementwise over a grid of batch dimensions shard by shard.
+
+XLA gathers the operands of a custom call, and its batch partitioner slices shared operands and feeds padding to the
+handler. So the call is split here: by `shard_map` where the types say how the grid is sharded, and by
+`custom_partitioning` where only the compiler will know.
+
+An array's `Dims` says, for each of its leading dimensions, along which dimension of the grid it runs. A dimension
+that is None or not listed stays whole, and so does one of extent 1, which is broadcast.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax import lax
+from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+
+from jax_lanes import _compat
+
+Dims = tuple[int | None, ...]
+MeshAxes = tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """One device's part of the grid."""
+
+    whole: tuple[int, ...]
+    """The extents of the whole grid."""
+    extents: tuple[int, ...]
+    """The extents of this part."""
+    axes: tuple[MeshAxes, ...]
+    """For each dimension of the grid, the mesh axes that split it; collectives over them are allowed."""
+    results: tuple[jax.ShapeDtypeStruct, ...]
+    """What this part must return. A result that lacks a split dimension must be the same all along it."""
+
+    @property
+    def all_axes(self) -> MeshAxes:
+        """Empty where this part is the whole."""
+        return sum(self.axes, ())
+
+    def origin(self, dim: int) -> int | jax.Array:
+        """The index in the whole grid at which this part starts."""
+        return lax.axis_index(self.axes[dim]) * self.extents[dim] if self.axes[dim] else 0
+
+
+Local = Callable[..., Sequence[jax.Array]]
+
+
+def lower_by_shard(
+    ctx: mlir.LoweringRuleContext,
+    operands: Sequence[Any],
+    local: Local,
+    operand_dims: Sequence[Dims],
+    result_dims: Sequence[Dims],
+    *,
+    calls_python: bool = False,
+) -> Sequence[Any]:
+    """The body of a lowering rule that runs `local(shard, *operands)` on each device's part of the grid.
+
+    `local` is a JAX function that returns a sequence of arrays. It sees no mesh in any type. Set `calls_python` if
+    it holds a callback, which XLA's partitioner cannot carry.
+    """
+    call = _Call.of(local, [*ctx.avals_in, *ctx.avals_out], [*operand_dims, *result_dims], len(operands))
+    partitioner_allowed = not (calls_python or _compat.is_exporting(ctx))
+    mesh = _compat.manual_mesh(ctx) or _outer_mesh(ctx, guess=partitioner_allowed)
+    free = [name for name, size in mesh.shape.items() if size > 1 and name not in mesh.manual_axes]
+    if not free or len(ctx.tokens_in):
+        return lower_without_mesh(ctx, operands, call.on_shard(mesh, ((),) * len(call.grid)))
+    auto = [name for name in free if name in mesh.auto_axes]
+    if auto and partitioner_allowed and not mesh.manual_axes:
+        return lower_without_mesh(_compat.with_devices(ctx, mesh), operands, _partitioned(call, mesh))
+    axes = _spread(call, mesh, call.split(mesh, [aval.sharding for aval in ctx.avals_in]), auto)
+    return lower_without_mesh(ctx, operands, _shard_mapped(call, mesh, axes))
+
+
+def lower_without_mesh(ctx: mlir.LoweringRuleContext, operands: Sequence[Any], f: Local) -> Sequence[Any]:
+    """Lowers `f(*operands)` with no sharding in any type, which leaves the partitioning to XLA."""
+    plain = ctx.replace(avals_in=[_compat.without_mesh(aval) for aval in ctx.avals_in])
+    with jax.sharding.use_abstract_mesh(_compat.NO_MESH):
+        results = mlir.lower_fun(f, multiple_results=True)(plain, *operands)
+    ctx.set_tokens_out(plain.tokens_out)
+    return list(results)
+
+
+def align(operands: Sequence[Any], dims: Sequence[Dims]) -> list[Any]:
+    """The operands, all varying over the same manual axes and sharded alike over the explicit ones.
+
+    Call it before binding a primitive. JAX then transposes these casts, so that each cotangent has its primal's type.
+    """
+    avals = [jax.typeof(x) for x in operands]
+    mesh = _typed_mesh(avals)
+    if mesh.empty:
+        return list(operands)
+    varying = _varying(avals)
+    layout = _Layout.of(avals, dims)
+    axes = layout.split(mesh, [aval.sharding for aval in avals])
+    aligned = []
+    for x, aval, spec in zip(operands, avals, layout.specs(axes), strict=True):
+        if _entries(aval.sharding, aval.ndim) != _entries(NamedSharding(mesh, spec), aval.ndim):
+            x = jax.sharding.reshard(x, NamedSharding(mesh, spec))
+        if missing := varying - aval.manual_axis_type.varying:
+            x = lax.pcast(x, tuple(name for name in mesh.axis_names if name in missing), to="varying")
+        aligned.append(x)
+    return aligned
+
+
+def result_types(
+    operands: Sequence[Any], operand_dims: Sequence[Dims], results: Sequence[Any], result_dims: Sequence[Dims]
+) -> list[Any]:
+    """The body of an abstract evaluation: `results`, which need a shape and a dtype, sharded like the operands."""
+    plain = [jax.core.ShapedArray(r.shape, r.dtype, getattr(r, "weak_type", False)) for r in results]
+    mesh = _typed_mesh(operands)
+    if mesh.empty:
+        return plain
+    layout = _Layout.of([*operands, *plain], [*operand_dims, *result_dims])
+    specs = layout.specs(layout.split(mesh, [aval.sharding for aval in operands]))[len(operands) :]
+    manual = jax.sharding.ManualAxisType(varying=_varying(operands))
+    return [
+        aval.update(sharding=NamedSharding(mesh, spec), manual_axis_type=manual)
+        for aval, spec in zip(plain, specs, strict=True)
+    ]
+
+
+def _outer_mesh(ctx: mlir.LoweringRuleContext, guess: bool) -> AbstractMesh:
+    devices = _compat.device_count(ctx)
+    for mesh in (_typed_mesh(ctx.avals_in), jax.sharding.get_abstract_mesh()):
+        if not mesh.empty and mesh.size == devices:
+            return mesh
+    # `jit(in_shardings=...)` puts no mesh in the types. Axes of size 2 can express any sharding of 2^k devices.
+    halvings = devices.bit_length() - 1
+    if guess and devices == 1 << halvings:
+        return AbstractMesh((2,) * halvings, tuple(f"half{k}" for k in range(halvings)), (AxisType.Auto,) * halvings)
+    return _compat.NO_MESH
+
+
+def _typed_mesh(avals: Sequence[Any]) -> AbstractMesh:
+    meshes = [aval.sharding.mesh for aval in avals if not aval.sharding.mesh.empty]
+    return max(meshes, key=lambda mesh: len(mesh.manual_axes), default=_compat.NO_MESH)
+
+
+def _varying(avals: Sequence[Any]) -> frozenset[str]:
+    return frozenset().union(*(aval.manual_axis_type.varying for aval in avals))
+
+
+def _entries(sharding: Any, rank: int) -> list[MeshAxes]:
+    """The mesh axes that split each dimension."""
+    spec = tuple(getattr(sharding, "spec", ()))
+    names = [() if entry is None else entry if isinstance(entry, tuple) else (entry,) for entry in spec]
+    return names + [()] * (rank - len(names))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Layout:
+    """How some arrays lie on a grid. Here `dims` is complete, and None for a broadcast dimension."""
+
+    grid: tuple[int, ...]
+    dims: tuple[Dims, ...]
+
+    @staticmethod
+    def of(avals: Sequence[Any], dims: Sequence[Dims]) -> _Layout:
+        grid = [1] * (1 + max((d for along in dims for d in along if d is not None), default=-1))
+        complete = []
+        for aval, along in zip(avals, dims, strict=True):
+            padded = (*along, *[None] * (len(aval.shape) - len(along)))
+            complete.append(tuple(None if extent == 1 else d for d, extent in zip(padded, aval.shape, strict=True)))
+            for d, extent in zip(complete[-1], aval.shape, strict=True):
+                if d is not None:
+                    grid[d] = extent
+        return _Layout(tuple(grid), tuple(complete))
+
+    def split(self, mesh: Any, shardings: Sequence[Any]) -> tuple[MeshAxes, ...]:
+        """The mesh axes of each grid dimension, from the first array that is evenly sharded along it."""
+        axes: list[MeshAxes] = [()] * len(self.grid)
+        for along, sharding in zip(self.dims, shardings, strict=False):
+            for d, names in zip(along, _entries(sharding, len(along)), strict=True):
+                if d is None or axes[d] or set(names) & set(sum(axes, ())):
+                    continue
+                # An uneven split would be padded, and padding could keep a loop alive.
+                if self.grid[d] % _count(mesh, names) == 0:
+                    axes[d] = names
+        return tuple(axes)
+
+    def specs(self, axes: Sequence[MeshAxes]) -> list[PartitionSpec]:
+        return [PartitionSpec(*(None if d is None else axes[d] or None for d in along)) for along in self.dims]
+
+
+def _count(mesh: Any, names: MeshAxes) -> int:
+    return math.prod(mesh.shape[name] for name in names)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call(_Layout):
+    """A local function with the layout of its operands and then its results."""
+
+    local: Local
+    results: tuple[Any, ...]
+    operand_count: int
+
+    @staticmethod
+    def of(local: Local, avals: Sequence[Any], dims: Sequence[Dims], operand_count: int) -> _Call:  # type: ignore[override]
+        layout = _Layout.of(avals, dims)
+        return _Call(layout.grid, layout.dims, local, tuple(avals[operand_count:]), operand_count)
+
+    def shard(self, mesh: Any, axes: tuple[MeshAxes, ...]) -> Shard:
+        extents = tuple(extent // _count(mesh, names) for extent, names in zip(self.grid, axes, strict=True))
+        results = tuple(
+            jax.ShapeDtypeStruct([n if d is None else extents[d] for d, n in zip(along, r.shape, strict=True)], r.dtype)
+            for r, along in zip(self.results, self.dims[self.operand_count :], strict=True)
+        )
+        return Shard(self.grid, extents, axes, results)
+
+    def on_shard(self, mesh: Any, axes: tuple[MeshAxes, ...]) -> Local:
+        def run(*operands: jax.Array) -> tuple[jax.Array, ...]:
+            return tuple(self.local(self.shard(mesh, axes), *operands))
+
+        return run
+
+
+def _spread(call: _Call, mesh: AbstractMesh, axes: tuple[MeshAxes, ...], auto: Sequence[str]) -> tuple[MeshAxes, ...]:
+    """Gives each Auto axis, whose use is not known yet, to the first dimension that it divides."""
+    spread = list(axes)
+    for name in auto:
+        for d, extent in enumerate(call.grid):
+            if extent % _count(mesh, (*spread[d], name)) == 0:
+                spread[d] += (name,)
+                break
+    return tuple(spread)
+
+
+def _shard_mapped(call: _Call, mesh: AbstractMesh, axes: tuple[MeshAxes, ...]) -> Local:
+    free = [name for name in mesh.axis_names if name not in mesh.manual_axes]
+    untyped = mesh.update_axis_types(dict.fromkeys(free, AxisType.Auto))
+    specs = call.specs(axes)
+
+    def run(*operands: jax.Array) -> Any:
+        with jax.sharding.use_abstract_mesh(untyped):
+            return jax.shard_map(
+                functools.partial(_opaque, call, mesh, axes),
+                in_specs=tuple(specs[: call.operand_count]),
+                out_specs=tuple(specs[call.operand_count :]),
+                axis_names=set(free),
+                check_vma=False,
+            )(*operands)
+
+    return run
+
+
+def _opaque(call: _Call, mesh: Any, axes: tuple[MeshAxes, ...], *shards: jax.Array) -> tuple[jax.Array, ...]:
+    """Calls the local function such that no mesh gets into the types that it sees."""
+    return tuple(_opaque_p.bind(*shards, f=call.on_shard(mesh, axes), results=call.shard(mesh, axes).results))
+
+
+_opaque_p = Primitive("lanes_shard")
+_opaque_p.multiple_results = True
+_opaque_p.def_abstract_eval(lambda *_, f, results: [jax.core.ShapedArray(r.shape, r.dtype) for r in results])
+mlir.register_lowering(_opaque_p, lambda ctx, *operands, f, results: lower_without_mesh(ctx, operands, f))
+
+
+def _partitioned(call: _Call, mesh: AbstractMesh) -> Local:
+    whole = call.on_shard(mesh, ((),) * len(call.grid))
+
+    def partition(devices: Any, operands: Any, results: Any) -> Any:
+        axes = call.split(devices, [array.sharding for array in (*operands, *results)])
+        shardings = tuple(NamedSharding(devices, spec) for spec in call.specs(axes))
+        body = functools.partial(_opaque, call, devices, axes)
+        return devices, body, shardings[call.operand_count :], shardings[: call.operand_count]
+
+    factors = [
+        [f"whole{i}_{k}" if d is None else f"grid{d}" for k, d in enumerate(along)] for i, along in enumerate(call.dims)
+    ]
+    mappings = tuple(ArrayMapping(*names) for names in factors)
+    rule = SdyShardingRule(mappings[: call.operand_count], mappings[call.operand_count :])
+    partitioned = custom_partitioning(whole)
+    partitioned.def_partition(partition=partition, sharding_rule=rule)
+
+    if not jax.config.jax_compilation_cache_dir:
+        return partitioned
+
+    def run(*operands: jax.Array) -> Any:
+        # The module holds only a handle to `partition`. The persistent cache must still tell two calls apart.
+        digest = hashlib.sha256(str(jax.make_jaxpr(whole)(*operands)).encode()).hexdigest()
+        with set_xla_metadata(lanes_call=digest):
+            return partitioned(*operands)
+
+    return run
