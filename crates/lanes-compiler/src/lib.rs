@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod formula;
 pub mod grid;
 pub mod ir;
 pub mod passes;
+pub mod scalar;

@@ -1,0 +1,60 @@
+//! `stablehlo.compare`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{DType, Kind, Scalar, TypeError};
+use crate::formula::{Term, formula};
+use crate::ir::{Builder, Op};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Direction {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+}
+
+/// With `total_order`, floats are ordered -NaN < -inf < -0 < 0 < inf < NaN. Complex numbers go by real part first.
+pub fn compare(
+    builder: &mut Builder,
+    direction: Direction,
+    total_order: bool,
+    x: Scalar,
+    y: Scalar,
+) -> Result<Scalar, TypeError> {
+    if x.dtype != y.dtype {
+        return Err(TypeError::operands("compare", &[x, y]));
+    }
+    let (op, x, y) = match direction {
+        Direction::Eq => (Op::Eq, x, y),
+        Direction::Ne => (Op::Ne, x, y),
+        Direction::Lt => (Op::Lt, x, y),
+        Direction::Le => (Op::Le, x, y),
+        Direction::Gt => (Op::Lt, y, x),
+        Direction::Ge => (Op::Le, y, x),
+    };
+    Ok(formula(builder, |f| {
+        let (a, b) = (x.term(f), y.term(f));
+        let truth = match (x.dtype.kind(), op) {
+            (Kind::Bool, Op::Eq) => !(a ^ b),
+            (Kind::Bool, Op::Ne) => a ^ b,
+            (Kind::Bool, Op::Lt) => !a & b,
+            (Kind::Bool, _) => !a | b,
+            (Kind::Unsigned, Op::Lt) => a.lt_u(b),
+            (Kind::Unsigned, Op::Le) => a.binary(Op::LeU, b),
+            (Kind::Float, _) if total_order => rank(a).binary(op, rank(b)),
+            (Kind::Complex, _) => a.eq(b).select(x.complex(f).im.binary(op, y.complex(f).im), a.binary(op, b)),
+            _ => a.binary(op, b),
+        };
+        Scalar::exact(DType::Bool, truth)
+    }))
+}
+
+/// A signed integer that rises with the float.
+fn rank(x: Term) -> Term {
+    let bits = x.bits();
+    bits.unless(bits.lt(0), bits ^ (x.ty().sign_bit() - 1))
+}
