@@ -42,3 +42,8 @@ def without_mesh(aval: Any) -> Any:
         return aval
     with jax.sharding.use_abstract_mesh(NO_MESH):
         return jax.core.ShapedArray(aval.shape, aval.dtype, aval.weak_type)
+
+
+def hoisted_constants(lowered: jax.stages.Lowered) -> list[Any]:
+    """The constants that lowering turned into leading arguments of the main function."""
+    return list(lowered._lowering.const_args)

@@ -2,8 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+mod compile;
+mod error;
 mod formula;
 pub mod grid;
 pub mod ir;
 pub mod passes;
 pub mod scalar;
+
+pub use compile::{Compiled, Port, Status, compile};
+pub use error::Error;

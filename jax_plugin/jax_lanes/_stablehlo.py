@@ -1,0 +1,263 @@
+"""One element's StableHLO, as the JSON that the compiler reads.
+
+The walk is deliberately dumb: it knows how to spell attributes and nothing of what an operation means. The format is
+described in crates/lanes-compiler/src/hlo/format.rs.
+"""
+
+import dataclasses
+import functools
+import json
+import os
+import re
+import sysconfig
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.mlir import ir, passmanager
+from jax.extend.mlir.dialects import stablehlo
+
+from . import _compat
+
+VERSION = 1
+
+# A larger constant travels as an operand, since XLA copies and hashes attributes many times.
+_LARGEST_INLINE_BYTES = 4096
+
+_LIBRARY_PATHS = tuple(
+    os.path.join(path, "")
+    for path in [
+        *(sysconfig.get_path(name) for name in ("stdlib", "purelib")),
+        *jax.__path__,
+        os.path.dirname(__file__),
+    ]
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Element:
+    """What one element computes."""
+
+    text: str
+    """The program. It names no source lines, so that editing a file does not invalidate compilation caches."""
+
+    tables: tuple[Any, ...]
+    """Large constants. They are shared operands of the program, after those of the jaxpr."""
+
+    text_with_lines: Callable[[], str]
+    """The same program with the user's source lines, which an error from the compiler then names."""
+
+
+def serialize(
+    jaxpr: ClosedJaxpr, shared: Sequence[bool], summed: Sequence[bool], max_steps: int | None = None
+) -> Element:
+    """Lowers `jaxpr`, which has one flag in `shared` for each input and one in `summed` for each output."""
+    module, constants = _lower(jaxpr)
+
+    def write(with_lines: bool) -> tuple[str, tuple[Any, ...]]:
+        with module.context:
+            writer = _Writer(module, shared, with_lines)
+            writer.main(constants, len(summed))
+        program = {"version": VERSION, "max_steps": max_steps, "summed": [*map(bool, summed)], **writer.program}
+        if with_lines:
+            program["line"] = _definition_line(jaxpr)
+        return json.dumps(program, separators=(",", ":")), tuple(writer.tables)
+
+    return Element(*write(False), lambda: write(True)[0])
+
+
+def _lower(jaxpr: ClosedJaxpr) -> tuple[ir.Module, Sequence[Any]]:
+    """The module, and the constants that JAX made arguments of its main function."""
+    specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type) for aval in jaxpr.in_avals]
+    lowered = jax.jit(jaxpr_as_fun(jaxpr), keep_unused=True).trace(*specs).lower(lowering_platforms=("cpu",))
+    module = lowered.compiler_ir("stablehlo")
+    _register_passes()
+    with module.context:
+        passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
+    return module, _compat.hoisted_constants(lowered)
+
+
+@functools.cache
+def _register_passes() -> None:
+    stablehlo.register_stablehlo_passes()
+
+
+def _definition_line(jaxpr: ClosedJaxpr) -> str | None:
+    _, _, line = (jaxpr.jaxpr.debug_info.func_src_info or "").partition(" at ")
+    return line if line and _is_users(line) else None
+
+
+def _is_users(path: str) -> bool:
+    return not path.startswith(_LIBRARY_PATHS) and "site-packages" not in path
+
+
+class _Writer:
+    """Numbers values, types and regions in the order in which it meets them."""
+
+    def __init__(self, module: ir.Module, shared: Sequence[bool], with_lines: bool) -> None:
+        self.tables: list[Any] = []
+        self.program: dict[str, list[Any]] = {key: [] for key in ("operands", "types", "values", "regions")}
+        self._shared = shared
+        self._symbols = ir.SymbolTable(module.operation)
+        self._with_lines = with_lines
+        self._values: dict[ir.Value, int] = {}
+        self._type = functools.cache(self._new_type)
+        self._function = functools.cache(lambda name: self._region(self._symbols[name].regions[0]))
+        self._constants: dict[ir.Attribute | str, dict[str, Any]] = {}
+        self._spell = functools.cache(_spell)
+
+    def main(self, constants: Sequence[Any], results: int) -> None:
+        """Writes main as a region without parameters. Its arguments are tokens, then constants, then operands."""
+        block = self._symbols["main"].regions[0].blocks[0]
+        arguments = list(block.arguments)
+        tokens = len(arguments) - len(constants) - len(self._shared)
+        operands = arguments[tokens + len(constants) :]
+        sources = [self._operand(x.type, shared) for x, shared in zip(operands, self._shared, strict=True)]
+        tables = [self._table(x.type, table) for x, table in zip(arguments[tokens:], constants, strict=False)]
+        sources = [{"op": "create_token"}] * tokens + tables + sources
+        ops = [{**source, "out": [self._define(x)]} for source, x in zip(sources, arguments, strict=True)]
+        returned = self._walk(block, ops)
+        self.program["regions"].append({"params": [], "ops": ops, "returns": returned[len(returned) - results :]})
+
+    def _operand(self, type_: ir.Type, shared: bool) -> dict[str, Any]:
+        operands = self.program["operands"]
+        operands.append({"type": self._type(type_), "shared": bool(shared)})
+        return {"op": "operand", "attrs": {"number": len(operands) - 1}}
+
+    def _table(self, type_: ir.Type, table: Any) -> dict[str, Any]:
+        self.tables.append(table)
+        return self._operand(type_, shared=True)
+
+    def _new_type(self, type_: ir.Type) -> int:
+        if isinstance(type_, ir.RankedTensorType) and type_.has_static_shape:
+            entry = {"dtype": str(type_.element_type), "shape": type_.shape}
+        elif str(type_) == "!stablehlo.token":
+            entry = {"dtype": "i1", "shape": [0]}
+        else:
+            entry = {"dtype": str(type_), "shape": []}
+        self.program["types"].append(entry)
+        return len(self.program["types"]) - 1
+
+    def _define(self, value: ir.Value) -> int:
+        types = self.program["values"]
+        self._values[value] = len(types)
+        types.append(self._type(value.type))
+        return len(types) - 1
+
+    def _region(self, region: ir.Region) -> int:
+        block = region.blocks[0]
+        params = [self._define(argument) for argument in block.arguments]
+        ops: list[dict[str, Any]] = []
+        returned = self._walk(block, ops)
+        self.program["regions"].append({"params": params, "ops": ops, "returns": returned})
+        return len(self.program["regions"]) - 1
+
+    def _walk(self, block: ir.Block, ops: list[dict[str, Any]]) -> list[int]:
+        """Appends the block's operations to `ops`, and gives the values that it returns."""
+        *body, last = block.operations
+        for view in body:
+            op = view.operation
+            entry = self._describe(op)
+            entry["in"] = [self._values[operand] for operand in op.operands]
+            entry["out"] = [self._define(result) for result in op.results]
+            if self._with_lines:
+                entry["line"] = _users_line(op.location)
+            ops.append(entry)
+        return [self._values[operand] for operand in last.operands]
+
+    def _describe(self, op: ir.Operation) -> dict[str, Any]:
+        name, attributes = op.name.removeprefix("stablehlo."), op.attributes
+        if name == "constant":
+            return self._constant(op)
+        if name in ("func.call", "composite"):
+            callee = attributes["callee" if name == "func.call" else "decomposition"].value
+            return {"op": "call", "regions": [self._function(callee)]}
+        if name == "custom_call" and "python" in attributes["call_target_name"].value:
+            return {"op": "callback"}  # Its attributes mean something in this process only.
+        entry: dict[str, Any] = {"op": name}
+        if len(attributes):
+            entry["attrs"] = {}
+            for named in map(attributes.__getitem__, range(len(attributes))):
+                entry["attrs"].update(self._spell(named.name, named.attr))
+        if len(op.regions):
+            entry["regions"] = [self._region(region) for region in op.regions]
+        return entry
+
+    def _constant(self, op: ir.Operation) -> dict[str, Any]:
+        type_ = op.result.type
+        dtype = _numpy_dtype(str(type_.element_type))
+        if dtype is None:
+            return {"op": "constant"}
+        # MLIR exposes a buffer for NumPy's own real types. The others it prints, in a form that reads back exactly.
+        has_buffer = dtype.kind in "biu" or dtype in (np.float16, np.float32, np.float64)
+        value = op.attributes["value"] if has_buffer else op.get_asm(use_local_scope=True).partition("dense<")[2]
+        if value not in self._constants:
+            entries = _read_buffer(value, dtype) if has_buffer else _read_text(value, dtype)
+            if entries.nbytes > _LARGEST_INLINE_BYTES:
+                self._constants[value] = self._table(type_, entries.reshape(type_.shape))
+            else:
+                self._constants[value] = {"op": "constant", "attrs": {"bytes": entries.tobytes().hex()}}
+        return dict(self._constants[value])
+
+
+@functools.cache
+def _numpy_dtype(name: str) -> np.dtype | None:
+    """The dtype with this name in MLIR, if it takes whole bytes."""
+    named = {"i1": "bool", "bf16": "bfloat16", "complex<f32>": "complex64", "complex<f64>": "complex128"}
+    if name in named:
+        return jnp.dtype(named[name])
+    if match := re.fullmatch(r"(i|ui|f)(8|16|32|64)(E\w+)?", name):
+        kind = {"i": "int", "ui": "uint", "f": "float"}[match[1]]
+        return jnp.dtype(kind + match[2] + (f"_{match[3].lower()}" if match[3] else ""))
+    return None
+
+
+def _read_buffer(value: ir.DenseElementsAttr, dtype: np.dtype) -> np.ndarray:
+    """A constant's entries, flat: just one if they are all the same."""
+    entries = np.asarray(value).view(dtype)
+    return entries.flat[:1] if value.is_splat else entries.flatten()
+
+
+def _read_text(text: str, dtype: np.dtype) -> np.ndarray:
+    text = text.partition(">")[0]
+    if text.startswith('"0x'):
+        return np.frombuffer(bytes.fromhex(text[3:-1]), dtype)
+    part = jnp.finfo(dtype).dtype
+    numbers = [
+        np.array(int(word, 16), f"u{part.itemsize}").view(part) if "x" in word else np.array(float(word), part)
+        for word in re.findall(r"[-+.\w]+", text)
+    ]
+    return np.array(numbers, part).view(dtype)
+
+
+def _spell(name: str, attribute: ir.Attribute) -> dict[str, Any]:
+    """An attribute as named integers, lists of integers and strings. Those made of fields give one entry each."""
+    if isinstance(attribute, ir.BoolAttr | ir.IntegerAttr):
+        return {name: int(attribute.value)}
+    if isinstance(attribute, ir.StringAttr):
+        return {name: attribute.value}
+    if isinstance(attribute, ir.DenseI64ArrayAttr | ir.DenseBoolArrayAttr):
+        return {name: [int(entry) for entry in attribute]}
+    if isinstance(attribute, ir.DenseIntElementsAttr):
+        return {name: np.asarray(attribute).astype(np.int64).ravel().tolist()}
+    if isinstance(attribute, ir.DictAttr) and name.endswith("backend_config"):
+        fields = map(attribute.__getitem__, range(len(attribute)))
+        return {key: value for field in fields for key, value in _spell(field.name, field.attr).items()}
+    text = str(attribute)
+    if choice := re.fullmatch(r"#stablehlo(?:<\w+ |\.\w+<)(\w+)>", text):
+        return {name: choice[1]}
+    if text.startswith(("#stablehlo.gather<", "#stablehlo.scatter<", "#stablehlo.dot<")):
+        return {key: json.loads(value) for key, value in re.findall(r"(\w+) = (\[.*?\]|\d+)", text)}
+    if text.startswith("#stablehlo.conv<"):
+        numbers = stablehlo.ConvDimensionNumbers(attribute)
+        return {key: getattr(numbers, key) for key in dir(numbers) if key.endswith(("_dimension", "_dimensions"))}
+    return {}
+
+
+def _users_line(location: ir.Location) -> str | None:
+    """The innermost frame that is in no installed library."""
+    frames = re.findall(r'"([^"]+)":(\d+):\d+', str(location))
+    return next((f"{path}:{line}" for path, line in frames if _is_users(path)), None)
