@@ -1,1 +1,6 @@
 //! The XLA FFI plugin behind `jax_lanes`.
+
+mod choose;
+mod info;
+
+xla_ffi::export!(choose::choose, choose::fail, info::cpu_info);

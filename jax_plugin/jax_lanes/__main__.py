@@ -3,13 +3,27 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+
+from jax_lanes import _demo, _info
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m jax_lanes")
-    parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    demo = commands.add_parser("demo", help="draw a fractal, check it against JAX and print the speed-ups")
+    demo.add_argument("picture", nargs="?", type=Path, default="fractal.png", help="the PNG file to write")
+    demo.set_defaults(run=lambda options: _demo.run(options.picture))
+
+    info = commands.add_parser("info", help="print the versions, the SIMD level and the number of threads")
+    info.set_defaults(run=lambda options: print(_info.describe()))
+
     options = parser.parse_args(arguments)
-    return options.run(options) or 0
+    try:
+        return options.run(options) or 0
+    except OSError as error:
+        parser.exit(1, f"{parser.prog}: error: {error}\n")
 
 
 if __name__ == "__main__":

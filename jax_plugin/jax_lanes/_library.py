@@ -4,15 +4,14 @@ import ctypes
 import functools
 from pathlib import Path
 
+from jax_lanes._registry import register_library
+
 PATH = Path(__file__).with_name("libjax_lanes.so")
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    """The library, opened once and never closed, since XLA keeps pointers into it."""
-    try:
-        return ctypes.CDLL(str(PATH))
-    except OSError as error:
-        raise ImportError(
-            f"jax_lanes cannot open its native library ({error}); build it with `pip install .` in the source tree"
-        ) from error
+    """The library, with its handlers registered. It is never closed, since XLA keeps pointers into it."""
+    if not PATH.exists():
+        raise ImportError(f"jax_lanes has no native library at {PATH}; build it with `pip install -e .`")
+    return register_library(PATH).cdll

@@ -1,0 +1,69 @@
+//! Cuts the result into blocks: rectangles of its last two axes, inside which every offset is linear.
+
+use crate::choose::plan::{Plan, coordinates};
+
+/// The most picks in a block. With their selectors they take at most 12 KiB, which stays in the first-level cache.
+pub const MAX_PICKS: usize = 1024;
+/// Rows shorter than this are taken many at a time, since choosing a strategy for each would cost more than it saves.
+const LONG_ROW: usize = 48;
+
+/// Where an operand's items lie within a block.
+#[derive(Clone, Copy, Default)]
+pub struct Access {
+    pub start: usize,
+    pub row_step: usize,
+    pub step: usize,
+}
+
+impl Access {
+    fn new(strides: &[usize], reversed_corner: &[usize]) -> Self {
+        let start = strides.iter().rev().zip(reversed_corner).map(|(stride, at)| stride * at).sum();
+        let (row_step, step) = last_two(strides, 0);
+        Self { start, row_step, step }
+    }
+}
+
+#[derive(Default)]
+pub struct Block {
+    pub rows: usize,
+    pub columns: usize,
+    pub index: Access,
+    /// One for each of [`Plan::layouts`].
+    pub layouts: Vec<Access>,
+    reversed_corner: Vec<usize>,
+}
+
+impl Block {
+    /// Becomes the largest block that starts at item `position` of the result and has at most `limit` items.
+    pub fn move_to(&mut self, plan: &Plan, position: usize, limit: usize) {
+        self.reversed_corner.clear();
+        self.reversed_corner.extend(coordinates(&plan.dims, position));
+        self.index = Access::new(&plan.index, &self.reversed_corner);
+        self.layouts.clear();
+        self.layouts.extend(plan.layouts.iter().map(|strides| Access::new(strides, &self.reversed_corner)));
+
+        let (height, width) = last_two(&plan.dims, 1);
+        let corner = |axis: usize| self.reversed_corner.get(axis).copied().unwrap_or(0);
+        let (row, column) = (corner(1), corner(0));
+        let one_pick_a_row = self.index.step == 0;
+        (self.rows, self.columns) = if column == 0 && width <= limit && (one_pick_a_row || width < LONG_ROW) {
+            let picks_in_a_row = if one_pick_a_row { 1 } else { width };
+            ((height - row).min(limit / width).min(MAX_PICKS / picks_in_a_row), width)
+        } else {
+            (1, (width - column).min(limit).min(if one_pick_a_row { usize::MAX } else { MAX_PICKS }))
+        };
+    }
+
+    /// How many indices the block reads. They are adjacent, because the index array is dense.
+    pub fn index_len(&self) -> usize {
+        (self.rows - 1) * self.index.row_step + (self.columns - 1) * self.index.step + 1
+    }
+}
+
+fn last_two(list: &[usize], missing: usize) -> (usize, usize) {
+    match *list {
+        [] => (missing, missing),
+        [last] => (missing, last),
+        [.., before, last] => (before, last),
+    }
+}
