@@ -3,7 +3,7 @@
 use std::cell::{RefCell, RefMut};
 use std::ops;
 
-use crate::ir::{Builder, Op, Type, Value};
+use crate::ir::{Args, Builder, Op, Type, Value};
 
 /// A builder that many [`Term`]s can append to.
 pub struct Formula(RefCell<Builder>);
@@ -149,6 +149,17 @@ impl Term<'_> {
         condition.select(self.like(other), self)
     }
 
+    /// This term, but `op(args)` in the rare case that the condition holds. See [`Op::Patch`].
+    pub fn patched(self, condition: Self, op: &'static Op, args: &[Self]) -> Self {
+        let values: Args = [condition, self].iter().chain(args).map(|term| term.value).collect();
+        self.apply(Op::Patch(op), &values)
+    }
+
+    /// The first for single precision, the second for double.
+    pub fn by_width<T>(self, single: T, double: T) -> T {
+        if self.ty().bits() == 32 { single } else { double }
+    }
+
     pub fn is_nan(self) -> Self {
         self.ne(self)
     }
@@ -168,7 +179,7 @@ impl Term<'_> {
 
     /// The float with this integer's bits.
     pub fn as_float(self) -> Self {
-        self.cast(Op::Bitcast, if self.ty().bits() == 64 { Type::F64 } else { Type::F32 })
+        self.cast(Op::Bitcast, self.by_width(Type::F32, Type::F64))
     }
 
     /// A float's sign bit, in place in an integer.

@@ -4,6 +4,7 @@ use super::complex::Complex;
 use super::{DType, Kind, Parts, Scalar, TypeError, integer, real};
 use crate::formula::{Term, formula};
 use crate::ir::{Builder, Op};
+use crate::math;
 
 type OnTerms = for<'f> fn(&[Term<'f>], DType) -> Term<'f>;
 type OnComplex = for<'f> fn(&[Complex<'f>]) -> Complex<'f>;
@@ -108,13 +109,19 @@ static TABLE: &[Elementwise] = table! {
     "tanh" 1: Rounded(FLOAT, op!(Tanh)), Rule::Complex(|z| z[0].tanh());
     "atan2" 2: Rounded(FLOAT, op!(Atan2)), Rule::Complex(|z| z[0].atan2(z[1]));
 
+    "chlo.erf" 1: Rounded(FLOAT, |x, _| math::erf(x[0]));
+    "chlo.erfc" 1: Rounded(FLOAT, |x, _| math::erfc(x[0]));
+    "chlo.lgamma" 1: Rounded(FLOAT, |x, _| math::lgamma(x[0]));
+    "cpu_lgamma_ffi" 1: Rounded(FLOAT, |x, _| math::lgamma(x[0]));
+    "cpu_digamma_ffi" 1: Rounded(FLOAT, |x, _| math::digamma(x[0]));
+
     "real" 1: Exact(FLOAT, |x, _| x[0]), Mixed(|builder, z| real_valued(builder, z[0], |z| z.re));
     "imag" 1: Exact(FLOAT, |x, _| x[0].like(0.0)), Mixed(|builder, z| real_valued(builder, z[0], |z| z.im));
     "complex" 2: Mixed(complex);
 };
 
 impl Elementwise {
-    /// The operation with this name, which lacks the `stablehlo.` prefix.
+    /// The operation with this name, less any `stablehlo.` prefix, or the custom call with this target.
     pub fn named(name: &str) -> Option<&'static Self> {
         TABLE.iter().find(|op| op.name == name)
     }

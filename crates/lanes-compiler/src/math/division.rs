@@ -1,0 +1,84 @@
+//! Quotients and remainders. Vector units divide only floats, so integers go by way of `F64`.
+
+use crate::formula::Term;
+use crate::ir::{Op, Type};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Quotient,
+    Remainder,
+}
+
+/// Below this, a divisor keeps every step of [`long_division`] exact.
+const WIDEST_DIVISOR: u64 = 1 << 50;
+const WORD: f64 = (1u64 << 32) as f64;
+
+pub fn signed<'f>(x: Term<'f>, y: Term<'f>, part: Part) -> Term<'f> {
+    let negated_if = |condition, value: Term<'f>| value.unless(condition, -value);
+    let divisor = negated_if(y.lt(0), y);
+    if x.ty() == Type::I32 && !divisor.known_bits().is_some_and(u64::is_power_of_two) {
+        return short_division(x, y, part, |narrow| narrow.cast(Op::Convert, Type::F64));
+    }
+    let magnitude = unsigned(negated_if(x.lt(0), x), divisor, part);
+    match part {
+        Part::Quotient => negated_if((x.lt(0) ^ y.lt(0)) & y.ne(0), magnitude),
+        Part::Remainder => negated_if(x.lt(0), magnitude),
+    }
+}
+
+pub fn unsigned<'f>(x: Term<'f>, y: Term<'f>, part: Part) -> Term<'f> {
+    let op = if part == Part::Quotient { &Op::DivU } else { &Op::RemU };
+    match (y.known_bits(), part) {
+        (Some(divisor), Part::Quotient) if divisor.is_power_of_two() => x >> divisor.ilog2(),
+        (Some(divisor), Part::Remainder) if divisor.is_power_of_two() => x & (divisor - 1),
+        _ if x.ty() == Type::I32 => {
+            short_division(x, y, part, |narrow| narrow.cast(Op::ConvertU, Type::I64).small_to_float(0.0))
+        }
+        _ => {
+            let of_zero = if part == Part::Quotient { x.like(-1) } else { x };
+            let is_wide = (y & !(WIDEST_DIVISOR - 1)).ne(0);
+            long_division(x, y, part).unless(y.eq(0), of_zero).patched(is_wide, op, &[x, y])
+        }
+    }
+}
+
+/// `x / y`, or for a constant `y` a product that is no smaller and at most a few last places larger.
+fn generous_quotient<'f>(x: Term<'f>, y: Term<'f>) -> Term<'f> {
+    if y.known().is_some() { x * ((1.0 / y).bits() + 1).as_float() } else { x / y }
+}
+
+/// A quotient of 32-bit integers is too far from the next whole number for `F64` to round up to it.
+fn short_division<'f>(x: Term<'f>, y: Term<'f>, part: Part, widen: fn(Term<'f>) -> Term<'f>) -> Term<'f> {
+    let whole = generous_quotient(widen(x), widen(y)).trunc();
+    let quotient = (whole + whole.shifter()).bits().cast(Op::Convert, Type::I32);
+    if part == Part::Quotient { quotient.unless(y.eq(0), -1) } else { x - quotient * y }
+}
+
+/// Divides two digits of 32 bits. Each digit of the quotient is rounded to nearest, so only the last needs a repair.
+fn long_division<'f>(x: Term<'f>, y: Term<'f>, part: Part) -> Term<'f> {
+    let [high, low, divisor] = [x >> 32, x & u32::MAX, y].map(|digit| digit.small_to_float(0.0));
+    let (inverse, shifter) = (1.0 / divisor, divisor.shifter());
+    let first = high.fma(inverse, shifter);
+    let carried = (shifter - first).fma(divisor, high) * WORD;
+    let second = (carried + low).fma(inverse, shifter);
+    let rest = (shifter - second).fma(divisor, carried) + low;
+    match part {
+        Part::Quotient => (first.bits() << 32) + (second.bits() - divisor.like(shifter).bits()) - (rest.bits() >> 63),
+        Part::Remainder => rest.unless(rest.lt(0.0), rest + divisor).small_to_int(),
+    }
+}
+
+/// C's `fmod`, which is exact.
+pub fn float_remainder<'f>(x: Term<'f>, y: Term<'f>) -> Term<'f> {
+    let (a, b) = (x.abs(), y.abs());
+    let is_power_of_two = |b: f64| (1.0..=1e30).contains(&b) && b.to_bits() << 12 == 0;
+    if b.known().is_some_and(is_power_of_two) {
+        // Only a zero can have come out with the wrong sign.
+        return ((x * (1.0 / b)).trunc().fma(-b, x).bits() | x.sign_bit()).as_float();
+    }
+    let quotient = generous_quotient(a, b).trunc();
+    let rest = (-quotient).fma(b, a);
+    let is_moderate = b.gt(b.smallest_normal() * b.integer_binade()) & b.lt(0.25 / b.smallest_normal());
+    let rare = !is_moderate | quotient.gt(b.integer_binade() / 4.0);
+    rest.unless(rest.lt(0.0), rest + b).times_sign_of(x).patched(rare, &Op::Rem, &[x, y])
+}
