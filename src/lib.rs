@@ -2,5 +2,6 @@
 
 mod choose;
 mod info;
+mod map;
 
-xla_ffi::export!(choose::choose, choose::fail, info::cpu_info);
+xla_ffi::export!(choose::choose, choose::fail, info::cpu_info, map::cpu::map);

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+from jax._src import callback, core, debugging, effects
+from jax.extend import source_info_util
+from jax.extend.core import JaxprEqn
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh
 
@@ -47,3 +51,45 @@ def without_mesh(aval: Any) -> Any:
 def hoisted_constants(lowered: jax.stages.Lowered) -> list[Any]:
     """The constants that lowering turned into leading arguments of the main function."""
     return list(lowered._lowering.const_args)
+
+
+def is_callback_effect(effect: object) -> bool:
+    """Whether the effect is that of `jax.debug` or `io_callback`."""
+    return is_debug_effect(effect) or isinstance(effect, callback.IOEffect | callback.OrderedIOEffect)
+
+
+def is_debug_effect(effect: object) -> bool:
+    return isinstance(effect, debugging.DebugEffect | debugging.OrderedDebugEffect)
+
+
+def is_ref_effect(effect: object) -> bool:
+    """Whether the effect reads or writes a `Ref` from outside, or is a check of `checkify`."""
+    return isinstance(effect, effects.JaxprInputEffect) or type(effect).__name__ == "ErrorEffect"
+
+
+def is_collective_effect(effect: object) -> bool:
+    return isinstance(effect, core.NamedAxisEffect)
+
+
+def scan_counts(eqn: JaxprEqn) -> tuple[int, int]:
+    """How many operands of a `scan` are constants, and how many are carried."""
+    if "ft_in" not in eqn.params:
+        return eqn.params["num_consts"], eqn.params["num_carry"]
+    consts, carry, _ = eqn.params["ft_in"].unpack()
+    return len(consts), len(carry)
+
+
+def context_without_mesh(eqn: JaxprEqn) -> Any:
+    """The configuration under which `eqn` was traced, less the mesh."""
+    with eqn.ctx.manager, jax.sharding.use_abstract_mesh(NO_MESH):
+        return core.current_jaxpr_eqn_context()
+
+
+def evaluate(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
+    with source_info_util.user_context(eqn.source_info.traceback), eqn.ctx.manager:
+        results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
+    return results if eqn.primitive.multiple_results else [results]
+
+
+def source_line(eqn: JaxprEqn) -> str:
+    return source_info_util.summarize(eqn.source_info)

@@ -1,0 +1,25 @@
+"""How the package says that it cannot run something natively."""
+
+import inspect
+import os
+import warnings
+
+import jax
+
+_INTERNAL_PATHS = tuple(os.path.join(path, "") for path in (*jax.__path__, os.path.dirname(__file__)))
+
+
+class UnsupportedError(NotImplementedError):
+    """The function holds something that the native engine, or the derivative asked for, cannot handle."""
+
+
+class FallbackWarning(UserWarning):
+    """The function runs in plain JAX, more slowly, since the native engine cannot run it."""
+
+
+def warn_of_fallback(message: str) -> None:
+    """Warns at the line that called into JAX or this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(_INTERNAL_PATHS):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FallbackWarning, stacklevel=level)

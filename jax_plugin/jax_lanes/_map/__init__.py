@@ -1,0 +1,7 @@
+"""`map` and its kin.
+
+`api` traces a function to an `Element` and binds the `primitive`, which `derivatives` differentiates. At the last
+moment `plan` picks an engine, and `lowering` emits a `native` call or `plain` JAX.
+"""
+
+from jax_lanes._map import derivatives, lowering  # noqa: F401  (They register the primitive's rules.)

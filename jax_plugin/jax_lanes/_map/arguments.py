@@ -1,0 +1,79 @@
+"""Checks what the user passes, and turns it into arrays."""
+
+from __future__ import annotations
+
+import numbers
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_lanes._map.element import Engine
+
+
+def check_settings(operation: str, f: Any, engine: Any, max_steps: Any) -> None:
+    if not callable(f):
+        raise TypeError(f"{operation}: f must be callable, got {type(f).__name__}")
+    if engine not in typing.get_args(Engine):
+        raise ValueError(f'{operation}: engine must be "auto", "native" or "xla", got {engine!r}')
+    if max_steps is None:
+        return
+    if isinstance(max_steps, bool) or not isinstance(max_steps, numbers.Integral):
+        raise TypeError(f"{operation}: max_steps must be a Python integer or None, got {type(max_steps).__name__}")
+    if not 0 <= int(max_steps) < 2**63:
+        raise ValueError(f"{operation}: max_steps must be at least 0 and below 2**63, got {max_steps}")
+
+
+def mapped(operation: str, xs: Sequence[Any]) -> tuple[Any, ...]:
+    """`xs` as trees of arrays with one leading length."""
+    if not xs:
+        raise TypeError(f"{operation}: needs at least one array to map over, as in {operation}(f, xs)")
+    trees = tuple(_stacked(f"{operation}: xs[{k}]", x) for k, x in enumerate(xs))
+    first: tuple[str, int] | None = None
+    for path, leaf in jax.tree.leaves_with_path(trees):
+        name = f"xs{jax.tree_util.keystr(path)}"
+        try:
+            shape = jax.typeof(leaf).shape
+        except TypeError as error:
+            raise TypeError(f"{operation}: {name} must be an array, got {type(leaf).__name__}") from error
+        if not shape:
+            raise ValueError(f"{operation}: {name} is a scalar and has no leading axis; close over it to share it")
+        first = first or (name, shape[0])
+        if shape[0] != first[1]:
+            raise ValueError(f"{operation}: {name} has {shape[0]} elements but {first[0]} has {first[1]}")
+    if first is None:
+        raise ValueError(f"{operation}: xs holds no array, so there is no leading axis to map over")
+    return trees
+
+
+def _stacked(name: str, x: Any) -> Any:
+    """Sequences of plain numbers and iterators hold elements, as for Python's `map`. All else is a tree of arrays."""
+    if isinstance(x, range):
+        return _numbers(name, np.arange(x.start, x.stop, x.step))
+    if isinstance(x, Iterator):
+        x = list(x)
+        if not all(map(_is_number, x)):
+            try:
+                return jax.tree.map(lambda *leaves: jnp.stack([jnp.asarray(leaf) for leaf in leaves]), *x)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"{name} yields elements that are not arrays of one shape: {error}") from error
+    if type(x) in (list, tuple) and all(map(_is_number, x)):
+        return _numbers(name, np.array(x))
+    return x
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, bool | int | float | complex | np.number | np.bool_)
+
+
+def _numbers(name: str, array: np.ndarray) -> np.ndarray:
+    """JAX would narrow these integers without a word."""
+    dtype = jax.dtypes.canonicalize_dtype(int if array.dtype == object else array.dtype)
+    if dtype.kind in "iu" and array.size:
+        for extreme in (array.min(), array.max()):
+            if not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
+                raise OverflowError(f"{name} holds {extreme}, which does not fit {dtype}")
+    return array.astype(dtype)

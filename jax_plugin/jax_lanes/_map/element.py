@@ -1,0 +1,131 @@
+"""The function of one element, and a call of it over a grid."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import jax
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from jax_lanes import _compat
+from jax_lanes._map import jaxprs
+from jax_lanes._map.fingerprint import Fingerprint, fingerprint
+
+Engine = Literal["auto", "native", "xla"]
+Dims = tuple[int, ...]
+
+
+def trace(f: Callable[..., Any], avals: Sequence[Any]) -> tuple[ClosedJaxpr, Any]:
+    """The jaxpr of `f` and the types of its results. One element is never sharded, so only `shard_map`'s mesh counts."""
+    mesh = jax.sharding.get_abstract_mesh()
+    with jax.sharding.use_abstract_mesh(mesh if mesh.manual_axes else _compat.NO_MESH):
+        return jax.make_jaxpr(f, return_shape=True)(*avals)
+
+
+class Element:
+    """A function from arrays to arrays that closes over no tracer and sees no PRNG key."""
+
+    def __init__(self, jaxpr: ClosedJaxpr, origin: str) -> None:
+        self._jaxpr = jaxpr
+        self.origin = origin
+        """The user's function that this is or was derived from, and where that is defined."""
+
+    @property
+    def jaxpr(self) -> ClosedJaxpr:
+        return self._jaxpr
+
+    @property
+    def in_avals(self) -> list[Any]:
+        return list(self.jaxpr.in_avals)
+
+    @property
+    def out_avals(self) -> list[Any]:
+        return list(self.jaxpr.out_avals)
+
+    @property
+    def effects(self) -> frozenset[Any]:
+        return frozenset(filter(_compat.is_callback_effect, self.jaxpr.effects))
+
+    @functools.cached_property
+    def portable(self) -> ClosedJaxpr:
+        """The jaxpr to lower."""
+        return jaxprs.without_mesh(self.jaxpr)
+
+    def __call__(self, *operands: Any) -> list[Any]:
+        return jaxpr_as_fun(self.jaxpr)(*operands)
+
+    def derive(self, f: Callable[..., Sequence[Any]], avals: Sequence[Any]) -> Element:
+        return Element(trace(f, avals)[0], self.origin)
+
+    def pruned(self, results: Sequence[bool], keep: Sequence[bool]) -> tuple[Element, list[bool]]:
+        """The function of the flagged results alone, and which operands it takes."""
+        jaxpr, used = jaxprs.pruned(self.jaxpr, results, keep)
+        return Element(jaxpr, self.origin), used
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """An element function applied over a grid.
+
+    The leading dimensions of each operand and result run along the dimensions of the grid that are listed for it, in
+    rising order. An operand is shared along the others, and a result is summed over them.
+    """
+
+    element: Element
+    operand_dims: tuple[Dims, ...]
+    result_dims: tuple[Dims, ...]
+    engine: Engine
+    max_steps: int | None
+
+    @property
+    def jaxpr(self) -> ClosedJaxpr:
+        return self.element.jaxpr
+
+    @functools.cached_property
+    def rank(self) -> int:
+        return len(set().union(*self.operand_dims))
+
+    @property
+    def summed(self) -> list[bool]:
+        return [len(dims) < self.rank for dims in self.result_dims]
+
+    @functools.cached_property
+    def fingerprint(self) -> Fingerprint:
+        element = self.element
+        settings = self.operand_dims, self.result_dims, self.engine, self.max_steps
+        return Fingerprint(fingerprint(element.jaxpr), element.origin, *settings)
+
+    def grid(self, operands: Sequence[Any]) -> tuple[int, ...]:
+        extents = {
+            d: x.shape[k] for x, dims in zip(operands, self.operand_dims, strict=True) for k, d in enumerate(dims)
+        }
+        return tuple(extents[d] for d in range(self.rank))
+
+    def result_shapes(self, grid: Sequence[int]) -> list[jax.ShapeDtypeStruct]:
+        return [
+            jax.ShapeDtypeStruct((*(grid[d] for d in dims), *aval.shape), aval.dtype, weak_type=aval.weak_type)
+            for aval, dims in zip(self.element.out_avals, self.result_dims, strict=True)
+        ]
+
+    def of(self, element: Element, operand_dims: Sequence[Dims], result_dims: Sequence[Dims]) -> Call:
+        """Another call with the same settings."""
+        return Call(element, tuple(operand_dims), tuple(result_dims), self.engine, self.max_steps)
+
+    def __repr__(self) -> str:
+        settings = f"{self.operand_dims} -> {self.result_dims}, engine={self.engine}, max_steps={self.max_steps}"
+        return f"{type(self.element).__name__}({self.element.origin}) {settings}"
+
+
+@dataclasses.dataclass(frozen=True)
+class SameValues:
+    """A call as the key of a cache: it stands for every call that computes the same values."""
+
+    call: Call = dataclasses.field(compare=False)
+    key: Fingerprint
+
+    @staticmethod
+    def of(call: Call) -> SameValues:
+        return SameValues(call, call.fingerprint)

@@ -1,0 +1,43 @@
+"""The status of an element, and the exception for one that passes `max_steps`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_lanes._sharding import Shard
+
+FINE, ESCAPED, TOO_MANY_STEPS = 0, 1, 2
+
+
+def check_steps(shard: Shard, status: jax.Array, max_steps: int, results: Sequence[jax.Array]) -> list[jax.Array]:
+    """The results, unless an element on any shard took too many steps: then every shard names the first."""
+    size = math.prod(status.shape)
+    if size == 0:
+        return list(results)
+    first = jnp.min(jnp.where(status.ravel() == TOO_MANY_STEPS, jnp.arange(size), size))
+    failed = first < size
+    position = [index + shard.origin(d) for d, index in enumerate(jnp.unravel_index(first, status.shape))]
+    anywhere = lax.pmax(failed.astype(jnp.int32), shard.all_axes) > 0
+    for d, index in enumerate(position):
+        position[d] = lax.pmin(jnp.where(failed, index, shard.whole[d]), shard.all_axes)
+        failed &= index == position[d]
+
+    def fail() -> list[jax.Array]:
+        shapes = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
+        return jax.pure_callback(functools.partial(_raise, max_steps), shapes, *position)
+
+    # The results pass through, so that no collective that needs them starts on a shard that is about to fail.
+    return lax.cond(anywhere, fail, lambda: list(results))
+
+
+def _raise(max_steps: int, *position: Any) -> NoReturn:
+    indices = [int(index) for index in position] or [0]
+    element = indices[0] if len(indices) == 1 else indices
+    raise RuntimeError(f"map: a loop of element {element} is still running after max_steps={max_steps} steps")

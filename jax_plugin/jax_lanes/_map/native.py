@@ -1,0 +1,118 @@
+"""Compiles an element function in the library, and calls the `lanes_map` target."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import functools
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.extend.backend
+import jax.numpy as jnp
+from jax import lax
+
+from jax_lanes import _compat, _nesting, _stablehlo
+from jax_lanes._library import library
+from jax_lanes._map.element import Call, Dims
+from jax_lanes._map.fingerprint import Fingerprint, fingerprint
+
+TARGET = "lanes_map"
+
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    """A platform on which the library handles `lanes_map`."""
+
+    obstacle: Callable[[], str | None] = lambda: None
+    """Says what this machine lacks for it, if anything."""
+    can_raise: bool = True
+    """Whether the handler honours `on_max_steps="raise"`."""
+
+
+BACKENDS = {"cpu": Backend()}
+
+
+def default_platform() -> str:
+    """The name under which lowering rules know the default back end."""
+    backend = jax.extend.backend.get_backend()
+    return "cuda" if "cuda" in backend.platform_version.lower() else backend.platform
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """An element function that the library has accepted."""
+
+    text: str
+    tables: tuple[Any, ...]
+    """Constants that go after the call's own operands."""
+    can_escape: bool
+    """Whether an element can reach a Python callback, and must then be run again by XLA."""
+    has_status: bool
+
+    def listing(self) -> str:
+        return _inspect(self.text, with_listing=True)["listing"]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    call: Call = dataclasses.field(compare=False)
+    key: Fingerprint
+    shared: tuple[bool, ...]
+    summed: tuple[bool, ...]
+
+
+def compile_element(call: Call) -> Program | str:
+    """The program, or why there is none. It is the same for every length, engine and platform."""
+    key = Fingerprint(fingerprint(call.jaxpr), call.element.origin, call.max_steps)
+    return _compile(_Request(call, key, tuple(call.rank > 0 and not d for d in call.operand_dims), tuple(call.summed)))
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(request: _Request) -> Program | str:
+    call = request.call
+    jaxpr = call.element.portable
+    with _nesting.lowering_element(), jax.sharding.use_abstract_mesh(_compat.NO_MESH):
+        element = _stablehlo.serialize(jaxpr, request.shared, request.summed, call.max_steps)
+    reply = _inspect(element.text)
+    if "error" in reply:
+        return _inspect(element.text_with_lines()).get("error", reply["error"])
+    return Program(element.text, element.tables, reply["can_escape"], reply["has_status"])
+
+
+_Receiver = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
+
+
+def _inspect(text: str, with_listing: bool = False) -> dict[str, Any]:
+    replies: list[bytes] = []
+    receive = _Receiver(lambda address, size: replies.append(ctypes.string_at(address, size)))
+    encoded = text.encode()
+    library().lanes_map_inspect(encoded, ctypes.c_size_t(len(encoded)), ctypes.c_bool(with_listing), receive)
+    return json.loads(replies[0])
+
+
+def run(
+    call: Call, program: Program, operands: Sequence[jax.Array], *, raises: bool
+) -> tuple[list[jax.Array], jax.Array | None]:
+    """The results, and the status of each element if the program has one."""
+    grid = call.grid(operands)
+    results = call.result_shapes(grid)
+
+    def spread(shape: Sequence[int], dims: Dims) -> tuple[int, ...]:
+        """The handler wants every dimension of the grid, and at least one."""
+        leading = [grid[d] if d in dims else 1 for d in range(call.rank)] or [1]
+        return (*leading, *shape[len(dims) :])
+
+    tables = [(jnp.asarray(table, table.dtype), ()) for table in program.tables]
+    inputs = [lax.reshape(x, spread(x.shape, dims)) for x, dims in [*zip(operands, call.operand_dims), *tables]]  # noqa: B905
+    outputs = [
+        jax.ShapeDtypeStruct(spread(r.shape, d), r.dtype) for r, d in zip(results, call.result_dims, strict=True)
+    ]
+    outputs += [jax.ShapeDtypeStruct(grid or (1,), jnp.uint8)] * program.has_status
+    values = jax.ffi.ffi_call(TARGET, outputs)(
+        *inputs, program=program.text, on_max_steps="raise" if raises else "report"
+    )
+    status = values[-1].reshape(grid) if program.has_status else None
+    return [lax.reshape(value, result.shape) for value, result in zip(values, results, strict=False)], status

@@ -1,0 +1,85 @@
+"""Decides how a call runs on a platform."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import dataclasses
+import math
+import weakref
+from collections.abc import Iterator
+from typing import Literal
+
+from jax_lanes._errors import UnsupportedError, warn_of_fallback
+from jax_lanes._map import native, traits
+from jax_lanes._map.element import Call
+
+# Under `vmap` each element has its own copy of what is summed.
+_LARGEST_COPIED_SUM = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    way: Literal["native", "vmap", "loop"]
+    reason: str
+    program: native.Program | None = None
+    is_fallback: bool = False
+
+
+def decide(call: Call, platform: str | None) -> Plan:
+    """Raises `UnsupportedError` if the call insists on the engine in vain."""
+    jaxpr = call.element.portable
+    backend = native.BACKENDS.get(platform or "")
+    if call.engine == "xla":
+        return _plain(call, platform, 'engine="xla" was asked for')
+    if backend is None:
+        return _plain(call, platform, "this platform has no native back end")
+    branches = traits.needs_own_steps(jaxpr)
+    if call.engine == "auto" and not (branches or any(call.summed) or traits.engine_pays(jaxpr)):
+        return Plan("vmap", "it has no data-dependent control flow, and jax.vmap fuses with its neighbours")
+    program = backend.obstacle() or native.compile_element(call)
+    if isinstance(program, native.Program):
+        reason = "it has data-dependent control flow" if branches else "it works on small arrays or in a loop"
+        return Plan("native", reason, program)
+    if call.engine == "native":
+        raise refusal(program)
+    plain = _plain(call, platform, program)
+    return dataclasses.replace(plain, is_fallback=branches or plain.way == "loop")
+
+
+def _plain(call: Call, platform: str | None, reason: str) -> Plan:
+    jaxpr = call.element.portable
+    sums = sum(math.prod(aval.shape) for aval, summed in zip(jaxpr.out_avals, call.summed, strict=True) if summed)
+    # An accelerator is so slow at one element at a time that it pays to do the work of untaken branches.
+    harmless = not traits.needs_own_steps(jaxpr) if platform == "cpu" else traits.vmap_gives_same_values(jaxpr)
+    return Plan("vmap" if harmless and sums <= _LARGEST_COPIED_SUM else "loop", reason)
+
+
+def refusal(reason: str) -> UnsupportedError:
+    return UnsupportedError(f'map: {reason}; pass engine="auto" to fall back to plain JAX')
+
+
+def warn(reason: str) -> None:
+    warn_of_fallback(f'map: {reason}; falling back to plain JAX (pass engine="xla" to do so without this warning)')
+
+
+_fallbacks: weakref.WeakKeyDictionary[Call, str] = weakref.WeakKeyDictionary()
+_eager = contextvars.ContextVar[Call | None]("eager_call", default=None)
+
+
+def note_fallback(call: Call, reason: str) -> None:
+    """Called while lowering, which JAX does only once for many eager calls."""
+    _fallbacks[call] = reason
+    if _eager.get() is not call:
+        warn(reason)
+
+
+@contextlib.contextmanager
+def warning_every_time(call: Call) -> Iterator[None]:
+    token = _eager.set(call)
+    try:
+        yield
+    finally:
+        _eager.reset(token)
+    if reason := _fallbacks.get(call):
+        warn(reason)

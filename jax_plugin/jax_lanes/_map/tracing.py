@@ -1,0 +1,111 @@
+"""From a user's function on trees to an element function on plain arrays, and back."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+
+from jax_lanes import _compat
+from jax_lanes._map import jaxprs, primitive
+from jax_lanes._map.element import Call, Dims, Element, Engine, trace
+
+# Host arrays up to this size are compiled in, so that indices are static and coefficients fold.
+_LARGEST_CONSTANT = 256
+
+
+class Traced:
+    """`f`, traced on one element of each tree in `xs`. What it closes over becomes shared operands."""
+
+    def __init__(self, f: Callable[..., Any], xs: Sequence[Any], origin: str) -> None:
+        leaves, tree = jax.tree.flatten(tuple(xs))
+        self.jaxpr, shapes = trace(lambda *leaves: f(*tree.unflatten(leaves)), [_element_type(x) for x in leaves])
+        self.tree = jax.tree.structure(shapes)
+        self._leaves, self._origin = leaves, origin
+
+    def call(self, engine: Engine, max_steps: int | None) -> tuple[Call, list[Any]]:
+        """The call and its operands. Without `xs`, its grid has no dimension until `jax.vmap` gives it one."""
+        jaxpr = self.jaxpr.jaxpr
+        consts = list(zip(jaxpr.constvars, self.jaxpr.consts, strict=True))
+        fixed = [(var, np.array(value)) for var, value in consts if _is_small_host_array(value)]
+        shared = [(var, value) for var, value in consts if not _is_small_host_array(value)]
+        closed = jaxprs.with_inputs(jaxpr, fixed, [*(var for var, _ in shared), *jaxpr.invars])
+        operands = [*(value for _, value in shared), *self._leaves]
+        if any(map(_is_opaque, [*closed.in_avals, *closed.out_avals])):
+            closed, operands = _on_plain_arrays(closed), [_unwrap(x) for x in operands]
+        grid: Dims = (0,) if self._leaves else ()
+        operand_dims = ((),) * len(shared) + (grid,) * len(self._leaves)
+        limit = None if max_steps is None else int(max_steps)
+        return Call(
+            Element(closed, self._origin), operand_dims, (grid,) * len(closed.out_avals), engine, limit
+        ), operands
+
+    def run(self, engine: Engine, max_steps: int | None, apart: Sequence[bool] = ()) -> Any:
+        """Results flagged in `apart` get a call of their own, with only the operands that they need."""
+        call, operands = self.call(engine, max_steps)
+        if any(apart):
+            groups = {flag: _apply_some(call, operands, [each == flag for each in apart]) for flag in set(apart)}
+            results = [groups[flag].pop(0) for flag in apart]
+        else:
+            results = primitive.apply(call, operands)
+        return self.tree.unflatten(map(_wrap, results, self.jaxpr.out_avals))
+
+    def run_in_turn(self) -> Any:
+        """For a function without `xs` that cannot be an element: `jax.vmap` will turn it into `lax.map`."""
+        consts = dict(zip(self.jaxpr.jaxpr.constvars, self.jaxpr.consts, strict=True))
+        arrays = [var for var in consts if isinstance(var.aval, jax.core.ShapedArray)]
+        refs = [(var, value) for var, value in consts.items() if var not in arrays]
+        f = jaxpr_as_fun(jaxprs.with_inputs(self.jaxpr.jaxpr, refs, arrays))
+        return self.tree.unflatten(jax.custom_batching.sequential_vmap(f)(*(consts[var] for var in arrays)))
+
+
+def _apply_some(call: Call, operands: Sequence[Any], results: Sequence[bool]) -> list[jax.Array]:
+    part, taken = primitive.pruned(call, results)
+    return primitive.apply(part, list(itertools.compress(operands, taken)))
+
+
+def _element_type(x: Any) -> Any:
+    aval = jax.typeof(x)
+    if not aval.sharding.mesh.manual_axes:
+        return _compat.without_mesh(aval).update(shape=aval.shape[1:], sharding=None)
+    return aval.update(shape=aval.shape[1:], sharding=aval.sharding.update(spec=jax.sharding.PartitionSpec()))
+
+
+def _is_small_host_array(value: Any) -> bool:
+    return not isinstance(value, jax.Array) and np.size(value) <= _LARGEST_CONSTANT
+
+
+def _is_key(x: Any) -> bool:
+    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def _is_opaque(x: Any) -> bool:
+    return _is_key(x) or x.dtype == jax.dtypes.float0
+
+
+def _unwrap(x: Any) -> Any:
+    if x.dtype == jax.dtypes.float0:
+        return np.zeros(x.shape, bool)
+    return jax.random.key_data(x) if _is_key(x) else x
+
+
+def _wrap(x: Any, like: Any) -> Any:
+    if like.dtype == jax.dtypes.float0:
+        return np.zeros(x.shape, like.dtype)
+    return jax.random.wrap_key_data(x, dtype=like.dtype) if _is_key(like) else x
+
+
+def _on_plain_arrays(closed: Any) -> Any:
+    """The same function, taking and giving the bits of PRNG keys, and booleans for `float0`."""
+    avals = trace(lambda *xs: [_unwrap(x) for x in xs], closed.in_avals)[0].out_avals
+
+    def f(*xs: Any) -> list[Any]:
+        results = jaxpr_as_fun(closed)(*map(_wrap, xs, closed.in_avals))
+        return [_unwrap(y) if _is_opaque(aval) else y for y, aval in zip(results, closed.out_avals, strict=True)]
+
+    return trace(f, avals)[0]

@@ -1,0 +1,82 @@
+"""What a jaxpr tells about the best way to run it, before anything is compiled."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax
+from jax.extend.core import ClosedJaxpr, JaxprEqn, primitives
+from jax.interpreters import batching
+
+from jax_lanes import _compat
+from jax_lanes._map import jaxprs
+
+# These are lowered to loops or to one LAPACK call per element, at which the engine beats `jax.vmap`.
+_SLOW_UNDER_VMAP = frozenset(
+    {"scan", "igamma", "igammac", "igamma_grad_a", "regularized_incomplete_beta", "random_gamma", "random_gamma_grad"}
+    | {"lu", "cholesky", "triangular_solve", "eigh", "qr", "geqrf"}
+)
+# Past this many values in one array, XLA vectorises within the element, which is as good and needs less memory.
+_LARGEST_SMALL_ARRAY = 256
+
+
+def needs_own_steps(jaxpr: ClosedJaxpr) -> bool:
+    """Whether `jax.vmap` would change the meaning or fail."""
+    effects = any(_compat.is_callback_effect(effect) or _compat.is_ref_effect(effect) for effect in jaxpr.effects)
+    return effects or any(_branches(eqn) or _resists_vmap(eqn) for eqn in jaxprs.walk(jaxpr))
+
+
+def vmap_gives_same_values(jaxpr: ClosedJaxpr) -> bool:
+    """Whether running every branch, and stepping elements that have finished, wastes time but does no harm."""
+    return not jaxpr.effects and not any(
+        _resists_vmap(eqn) or (_branches(eqn) and jaxprs.holds(eqn, jaxprs.is_while)) for eqn in jaxprs.walk(jaxpr)
+    )
+
+
+def engine_pays(jaxpr: ClosedJaxpr) -> bool:
+    """Whether the engine is faster than `jax.vmap` on a function without data-dependent control flow."""
+    eqns = list(jaxprs.walk(jaxpr))
+    largest = max((math.prod(getattr(var.aval, "shape", ())) for eqn in eqns for var in eqn.outvars), default=0)
+    return largest <= _LARGEST_SMALL_ARRAY and any(eqn.primitive.name in _SLOW_UNDER_VMAP for eqn in eqns)
+
+
+def calls_python(jaxpr: ClosedJaxpr) -> bool:
+    return any(map(_is_callback, jaxprs.walk(jaxpr)))
+
+
+def reaches_outside(jaxpr: ClosedJaxpr) -> str | None:
+    """Why the function cannot be taken out of its surroundings, if it cannot."""
+    for eqn in jaxpr.eqns:
+        if any(map(_compat.is_collective_effect, eqn.effects)):
+            return f"a collective over a named axis is not supported, at {_compat.source_line(eqn)}"
+    if any(map(_compat.is_ref_effect, jaxpr.effects)):
+        eqn = next(eqn for eqn in jaxpr.eqns if any(map(_compat.is_ref_effect, eqn.effects)))
+        return f"the side effect of {eqn.primitive} is not supported, at {_compat.source_line(eqn)}"
+    return None
+
+
+def _branches(eqn: JaxprEqn) -> bool:
+    return jaxprs.is_while(eqn) or (eqn.primitive is primitives.cond_p and not eqn.params.get("branches_platforms"))
+
+
+def _is_callback(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name.endswith("_callback") or eqn.primitive.name == "debug_print"
+
+
+def _resists_vmap(eqn: JaxprEqn) -> bool:
+    if _is_callback(eqn) or eqn.primitive.name in ("ffi_call", "rng_bit_generator"):
+        return True
+    if any(_is_batch_dependent_key(var.aval) for var in eqn.invars):
+        return True
+    return bool(eqn.invars) and eqn.primitive not in batching.fancy_primitive_batchers and not _is_call(eqn)
+
+
+def _is_batch_dependent_key(aval: Any) -> bool:
+    """Under `vmap`, the "rbg" generators draw all bits from the first key."""
+    dtype = getattr(aval, "dtype", None)
+    return dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) and "rbg" in str(dtype)
+
+
+def _is_call(eqn: JaxprEqn) -> bool:
+    return next(jaxprs.inner_jaxprs(eqn), None) is not None

@@ -1,0 +1,38 @@
+//! The `lanes_map` target: runs one element's program over a grid of elements.
+//!
+//! Exported functions and compilation caches store its calling convention, which therefore only ever grows:
+//!
+//! - The attribute `program` is the versioned JSON that [`lanes_compiler::compile`] reads.
+//! - Each operand and result has one leading dimension for each dimension of the grid, at least one, and then the
+//!   shape that the program declares. A leading extent of 1 broadcasts an operand, and sums a summed result.
+//! - The optional attribute `on_max_steps` is an [`OnMaxSteps`].
+//!
+//! Only [`cpu`] knows a platform. A handler for another goes beside it, and shares the rest.
+
+pub mod cpu;
+mod grid;
+mod inspect;
+mod programs;
+
+use lanes_compiler::{Compiled, Status};
+use xla_ffi::{Error, Result};
+
+use self::grid::Grid;
+
+/// What a call does about an element that passes `max_steps`.
+#[derive(Clone, Copy, PartialEq, Eq, xla_ffi::Enum)]
+pub enum OnMaxSteps {
+    /// Says so in the status result only. The default, since shards must agree before any of them fails.
+    Report,
+    /// Fails, naming the first such element.
+    Raise,
+}
+
+/// Fails if any element's status says that it passed `max_steps`.
+fn check_steps(compiled: &Compiled, grid: &Grid, statuses: &[u8]) -> Result<()> {
+    let too_many = Status::TooManySteps as u8;
+    // `contains` is a `memchr`, so the common case does not pay for a search byte by byte.
+    let Some(limit) = compiled.max_steps.filter(|_| statuses.contains(&too_many)) else { return Ok(()) };
+    let element = grid.name(statuses.iter().take_while(|&&status| status != too_many).count());
+    Err(Error::out_of_range(format_args!("a loop of element {element} is still running after max_steps={limit} steps")))
+}
