@@ -7,6 +7,7 @@ mod error;
 mod formula;
 pub mod grid;
 pub mod ir;
+pub mod linalg;
 pub mod math;
 pub mod passes;
 pub mod scalar;

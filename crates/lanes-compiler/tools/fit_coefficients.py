@@ -143,7 +143,7 @@ def source(fit: Fit) -> str:
     return f"/// `{fit.meaning}`, within {' and '.join(errors)}.\npub const {fit.name}: {kind} = {value};\n"
 
 
-HEADER = """//! Written by tools/fit_coefficients.py. Coefficients start at the constant term; errors are relative to the result.
+HEADER = """//! Written by tools/fit_coefficients.py. Errors are relative to the function's value.
 
 #![allow(clippy::approx_constant)]
 

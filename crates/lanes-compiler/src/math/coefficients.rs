@@ -1,4 +1,4 @@
-//! Written by tools/fit_coefficients.py. Coefficients start at the constant term; errors are relative to the result.
+//! Written by tools/fit_coefficients.py. Errors are relative to the function's value.
 
 #![allow(clippy::approx_constant)]
 

@@ -85,7 +85,8 @@ const FLOATS: [DType; 2] = [DType::F32, DType::F64];
 
 #[test]
 fn functions_of_one_argument() {
-    let functions: [(_, fn(f64) -> f64, _); _] = [
+    type Reference = fn(f64) -> f64;
+    let functions: [(_, Reference, _); _] = [
         ("exponential", libm::exp, 1.0),
         ("exponential_minus_one", libm::expm1, 2.0),
         ("tanh", libm::tanh, 3.0),

@@ -1,0 +1,88 @@
+//! Small linear algebra: what JAX asks of LAPACK, as lane code.
+//!
+//! Each algorithm is written once, over [`matrix::Matrix`]. A small problem unrolls into registers; a larger one
+//! becomes loops over the element's memory.
+
+mod eigen;
+mod elimination;
+mod entry;
+mod householder;
+mod matrix;
+mod routines;
+mod workspace;
+
+use crate::formula::formula;
+use crate::ir::Builder;
+use crate::scalar::{DType, Scalar, TypeError};
+use matrix::Matrix;
+use workspace::Workspace;
+
+/// A tensor with all its elements at hand, in row-major order whatever layout LAPACK would want.
+pub struct Dense {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub elements: Vec<Scalar>,
+}
+
+/// Looks up an integer attribute of the call.
+pub type Options<'a> = &'a dyn Fn(&str) -> Option<i64>;
+
+pub struct Routine {
+    /// Without the letter for the dtype.
+    names: &'static [&'static str],
+    /// Of each operand, without its batch dimensions.
+    ranks: &'static [usize],
+    unroll_limit: usize,
+    body: routines::Body,
+}
+
+impl Routine {
+    /// The routine behind a custom call's target, such as `lapack_dgetrf_ffi`.
+    pub fn named(target: &str) -> Option<&'static Self> {
+        let name = target.strip_prefix("lapack_")?.strip_suffix("_ffi")?.strip_prefix(['s', 'd', 'c', 'z'])?;
+        routines::ROUTINES.iter().find(|routine| routine.names.contains(&name))
+    }
+
+    /// An empty batch has no results, since nothing says what their shapes would be.
+    pub fn call(&self, builder: &mut Builder, options: Options, operands: &[Dense]) -> Result<Vec<Dense>, TypeError> {
+        let misfit = || TypeError(format!("the operands or options of {} do not fit together", self.names[0]));
+        let (batch, sizes) = self.split_shapes(operands).ok_or_else(misfit)?;
+        let (count, dtype) = (batch.iter().product::<usize>(), operands[0].dtype);
+        // Every entry of the largest operand is worked on about once for each step along the first.
+        let entries = sizes.iter().map(|[rows, columns]| rows * columns).fold(0, usize::max);
+        let steps = if self.ranks[0] == 2 { sizes[0][0].min(sizes[0][1]) } else { 16 };
+        let unrolled = entries == 0 || count * entries * steps * dtype.parts().pow(2) <= self.unroll_limit;
+
+        let mut results: Vec<Dense> = Vec::new();
+        for member in 0..count {
+            let outputs = formula(builder, |f| {
+                let workspace = Workspace::new(f, unrolled);
+                let matrix = |(operand, &[rows, columns]): (&Dense, &[usize; 2])| {
+                    let elements = &operand.elements[member * rows * columns..][..rows * columns];
+                    Matrix::new(&workspace, dtype, [rows, columns], elements)
+                };
+                let matrices: Vec<_> = operands.iter().zip(&sizes).map(matrix).collect();
+                Some((self.body)(&matrices, options)?.into_iter().map(routines::Output::into_parts).collect::<Vec<_>>())
+            });
+            for (number, (dtype, shape, elements)) in outputs.ok_or_else(misfit)?.into_iter().enumerate() {
+                match results.get_mut(number) {
+                    Some(result) => result.elements.extend(elements),
+                    None => results.push(Dense { dtype, shape: [batch, &shape].concat(), elements }),
+                }
+            }
+        }
+        Ok(results)
+    }
+
+    /// The batch dimensions, and the rows and columns of each operand, if the operands agree with one another.
+    fn split_shapes<'a>(&self, operands: &'a [Dense]) -> Option<(&'a [usize], Vec<[usize; 2]>)> {
+        let first = operands.first().filter(|_| operands.len() == self.ranks.len())?;
+        let batch = &first.shape[..first.shape.len().checked_sub(self.ranks[0])?];
+        let size = |(operand, &rank): (&Dense, _)| {
+            let own = operand.shape.strip_prefix(batch).filter(|own| own.len() == rank)?;
+            let fits = operand.dtype == first.dtype && matches!(first.dtype.real(), DType::F32 | DType::F64);
+            fits.then(|| [own[0], own.get(1).copied().unwrap_or(1)])
+        };
+        Some((batch, operands.iter().zip(self.ranks).map(size).collect::<Option<_>>()?))
+    }
+}

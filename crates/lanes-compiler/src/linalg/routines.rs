@@ -1,0 +1,130 @@
+//! The LAPACK routines as jaxlib calls them: their operands, options and results, for one matrix of a batch.
+
+use super::eigen::Tridiagonal;
+use super::matrix::Matrix;
+use super::{Options, Routine, elimination, householder};
+use crate::formula::Term;
+use crate::scalar::{DType, Scalar};
+
+/// One result, without its batch dimensions.
+pub enum Output<'f> {
+    Matrix(Matrix<'f>),
+    Vector(Matrix<'f>),
+    Info(Term<'f>),
+}
+
+use Output::{Info, Matrix as Full, Vector};
+
+/// `None` if the operands' sizes do not fit together, or an option is missing.
+pub type Body = for<'f> fn(&[Matrix<'f>], Options) -> Option<Vec<Output<'f>>>;
+
+/// Scalars are in registers up to this many multiplications or so. More would only swell the program.
+const WIDE: usize = 16 * 16 * 16;
+/// The same where registers are chosen at run time, by long chains of selections.
+const NARROW: usize = 8 * 8 * 8;
+
+pub static ROUTINES: &[Routine] = &[
+    Routine { names: &["getrf"], ranks: &[2], unroll_limit: WIDE, body: getrf },
+    Routine { names: &["potrf"], ranks: &[2], unroll_limit: 2 * WIDE, body: potrf },
+    Routine { names: &["trsm"], ranks: &[2, 2], unroll_limit: WIDE, body: trsm },
+    Routine { names: &["gtsv"], ranks: &[1, 1, 1, 2], unroll_limit: WIDE, body: gtsv },
+    Routine { names: &["geqrf"], ranks: &[2], unroll_limit: WIDE, body: geqrf },
+    Routine { names: &["orgqr", "ungqr"], ranks: &[2, 1], unroll_limit: WIDE, body: orgqr },
+    Routine { names: &["ormqr", "unmqr"], ranks: &[2, 1, 2], unroll_limit: WIDE, body: ormqr },
+    Routine { names: &["sytrd", "hetrd"], ranks: &[2], unroll_limit: WIDE, body: sytrd },
+    Routine { names: &["syevd", "heevd"], ranks: &[2], unroll_limit: NARROW, body: syevd },
+];
+
+impl Output<'_> {
+    pub fn into_parts(self) -> (DType, Vec<usize>, Vec<Scalar>) {
+        match self {
+            Full(matrix) => (matrix.dtype, vec![matrix.rows, matrix.columns], matrix.elements()),
+            Vector(vector) => (vector.dtype, vec![vector.rows], vector.elements()),
+            Info(info) => (DType::I32, Vec::new(), vec![Scalar::exact(DType::I32, info)]),
+        }
+    }
+}
+
+/// Whether an option that is one of LAPACK's letters is this one.
+fn is(options: Options, name: &str, letter: u8) -> Option<bool> {
+    Some(options(name)? == i64::from(letter))
+}
+
+fn square<'a, 'f>(a: &'a Matrix<'f>) -> Option<&'a Matrix<'f>> {
+    (a.rows == a.columns).then_some(a)
+}
+
+fn getrf<'f>(operands: &[Matrix<'f>], _: Options) -> Option<Vec<Output<'f>>> {
+    let (pivots, info) = elimination::lu(&operands[0]);
+    Some(vec![Full(operands[0].clone()), Vector(pivots), Info(info)])
+}
+
+fn potrf<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>> {
+    let a = square(&operands[0])?;
+    let info = elimination::cholesky(&if is(options, "uplo", b'L')? { a.clone() } else { a.adjoint() });
+    Some(vec![Full(a.clone()), Info(info)])
+}
+
+/// Views turn every case into a lower triangle on the left.
+fn trsm<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>> {
+    let (mut a, mut b) = (square(&operands[0])?.clone(), operands[1].clone());
+    let mut is_lower = is(options, "uplo", b'L')?;
+    if !is(options, "trans_x", b'N')? {
+        (a, is_lower) = (if is(options, "trans_x", b'C')? { a.adjoint() } else { a.transposed() }, !is_lower);
+    }
+    if is(options, "side", b'R')? {
+        (a, b, is_lower) = (a.transposed(), b.transposed(), !is_lower);
+    }
+    if !is_lower {
+        (a, b) = (a.reversed(), b.upside_down());
+    }
+    let has_unit_diagonal = is(options, "diag", b'U')?;
+    (a.rows == b.rows).then(|| elimination::substitute_forward(&a, &b, has_unit_diagonal))?;
+    Some(vec![Full(operands[1].clone())])
+}
+
+fn gtsv<'f>(operands: &[Matrix<'f>], _: Options) -> Option<Vec<Output<'f>>> {
+    let [below, main, above, b] = operands else { return None };
+    let fits = operands.iter().all(|operand| operand.rows == b.rows);
+    let info = fits.then(|| elimination::solve_tridiagonal([below, main, above], b))?;
+    Some(vec![Vector(below.clone()), Vector(main.clone()), Vector(above.clone()), Full(b.clone()), Info(info)])
+}
+
+fn geqrf<'f>(operands: &[Matrix<'f>], _: Options) -> Option<Vec<Output<'f>>> {
+    Some(vec![Full(operands[0].clone()), Vector(householder::qr(&operands[0]))])
+}
+
+fn orgqr<'f>(operands: &[Matrix<'f>], _: Options) -> Option<Vec<Output<'f>>> {
+    let [a, taus] = operands else { return None };
+    (taus.rows <= a.columns && a.columns <= a.rows).then(|| vec![Full(householder::form_q(a, taus))])
+}
+
+/// `C Q` is the adjoint of `Qᴴ Cᴴ`.
+fn ormqr<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>> {
+    let [a, taus, c] = operands else { return None };
+    let (left, transpose) = (options("left")? != 0, options("transpose")? != 0);
+    let view = if left { c.clone() } else { c.adjoint() };
+    let fits = a.rows == view.rows && taus.rows <= a.rows.min(a.columns);
+    fits.then(|| householder::apply_q(a, taus, &view, transpose == left))?;
+    Some(vec![Full(c.clone())])
+}
+
+/// LAPACK reduces an upper triangle from its last column, which is to reduce the reversed matrix from its first.
+fn from_lower<'f>(is_lower: bool) -> impl Fn(&Matrix<'f>) -> Matrix<'f> {
+    move |matrix| if is_lower { matrix.clone() } else { matrix.reversed() }
+}
+
+fn sytrd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>> {
+    let (a, view) = (square(&operands[0])?, from_lower(is(options, "uplo", b'L')?));
+    let [main, beside, taus] = householder::tridiagonalize(&view(a)).map(|vector| Vector(view(&vector)));
+    Some(vec![Full(a.clone()), main, beside, taus, Info(a.workspace.index(0))])
+}
+
+fn syevd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>> {
+    let (a, view) = (square(&operands[0])?, from_lower(is(options, "uplo", b'L')?));
+    let [main, beside, taus] = householder::tridiagonalize(&view(a));
+    let (values, vectors) = (view(&main), a.diagonal(a.dtype, [a.rows, a.rows], 1));
+    let info = Tridiagonal { main: &values, beside: &view(&beside), vectors: &vectors }.diagonalize();
+    householder::apply_q(&view(a).without_first_row(), &taus, &view(&vectors).without_first_row(), false);
+    Some(vec![Full(vectors), Vector(values), Info(info)])
+}
