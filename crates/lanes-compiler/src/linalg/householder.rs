@@ -37,14 +37,17 @@ fn reflect<'f>(a: &Matrix<'f>, k: Term<'f>, tau: Entry<'f>, c: &Matrix<'f>, firs
     });
 }
 
+/// Clears column `k` below the diagonal, and reflects the columns after it alike. Gives `τ`.
+pub fn qr_step<'f>(a: &Matrix<'f>, k: Term<'f>) -> Entry<'f> {
+    let tau = make_reflection(a, k);
+    reflect(a, k, tau.conj(), a, k + 1);
+    tau
+}
+
 /// `geqrf`: the factors `τ`.
 pub fn qr<'f>(a: &Matrix<'f>) -> Matrix<'f> {
     let taus = a.vector(a.dtype, a.rows.min(a.columns));
-    a.workspace.for_each(0, taus.rows, |k| {
-        let tau = make_reflection(a, k);
-        taus.set(k, 0, tau);
-        reflect(a, k, tau.conj(), a, k + 1);
-    });
+    a.workspace.for_each(0, taus.rows, |k| taus.set(k, 0, qr_step(a, k)));
     taus
 }
 

@@ -91,6 +91,11 @@ impl<'f> Matrix<'f> {
         Self { origin: self.origin + self.strides[0], rows: self.rows.saturating_sub(1), ..self.clone() }
     }
 
+    /// The square at the top left.
+    pub fn corner(&self, size: usize) -> Self {
+        Self { rows: size, columns: size, ..self.clone() }
+    }
+
     /// An index out of range reads some entry of the matrix.
     pub fn get(&self, row: impl Operand, column: impl Operand) -> Entry<'f> {
         let [row, column] = [self.workspace.index(row), self.workspace.index(column)];

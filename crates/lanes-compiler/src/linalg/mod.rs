@@ -3,12 +3,14 @@
 //! Each algorithm is written once, over [`matrix::Matrix`]. A small problem unrolls into registers; a larger one
 //! becomes loops over the element's memory.
 
+mod band;
 mod eigen;
 mod elimination;
 mod entry;
 mod householder;
 mod matrix;
 mod routines;
+mod singular;
 mod workspace;
 
 use crate::formula::formula;

@@ -1,8 +1,8 @@
 //! The LAPACK routines as jaxlib calls them: their operands, options and results, for one matrix of a batch.
 
-use super::eigen::Tridiagonal;
+use super::band::Band;
 use super::matrix::Matrix;
-use super::{Options, Routine, elimination, householder};
+use super::{Options, Routine, eigen, elimination, householder, singular};
 use crate::formula::Term;
 use crate::scalar::{DType, Scalar};
 
@@ -33,6 +33,7 @@ pub static ROUTINES: &[Routine] = &[
     Routine { names: &["ormqr", "unmqr"], ranks: &[2, 1, 2], unroll_limit: WIDE, body: ormqr },
     Routine { names: &["sytrd", "hetrd"], ranks: &[2], unroll_limit: WIDE, body: sytrd },
     Routine { names: &["syevd", "heevd"], ranks: &[2], unroll_limit: NARROW, body: syevd },
+    Routine { names: &["gesdd"], ranks: &[2], unroll_limit: NARROW, body: gesdd },
 ];
 
 impl Output<'_> {
@@ -124,7 +125,15 @@ fn syevd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>
     let (a, view) = (square(&operands[0])?, from_lower(is(options, "uplo", b'L')?));
     let [main, beside, taus] = householder::tridiagonalize(&view(a));
     let (values, vectors) = (view(&main), a.diagonal(a.dtype, [a.rows, a.rows], 1));
-    let info = Tridiagonal { main: &values, beside: &view(&beside), vectors: &vectors }.diagonalize();
+    let info = eigen::diagonalize(Band { main: &values, beside: &view(&beside) }, &vectors);
     householder::apply_q(&view(a).without_first_row(), &taus, &view(&vectors).without_first_row(), false);
     Some(vec![Full(vectors), Vector(values), Info(info)])
+}
+
+fn gesdd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>> {
+    let (a, is_thin) = (&operands[0], is(options, "mode", b'S')?);
+    let side = |len: usize| a.diagonal(a.dtype, [len, if is_thin { a.rows.min(a.columns) } else { len }], 1);
+    let (u, v) = (side(a.rows), side(a.columns));
+    let (values, info) = singular::decompose(a, [&u, &v]);
+    Some(vec![Full(a.clone()), Vector(values), Full(u), Full(v.adjoint()), Info(info)])
 }

@@ -73,6 +73,11 @@ impl<'f> Workspace<'f> {
     }
 
     pub fn when(&self, condition: Term<'f>, body: &dyn Fn()) {
+        match condition.known_bits() {
+            Some(0) => return,
+            Some(_) => return self.scope(body),
+            None => {}
+        }
         let before = self.registers.take();
         let arms = vec![self.block(&before, &|| {}), self.block(&before, body)];
         self.registers.replace(self.formula.builder().switch(condition.value, arms));

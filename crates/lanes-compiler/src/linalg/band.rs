@@ -1,0 +1,106 @@
+//! What the iterations for eigenvalues and for singular values share: two real diagonals, and plane rotations.
+
+use super::householder::scale_for;
+use super::matrix::Matrix;
+use crate::formula::Term;
+
+const STEPS_PER_VALUE: usize = 30;
+
+/// A bidiagonal matrix, or a symmetric tridiagonal one. Link `i` of `beside` joins entries `i` and `i + 1` of `main`.
+#[derive(Clone, Copy)]
+pub struct Band<'a, 'f> {
+    pub main: &'a Matrix<'f>,
+    pub beside: &'a Matrix<'f>,
+}
+
+impl<'f> Band<'_, 'f> {
+    /// Takes steps while any work is left, with the entries scaled to about 1. Gives `info`, which is not 0 if an entry
+    /// is NaN or the steps run out.
+    pub fn iterate(self, is_open: &dyn Fn() -> Term<'f>, step: &dyn Fn()) -> Term<'f> {
+        let w = self.main.workspace;
+        let size_of = |vector: &Matrix<'f>| vector.sum(0, vector.rows, |i| vector.at(i).abs().into()).re;
+        let size = size_of(self.main) + size_of(self.beside);
+        let (shrink, grow) = scale_for(size);
+        let rescale =
+            |vector: &Matrix<'f>, factor| w.for_each(0, vector.rows, |i| vector.set(i, 0, vector.at(i) * factor));
+        rescale(self.main, shrink);
+        rescale(self.beside, shrink);
+        let steps_left = w.variable(w.index(STEPS_PER_VALUE * self.main.rows).unless(size.is_nan(), 0));
+        w.repeat_while(&|| is_open() & steps_left.real().gt(0), &|| {
+            steps_left.set(steps_left.real() - 1);
+            step();
+        });
+        rescale(self.main, grow);
+        is_open().select(w.index(1), 0)
+    }
+
+    /// Going from one index to another, the first whose link to the next is negligible, or else the last. The test
+    /// takes a link and the entries that it joins.
+    pub fn first_gap(self, from: Term<'f>, to: Term<'f>, is_negligible: fn([Term<'f>; 3]) -> Term<'f>) -> Term<'f> {
+        let w = self.main.workspace;
+        let (low, high) = (from.min_s(to), from.max_s(to));
+        let (lowest, highest) = (w.variable(high), w.variable(low));
+        w.for_each(0, self.beside.rows, |i| {
+            let is_gap =
+                is_negligible([self.beside.at(i), self.main.at(i), self.main.at(i + 1)]) & i.ge(low) & i.lt(high);
+            lowest.set_if(is_gap, lowest.real().min_s(i));
+            highest.set_if(is_gap, i + 1);
+        });
+        from.lt(to).select(lowest.real(), highest.real())
+    }
+
+    /// Sorts the main diagonal by a key, and the columns of `followers` with it.
+    pub fn sort(self, key: fn(Term<'f>) -> Term<'f>, followers: &[&Matrix<'f>]) {
+        let (w, n) = (self.main.workspace, self.main.rows);
+        w.for_each(0, n, |i| {
+            let (best, least) = (w.variable(i), w.variable(key(self.main.at(i))));
+            w.for_each(i + 1, n, |j| {
+                let candidate = key(self.main.at(j));
+                best.set_if(candidate.lt(least.real()), j);
+                least.set_if(candidate.lt(least.real()), candidate);
+            });
+            self.main.swap_rows(i, best.real());
+            followers.iter().for_each(|columns| columns.transposed().swap_rows(i, best.real()));
+        });
+    }
+}
+
+/// The gap between 1 and the next float, and a number near the smallest normal one.
+pub fn epsilon_and_tiny(like: Term) -> (f64, f64) {
+    like.by_width((f32::EPSILON.into(), 1e-37), (f64::EPSILON, 1e-307))
+}
+
+#[derive(Clone, Copy)]
+pub struct Rotation<'f> {
+    pub cos: Term<'f>,
+    pub sin: Term<'f>,
+}
+
+impl<'f> Rotation<'f> {
+    /// The rotation that takes `(x, y)` to `(length, 0)`, and that length. The cosine is never negative.
+    pub fn onto_axis(x: Term<'f>, y: Term<'f>) -> (Self, Term<'f>) {
+        let (shrink, grow) = scale_for(x.abs() + y.abs());
+        let (x, y) = (x * shrink, y * shrink);
+        let length = x.fma(x, y * y).sqrt();
+        let (length, is_nothing) = (length.unless(x.lt(0.0), -length), length.eq(0.0));
+        let inverse = (1.0 / length).unless(is_nothing, 0.0);
+        (Self { cos: (x * inverse).unless(is_nothing, 1.0), sin: y * inverse }, length * grow)
+    }
+
+    pub fn unless(self, condition: Term<'f>, other: Self) -> Self {
+        Self { cos: self.cos.unless(condition, other.cos), sin: self.sin.unless(condition, other.sin) }
+    }
+
+    pub fn turn(self, x: Term<'f>, y: Term<'f>) -> (Term<'f>, Term<'f>) {
+        (self.cos * x + self.sin * y, self.cos * y - self.sin * x)
+    }
+
+    /// The entries must be real, whatever their dtype.
+    pub fn turn_columns(self, matrix: &Matrix<'f>, first: Term<'f>, second: Term<'f>) {
+        matrix.workspace.for_each(0, matrix.rows, |row| {
+            let (x, y) = self.turn(matrix.get(row, first).re, matrix.get(row, second).re);
+            matrix.set(row, first, x);
+            matrix.set(row, second, y);
+        });
+    }
+}

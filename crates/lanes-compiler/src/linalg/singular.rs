@@ -1,0 +1,152 @@
+//! The singular value decomposition, by Golub and Kahan's steps on a bidiagonal matrix.
+//!
+//! As in [`super::eigen`], every choice that decides the sign of a vector is made as LAPACK makes it.
+
+use super::band::{Band, Rotation, epsilon_and_tiny};
+use super::householder::{apply_q, qr, qr_step};
+use super::matrix::Matrix;
+use crate::formula::Term;
+
+/// The left and the right singular vectors, as columns.
+type Sides<'a, 'f> = [&'a Matrix<'f>; 2];
+
+/// The singular values, descending, and `info`. Both sides start as the first columns of an identity.
+pub fn decompose<'f>(a: &Matrix<'f>, [u, v]: Sides<'_, 'f>) -> (Matrix<'f>, Term<'f>) {
+    let (w, n, is_wide) = (a.workspace, a.rows.min(a.columns), a.rows < a.columns);
+    let (tall, long, short) = if is_wide { (a.adjoint(), v, u) } else { (a.clone(), u, v) };
+    let corners = [&u.corner(n), &v.corner(n)];
+    if tall.rows > n && tall.rows >= if a.dtype.parts() == 2 { n * 17 / 9 } else { n * 11 / 6 } {
+        let (taus, r) = (qr(&tall), a.diagonal(a.dtype, [n, n], 0));
+        w.for_each(0, n, |i| w.for_each(i, n, |j| r.set(i, j, tall.get(i, j))));
+        let result = decompose(&if is_wide { r.adjoint() } else { r }, corners);
+        apply_q(&tall, &taus, long, false);
+        return result;
+    }
+    let (rows, links) = (tall.adjoint().without_first_row(), n.saturating_sub(1));
+    let (main, beside) = (a.vector(a.dtype.real(), n), a.vector(a.dtype.real(), links));
+    let (column_taus, row_taus) = (a.vector(a.dtype, n), a.vector(a.dtype, links));
+    let reduce = |view: &Matrix<'f>, taus: &Matrix<'f>, diagonal: &Matrix<'f>, k: Term<'f>| {
+        w.when(k.lt(taus.rows), &|| {
+            taus.set(k, 0, qr_step(view, k));
+            diagonal.set(k, 0, view.get(k, k).re);
+        });
+    };
+    w.for_each(0, n, |k| {
+        reduce(&tall, &column_taus, &main, k);
+        reduce(&rows, &row_taus, &beside, k);
+    });
+    let band = Band { main: &main, beside: &beside };
+    if is_wide {
+        move_links_above(band, corners[0]);
+    }
+    let info = diagonalize(band, corners);
+    apply_q(&tall, &column_taus, long, false);
+    apply_q(&rows, &row_taus, &short.without_first_row(), false);
+    (main, info)
+}
+
+fn move_links_above<'f>(Band { main, beside }: Band<'_, 'f>, u: &Matrix<'f>) {
+    u.workspace.for_each(0, beside.rows, |i| {
+        let ((rotation, length), next) = (Rotation::onto_axis(main.at(i), beside.at(i)), main.at(i + 1));
+        main.set(i, 0, length);
+        beside.set(i, 0, rotation.sin * next);
+        main.set(i + 1, 0, rotation.cos * next);
+        rotation.turn_columns(u, i, i + 1);
+    });
+}
+
+fn diagonalize<'f>(band: Band<'_, 'f>, sides: Sides<'_, 'f>) -> Term<'f> {
+    let (w, main, n) = (band.main.workspace, band.main, band.main.rows);
+    // Entries after `last` have converged. A block keeps its direction, as do those that split off from it.
+    let [last, block_start, direction] = [w.index(n) - 1, w.index(n), w.index(1)].map(|first| w.variable(first));
+    let info = band.iterate(&|| last.real().gt(0), &|| {
+        let (start, end) = (band.first_gap(last.real(), w.index(0), is_negligible), last.real());
+        w.when((end - start).eq(1), &|| solve_pair(band, sides, start));
+        w.when((end - start).gt(1) & w.index(n).gt(2), &|| {
+            let downhill = main.at(start).abs().ge(main.at(end).abs()).select(w.index(1), -1);
+            direction.set_if(end.lt(block_start.real()), downhill);
+            block_start.set(start);
+            let goes_down = direction.real().gt(0);
+            step(band, sides, [goes_down.select(start, end), goes_down.select(end, start), direction.real()]);
+        });
+        last.set_if((end - start).le(1), start - 1);
+    });
+    let signed = sides[usize::from(n > 1)];
+    w.for_each(0, n, |j| {
+        let value = main.at(j);
+        w.for_each(0, n, |i| signed.update(i, j, |entry| entry.unless(value.lt(0.0), -entry)));
+        main.set(j, 0, value.abs());
+    });
+    band.sort(|value| -value, &sides);
+    info
+}
+
+fn is_negligible([link, before, after]: [Term; 3]) -> Term {
+    let (epsilon, tiny) = epsilon_and_tiny(link);
+    link.abs().le((before.abs() + after.abs()).fma(2.0 * epsilon, tiny))
+}
+
+/// The signed singular values, larger first, of `[[f, g], [0, h]]` with `|f| >= |h|`, and its two rotations.
+fn decompose_pair<'f>(f: Term<'f>, g: Term<'f>, h: Term<'f>) -> ([Term<'f>; 2], [Rotation<'f>; 2]) {
+    let (epsilon, tiny) = epsilon_and_tiny(f);
+    let f = f.abs().max(g.abs().fma(epsilon / 4.0, tiny)).times_sign_of(f);
+    let (lean, ratio) = (g / f, h / f);
+    let (gap, total) = ((f.abs() - h.abs()) / f.abs(), 1.0 + ratio.abs());
+    let [near, far] = [gap, total].map(|side| side.fma(side, lean * lean).sqrt());
+    let growth = (near + far) * 0.5;
+    let tangent = (lean / (far + total) + lean / (near + gap)) * (growth + 1.0) * 0.5;
+    let cos = 1.0 / tangent.fma(tangent, 1.0).sqrt();
+    let right = Rotation { cos, sin: tangent * cos };
+    let left = Rotation { cos: right.sin.fma(lean, cos) / growth, sin: ratio * right.sin / growth };
+    ([f * growth, h / growth], [left, right])
+}
+
+fn solve_pair<'f>(Band { main, beside }: Band<'_, 'f>, sides: Sides<'_, 'f>, i: Term<'f>) {
+    let (f, h) = (main.at(i), main.at(i + 1));
+    let is_flipped = h.abs().gt(f.abs());
+    let (values, rotations) = decompose_pair(is_flipped.select(h, f), beside.at(i), is_flipped.select(f, h));
+    for side in 0..2 {
+        let Rotation { cos, sin } = rotations[1 - side];
+        rotations[side].unless(is_flipped, Rotation { cos: sin, sin: cos }).turn_columns(sides[side], i, i + 1);
+        main.set(i + side, 0, values[side]);
+    }
+}
+
+/// Chases a bulge from one end of a block to the other, where the block converges.
+fn step<'f>(Band { main, beside }: Band<'_, 'f>, [u, v]: Sides<'_, 'f>, [from, to, direction]: [Term<'f>; 3]) {
+    let (w, length) = (main.workspace, (to - from) * direction);
+    let link_after = |i: Term<'f>| i.min_s(i + direction);
+    let (first, before, last) = (main.at(from), main.at(to - direction).abs(), main.at(to).abs());
+    let shift = decompose_pair(before.max(last), beside.at(link_after(to - direction)), before.min(last)).0[1];
+    // A shift would not get past a diagonal entry that is nearly zero.
+    let (least, most) = (w.variable(last), w.variable(last));
+    w.for_each(0, length, |count| {
+        let i = from + count * direction;
+        least.set(least.real().min(main.at(i).abs()));
+        most.set(most.real().max(main.at(i).abs()).max(beside.at(link_after(i)).abs()));
+    });
+    let is_shifted = least.real().gt(most.real() * epsilon_and_tiny(first).0);
+    let shifted = (first.abs() - shift) * (first.like(1.0).times_sign_of(first) + shift / first);
+    let link = beside.at(link_after(from));
+    let [lead, bulge, entry, link] = [is_shifted.select(shifted, first), link, first, link].map(|x| w.variable(x));
+    w.for_each(0, length, |count| {
+        let i = from + count * direction;
+        let next = i + direction;
+        let (outer, behind) = Rotation::onto_axis(lead.real(), bulge.real());
+        // The first turn has no link behind it, and writes to one that the next overwrites.
+        beside.set(link_after(i.unless(count.gt(0), i - direction)), 0, behind);
+        let (on, above) = outer.turn(entry.real(), link.real());
+        let (inner, settled) = Rotation::onto_axis(on, outer.sin * main.at(next));
+        main.set(i, 0, settled);
+        let (above, on) = inner.turn(above, outer.cos * main.at(next));
+        let ahead = beside.at(link_after(next));
+        lead.set(above);
+        entry.set(on);
+        bulge.set(inner.sin * ahead);
+        link.set(inner.cos * ahead);
+        inner.unless(direction.lt(0), outer).turn_columns(u, i, next);
+        outer.unless(direction.lt(0), inner).turn_columns(v, i, next);
+    });
+    main.set(to, 0, entry.real());
+    beside.set(link_after(to - direction), 0, lead.real());
+}
