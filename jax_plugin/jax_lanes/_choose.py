@@ -61,11 +61,12 @@ def _as_array(value: Any, name: str) -> Operand:
         if hasattr(value, "__jax_array__"):
             return value.__jax_array__()
         try:
-            return np.asarray(value)
+            host = np.asarray(value)
         except jax.errors.TracerArrayConversionError:
             return jnp.asarray(value)
     except (TypeError, ValueError) as error:
         raise TypeError(f"choose: {name} is not an array: {error}") from error
+    return host if host.dtype.isnative else host.astype(host.dtype.newbyteorder())
 
 
 def _as_index(a: Any) -> Operand:
@@ -86,8 +87,8 @@ def _is_narrow_integer(dtype: DTypeLike) -> bool:
 
 def _narrowed(index: np.ndarray, count: int, mode: str) -> np.ndarray:
     """Applies `mode` on the host to an index that JAX would otherwise truncate."""
-    dtype = jax.dtypes.canonicalize_dtype(np.int64 if index.dtype == object else index.dtype.newbyteorder("="))
-    if index.dtype == dtype or np.can_cast(index.dtype, dtype):
+    dtype = jax.dtypes.canonicalize_dtype(np.int64 if index.dtype == object else index.dtype)
+    if np.can_cast(index.dtype, dtype):
         return index.astype(dtype, copy=False)
     if index.size and not np.iinfo(dtype).min <= index.min() <= index.max() <= np.iinfo(dtype).max:
         if mode == "raise":

@@ -30,7 +30,7 @@ def bind(index: Any, choices: Sequence[Any], *, mode: str, axis: int | None) -> 
 
 def _shapes(operands: Sequence[Any], axis: int | None) -> list[tuple[int, ...]]:
     """The shapes that are broadcast together."""
-    index, *choices = (operand.shape for operand in operands)
+    index, *choices = map(np.shape, operands)
     return [index, *choices] if axis is None else [index, choices[0][:axis] + choices[0][axis + 1 :]]
 
 
