@@ -63,9 +63,12 @@ def test_a_nan_cotangent_reaches_only_the_choice_that_was_taken():
     np.testing.assert_array_equal(pull_back(jnp.array([np.nan, 3])), [np.nan, 3])
 
 
-def test_a_half_precision_table_sums_its_gradient_in_single_precision():
-    gradient = jax.grad(lambda t: lanes.choose(np.zeros(4096, int), t).sum())(jnp.ones(9, jnp.bfloat16))
-    assert gradient[0] == 4096
+@pytest.mark.parametrize("dtype, rtol", [(jnp.bfloat16, 1e-2), (jnp.float32, 1e-4)])
+def test_the_gradient_of_a_table_keeps_its_digits(dtype, rtol):
+    gradient = jax.jit(jax.grad(lambda t, i: (0.1 * lanes.choose(i, t)).sum()))(
+        jnp.ones(9, dtype), np.zeros(10**6, "u1")
+    )
+    np.testing.assert_allclose(float(gradient[0]), 10**5, rtol=rtol)
 
 
 def test_a_bad_index_fails_even_if_only_the_gradient_is_computed():
@@ -124,10 +127,17 @@ def test_each_device_keeps_its_shard(mesh, layout):
     assert "all-gather" not in compiled.as_text()
     assert 'custom_call_target="lanes_choose"' in compiled.as_text()
 
-    compiled = jax.jit(jax.grad(cubed_sum(lanes.choose))).lower(choices, sharded).compile()
-    gradient = compiled(choices, sharded)
+    gradient = jax.jit(jax.grad(cubed_sum(lanes.choose)))(choices, sharded)
     with jax.set_mesh(None):
         assert_close(gradient, jax.jit(jax.grad(cubed_sum(jnp_wrap)))(choices, index))
+
+
+def test_the_gradient_of_sharded_choices_gathers_nothing(mesh):
+    index = jax.device_put(rng.integers(0, 3, (4, 6)), NamedSharding(mesh, P("x", "y")))
+    stack = jax.device_put(rng.random((3, 4, 6)), NamedSharding(mesh, P(None, "x", "y")))
+    for choices in (stack, list(stack), rng.random(3)):
+        compiled = jax.jit(jax.grad(cubed_sum(lanes.choose))).lower(choices, index).compile()
+        assert "all-gather" not in compiled.as_text()
 
 
 def test_a_bad_index_on_one_shard_fails_on_all(mesh):
@@ -171,3 +181,8 @@ def test_other_platforms_get_plain_jax(mode, layout):
     exported = exported(*arguments)
     assert "custom_call" not in exported.mlir_module()
     np.testing.assert_array_equal(exported.call(*arguments), f(*arguments))
+
+
+def test_raise_cannot_be_exported_for_a_platform_without_a_handler():
+    with pytest.raises(ValueError, match='mode="clip"'):
+        jax.export.export(jax.jit(lanes.choose), platforms=["tpu"])(np.zeros(3, int), [1.0, 2.0])

@@ -1,5 +1,6 @@
-"""`choose` in plain JAX: for other platforms, inside `map`, and for dtypes that the handler does not take."""
+"""`choose` in plain JAX, for other platforms, inside `map` and for types without a kernel; and its cotangents."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -10,20 +11,63 @@ from jax import lax
 Fail = Callable[[jax.Array, int], jax.Array]
 """Given a bad index array and the number of choices, fails when run. Its scalar result keeps it from being dropped."""
 
+_MOST_PARTIAL_SUMS = 1024
+
 
 def select(index: jax.Array, choices: Sequence[jax.Array], wrap: bool, axis: int | None) -> jax.Array:
     """`choose` in mode "wrap" or "clip"."""
     if axis is not None:
         [stack] = choices
         picks = _picks(index, stack.shape[axis], wrap)
-        return stack.at[stack_coordinates(picks, stack.shape, axis)].get(
+        return stack.at[_stack_coordinates(picks, stack.shape, axis)].get(
             mode="promise_in_bounds", wrap_negative_indices=False
         )
     picks = _picks(index, len(choices), wrap).astype(np.int32)
     return lax.select_n(*jnp.broadcast_arrays(picks, *choices))
 
 
-def stack_coordinates(picks: jax.Array, shape: tuple[int, ...], axis: int) -> tuple[jax.Array, ...]:
+def masked_sum(cotangent: jax.Array, mask: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """The cotangent of a choice of this shape that is picked where `mask` holds."""
+    added = cotangent.ndim - len(shape)
+    stretched = tuple(added + d for d, extent in enumerate(shape) if extent != cotangent.shape[added + d])
+    masked = jnp.where(mask, cotangent, jnp.zeros((), cotangent.dtype))
+    return masked.sum((*range(added), *stretched)).reshape(shape) if added or stretched else masked
+
+
+def stack_cotangent(cotangent: jax.Array, picks: jax.Array, shape: tuple[int, ...], axis: int) -> jax.Array:
+    """The cotangent of a stack of this shape. A pick past its end adds nothing."""
+    if shape[:axis] + shape[axis + 1 :] != cotangent.shape:
+        return _scatter_sum(cotangent, picks, shape, axis)
+    slots = jnp.expand_dims(jnp.arange(shape[axis], dtype=picks.dtype), tuple(range(1, cotangent.ndim + 1)))
+    return jnp.moveaxis(jnp.where(picks == slots, cotangent, jnp.zeros((), cotangent.dtype)), 0, axis)
+
+
+def _scatter_sum(cotangent: jax.Array, picks: jax.Array, shape: tuple[int, ...], axis: int) -> jax.Array:
+    # One running sum of millions of terms would lose most of its digits, so a small stack gets many partial sums.
+    terms = cotangent.size // max(1, math.prod(shape)) if _is_static(cotangent.size, *shape) else 1
+    parts = min(max(1, math.isqrt(terms)), _MOST_PARTIAL_SUMS)
+    dtype = np.dtype(np.float32) if cotangent.dtype.itemsize < 4 else cotangent.dtype
+
+    def scatter(cotangent: jax.Array, picks: jax.Array) -> jax.Array:
+        part = sum(jnp.indices(cotangent.shape, np.int32, sparse=True)) % parts if parts > 1 else 0
+        at = part, *_stack_coordinates(_widened(picks, shape[axis]), shape, axis)
+        sums = jnp.zeros((parts, *shape), dtype).at[at].add(cotangent.astype(dtype), mode="drop")
+        return sums.sum(0).astype(cotangent.dtype)
+
+    sharding = jax.typeof(cotangent).sharding
+    if not sharding.mesh.explicit_axes:
+        return scatter(cotangent, picks)
+    extents = shape[:axis] + shape[axis + 1 :]
+    spec = [None if extent == 1 else sharding.spec[d] for d, extent in enumerate(extents, -len(extents))]
+    spec.insert(axis, None)
+    return jax.sharding.auto_axes(scatter, out_sharding=sharding.update(spec=jax.P(*spec)))(cotangent, picks)
+
+
+def _is_static(*extents: int) -> bool:
+    return not any(map(jax.export.is_symbolic_dim, extents))
+
+
+def _stack_coordinates(picks: jax.Array, shape: tuple[int, ...], axis: int) -> tuple[jax.Array, ...]:
     """Where each element of the result lies in a stack of this shape."""
     others = jnp.indices(shape[:axis] + shape[axis + 1 :], sparse=True)
     return (*others[:axis], picks, *others[axis:])
@@ -75,6 +119,6 @@ def _picks(index: jax.Array, count: int, wrap: bool) -> jax.Array:
 
 def _widened(index: jax.Array, count: int) -> jax.Array:
     """`index` in a type that holds `count` too."""
-    if isinstance(count, int) and count > np.iinfo(np.int32).max and index.dtype.itemsize < 8:
+    if _is_static(count) and count > np.iinfo(np.int32).max and index.dtype.itemsize < 8:
         return index.astype(np.int64)
     return index.astype(np.int32) if index.dtype.itemsize < 4 else index

@@ -19,9 +19,6 @@ from jax_lanes import _compat, _nesting, _sharding
 
 choose_p = Primitive("lanes_choose")
 
-# Up to this many broadcast choices, a masked sum for each is faster than one scatter for all.
-_FEW_CHOICES = 4
-
 
 def bind(index: Any, choices: Sequence[Any], *, mode: str, axis: int | None) -> jax.Array:
     operands = [index, *choices]
@@ -99,29 +96,30 @@ def _transpose(cotangent: Any, index: Any, *choices: Any, mode: str, axis: int |
     cotangents: list[Any] = [None] * len(choices)
     if isinstance(cotangent, ad.Zero):
         return [None, *cotangents]
-    linear = {k: choice.aval for k, choice in enumerate(choices) if ad.is_undefined_primal(choice)}
 
     def look_up(table: Any) -> jax.Array:
         """This applies `mode` to the index, so a bad one is an error even where only the gradient is computed."""
         return bind(index, [table], mode=mode, axis=0)
 
-    count = len(choices) if axis is None else linear[0].shape[axis]
     if axis is not None:
-        picks = look_up(jnp.arange(count, dtype=_pick_dtype(count)))
-        return [None, _stack_cotangent(cotangent, picks, linear[0], axis)]
+        stack = choices[0].aval
+        picks = look_up(jnp.arange(stack.shape[axis], dtype=_pick_dtype(stack.shape[axis])))
+        return [None, _sharded_like(plain.stack_cotangent(cotangent, picks, stack.shape, axis), stack)]
 
     alike = collections.defaultdict(list)
-    for k, aval in linear.items():
-        alike[aval].append(k)
+    for k, choice in enumerate(choices):
+        if ad.is_undefined_primal(choice):
+            alike[choice.aval].append(k)
     for aval, members in alike.items():
         # The members become 0, 1, ..., and all other choices the number after those.
-        slots = np.full(count, len(members), _pick_dtype(len(members)))
+        slots = np.full(len(choices), len(members), _pick_dtype(len(members)))
         slots[members] = range(len(members))
         picks = look_up(slots)
-        if aval.shape == cotangent.shape or len(members) <= _FEW_CHOICES:
-            parts = [_masked_sum(cotangent, picks == slot, aval.shape) for slot in range(len(members))]
+        # A masked sum is a pass over the result for each choice. A scatter is a slower pass, but one for all.
+        if aval.shape == cotangent.shape or len(members) == 1:
+            parts = [plain.masked_sum(cotangent, picks == slot, aval.shape) for slot in range(len(members))]
         else:
-            parts = list(jnp.unstack(_scatter_sum(cotangent, picks, (len(members), *aval.shape), 0)))
+            parts = list(jnp.unstack(plain.stack_cotangent(cotangent, picks, (len(members), *aval.shape), 0)))
         for k, part in zip(members, parts, strict=True):
             cotangents[k] = _sharded_like(part, aval)
     return [None, *cotangents]
@@ -129,42 +127,6 @@ def _transpose(cotangent: Any, index: Any, *choices: Any, mode: str, axis: int |
 
 def _pick_dtype(largest: int) -> Any:
     return np.uint8 if largest <= 255 else np.int32 if largest < 2**31 else np.int64
-
-
-def _stack_cotangent(cotangent: jax.Array, picks: jax.Array, stack: Any, axis: int) -> jax.Array:
-    if stack.shape[axis] > _FEW_CHOICES:
-        return _sharded_like(_scatter_sum(cotangent, picks, stack.shape, axis), stack)
-    shape = stack.shape[:axis] + stack.shape[axis + 1 :]
-    parts = [_masked_sum(cotangent, picks == k, shape) for k in range(stack.shape[axis])]
-    return _sharded_like(jnp.stack(parts, axis), stack)
-
-
-def _masked_sum(cotangent: jax.Array, mask: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """The cotangent of a choice of this shape that is picked where `mask` holds."""
-    added = cotangent.ndim - len(shape)
-    stretched = tuple(added + d for d, extent in enumerate(shape) if extent != cotangent.shape[added + d])
-    masked = jnp.where(mask, cotangent, jnp.zeros((), cotangent.dtype))
-    return masked.sum((*range(added), *stretched)).reshape(shape) if added or stretched else masked
-
-
-def _scatter_sum(cotangent: jax.Array, picks: jax.Array, shape: tuple[int, ...], axis: int) -> jax.Array:
-    """The cotangent of a stack of this shape. A pick past its end adds nothing."""
-
-    def scatter(cotangent: jax.Array, picks: jax.Array) -> jax.Array:
-        # A running sum in half precision would stop growing after a few hundred terms.
-        dtype = np.dtype(np.float32) if cotangent.dtype.itemsize < 4 else cotangent.dtype
-        at = plain.stack_coordinates(picks.astype(np.int32) if picks.dtype == np.uint8 else picks, shape, axis)
-        return jnp.zeros(shape, dtype).at[at].add(cotangent.astype(dtype), mode="drop").astype(cotangent.dtype)
-
-    sharding = jax.typeof(cotangent).sharding
-    if not sharding.mesh.explicit_axes:
-        return scatter(cotangent, picks)
-    spec = [
-        None if extent == 1 else sharding.spec[d]
-        for d, extent in enumerate(shape[:axis] + shape[axis + 1 :], 1 - len(shape))
-    ]
-    spec.insert(axis, None)
-    return jax.sharding.auto_axes(scatter, out_sharding=sharding.update(spec=jax.P(*spec)))(cotangent, picks)
 
 
 def _sharded_like(x: jax.Array, aval: Any) -> jax.Array:
@@ -180,6 +142,15 @@ def _lower_plain(
         return [plain.select(index, choices, mode == "wrap", axis)]
 
     return _sharding.lower_without_mesh(ctx, operands, run)
+
+
+def _lower_elsewhere(ctx: mlir.LoweringRuleContext, *operands: Any, mode: str, axis: int | None) -> Sequence[Any]:
+    if mode == "raise" and _compat.is_exporting(ctx):
+        raise ValueError(
+            'choose: on a platform without a native handler, mode="raise" calls back into Python and so cannot be '
+            'exported; pass mode="clip" or mode="wrap"'
+        )
+    return _lower_plain(ctx, *operands, mode=mode, axis=axis)
 
 
 def _lower_native(ctx: mlir.LoweringRuleContext, *operands: Any, mode: str, axis: int | None) -> Sequence[Any]:
@@ -224,5 +195,5 @@ def _fail_natively(index: jax.Array, count: int) -> jax.Array:
 batching.primitive_batchers[choose_p] = _batch
 ad.primitive_jvps[choose_p] = _jvp
 ad.primitive_transposes[choose_p] = _transpose
-mlir.register_lowering(choose_p, _lower_plain)
+mlir.register_lowering(choose_p, _lower_elsewhere)
 mlir.register_lowering(choose_p, _lower_native, platform="cpu")

@@ -2,10 +2,12 @@
 
 use crate::choose::plan::{Plan, coordinates};
 
-/// The most picks in a block. With their selectors they take at most 12 KiB, which stays in the first-level cache.
+/// The most picks in a block. They stay in the first-level cache.
 pub const MAX_PICKS: usize = 1024;
 /// Rows shorter than this are taken many at a time, since choosing a strategy for each would cost more than it saves.
-const LONG_ROW: usize = 48;
+const LONG_ROW: usize = 128;
+/// A row shorter than this is not worth a call of `memcpy`.
+pub const SHORT_ROW: usize = 12;
 
 /// Where an operand's items lie within a block.
 #[derive(Clone, Copy, Default)]
@@ -20,6 +22,11 @@ impl Access {
         let start = strides.iter().rev().zip(reversed_corner).map(|(stride, at)| stride * at).sum();
         let (row_step, step) = last_two(strides, 0);
         Self { start, row_step, step }
+    }
+
+    #[inline(always)]
+    pub fn at(self, row: usize, column: usize) -> usize {
+        self.start + row * self.row_step + column * self.step
     }
 }
 
@@ -45,7 +52,7 @@ impl Block {
         let (height, width) = last_two(&plan.dims, 1);
         let corner = |axis: usize| self.reversed_corner.get(axis).copied().unwrap_or(0);
         let (row, column) = (corner(1), corner(0));
-        let one_pick_a_row = self.index.step == 0;
+        let one_pick_a_row = self.index.step == 0 && width >= SHORT_ROW;
         (self.rows, self.columns) = if column == 0 && width <= limit && (one_pick_a_row || width < LONG_ROW) {
             let picks_in_a_row = if one_pick_a_row { 1 } else { width };
             ((height - row).min(limit / width).min(MAX_PICKS / picks_in_a_row), width)
@@ -57,6 +64,37 @@ impl Block {
     /// How many indices the block reads. They are adjacent, because the index array is dense.
     pub fn index_len(&self) -> usize {
         (self.rows - 1) * self.index.row_step + (self.columns - 1) * self.index.step + 1
+    }
+
+    /// Whether an operand's items lie as the result's do.
+    pub fn is_dense(&self, access: Access) -> bool {
+        access.step == 1 && (self.rows == 1 || access.row_step == self.columns)
+    }
+
+    /// An operand's item for each of the block's. Unless they already lie so, they are copied to `room()`.
+    pub fn densely<'a, T: Copy>(&self, items: &'a [T], access: Access, room: impl FnOnce() -> &'a mut [T]) -> &'a [T] {
+        if self.is_dense(access) {
+            return &items[access.start..][..self.rows * self.columns];
+        }
+        let room = room();
+        let distinct_rows = if access.row_step == 0 { 1 } else { self.rows };
+        if distinct_rows == 1 && access.step == 0 {
+            room.fill(items[access.start]);
+            return room;
+        }
+        // Column by column, because where there are many rows they are short.
+        for column in 0..self.columns {
+            for row in 0..distinct_rows {
+                room[row * self.columns + column] = items[access.at(row, column)];
+            }
+        }
+        let mut done = distinct_rows * self.columns;
+        while done < room.len() {
+            let more = done.min(room.len() - done);
+            room.copy_within(..more, done);
+            done += more;
+        }
+        room
     }
 }
 

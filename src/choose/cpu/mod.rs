@@ -2,6 +2,7 @@
 
 mod block;
 mod picks;
+mod prefetch;
 mod strategies;
 #[cfg(test)]
 mod tests;
@@ -13,9 +14,10 @@ use lanes_cpu::Level;
 
 use self::block::{Block, MAX_PICKS};
 pub use self::picks::Indices;
-use self::strategies::{Selectors, Sources, put};
+use self::strategies::{Sources, Staging};
+use self::vectors::Planes;
 use super::mode::Mode;
-use super::plan::Plan;
+use super::plan::{Choices, Plan};
 
 /// Some index is out of range in [`Mode::Raise`].
 #[derive(Debug, PartialEq, Eq)]
@@ -31,6 +33,7 @@ pub struct Job<'a> {
     mode: Mode,
     level: Level,
     item_bytes: usize,
+    planes: Option<Planes>,
     fill: Fill,
 }
 
@@ -51,7 +54,8 @@ impl<'a> Job<'a> {
             plan.fold_tuples();
             item_bytes = tuple_bytes;
         }
-        Some(Self { plan, indices, buffers, mode, level, item_bytes, fill: kernel(item_bytes)? })
+        let planes = small_table(&plan, buffers, item_bytes, level);
+        Some(Self { plan, indices, buffers, mode, level, item_bytes, planes, fill: kernel(item_bytes)? })
     }
 
     /// The unit in which the result may be split.
@@ -63,6 +67,25 @@ impl<'a> Job<'a> {
     pub fn fill(&self, offset: usize, out: &mut [MaybeUninit<u8>]) -> Result<(), BadIndex> {
         (self.fill)(self, offset / self.item_bytes, out)
     }
+
+    /// The pick of the index at `position`, if there is one.
+    fn peek(&self, position: usize) -> Option<usize> {
+        let index = (!self.indices.bytes(position, 1).is_empty()).then(|| self.indices.value(position))?;
+        self.mode.pick(index, self.plan.count())
+    }
+}
+
+/// The choices ready for shuffling, if each is one item and the result is long enough to repay that.
+fn small_table(plan: &Plan, buffers: &[&[u8]], item_bytes: usize, level: Level) -> Option<Planes> {
+    let count = plan.count();
+    let is_table = plan.layouts.iter().flatten().all(|&stride| stride == 0);
+    let pays =
+        count <= Planes::capacity(level, item_bytes) && matches!(plan.dims[..], [len] if len >= count * item_bytes);
+    let entry = |pick| match plan.choices {
+        Choices::Listed(_) => buffers[pick],
+        Choices::Stacked { stride, .. } => &buffers[0][pick * stride * item_bytes..],
+    };
+    (is_table && pays).then(|| Planes::new((0..count).map(entry), item_bytes))
 }
 
 /// The sizes of the element types, and of their triples, such as pixels and points.
@@ -82,28 +105,27 @@ fn kernel(item_bytes: usize) -> Option<Fill> {
 }
 
 fn fill<const N: usize>(job: &Job, mut position: usize, out: &mut [MaybeUninit<u8>]) -> Result<(), BadIndex> {
-    let Job { plan, indices, buffers, mode, level, .. } = job;
+    let Job { plan, indices, mode, level, .. } = job;
     let count = plan.count();
     // A table too long for 32-bit picks misses the cache on every load, so going item by item costs little more.
     let item_by_item = count > picks::MAX_COUNT;
-    let (mut block, mut picks, mut selectors) = (Block::default(), [0; MAX_PICKS], Selectors::default());
+    let (mut block, mut picks, mut staging) = (Block::default(), [0; MAX_PICKS], Staging::default());
     let mut rest = out.as_chunks_mut::<N>().0;
     while !rest.is_empty() {
         block.move_to(plan, position, if item_by_item { 1 } else { rest.len() });
         let out;
         (out, rest) = rest.split_at_mut(block.rows * block.columns);
         position += out.len();
-        let sources = Sources { buffers, choices: &plan.choices, count, block: &block };
+        let sources = Sources { job, block: &block };
         if item_by_item {
-            let (items, access) = sources.source(mode.pick(indices.value(block.index.start), count).ok_or(BadIndex)?);
-            put(&mut out[0], items[access.start]);
+            sources.copy(job.peek(block.index.start).ok_or(BadIndex)?, 0, 0, out);
             continue;
         }
         let picks = &mut picks[..block.index_len()];
         if !indices.resolve(*level, *mode, count as u32, block.index.start, picks) {
             return Err(BadIndex);
         }
-        sources.fill(*level, picks, &mut selectors, out);
+        sources.fill(picks, &mut staging, out);
     }
     Ok(())
 }

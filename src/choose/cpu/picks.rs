@@ -15,6 +15,9 @@ pub const MAX_COUNT: usize = 1 << 31;
 
 /// An index array whose element type is erased, so that the kernels are not compiled once for each.
 pub trait Indices: Sync {
+    /// The memory of up to `len` indices from `start` on.
+    fn bytes(&self, start: usize, len: usize) -> &[u8];
+
     fn value(&self, position: usize) -> i128;
 
     /// Fills `picks` from the indices at `start` and after. Returns false if `mode` refuses one of them.
@@ -22,6 +25,10 @@ pub trait Indices: Sync {
 }
 
 impl<I: Integer> Indices for &[I] {
+    fn bytes(&self, start: usize, len: usize) -> &[u8] {
+        bytemuck::cast_slice(&self[start.min(self.len())..(start + len).min(self.len())])
+    }
+
     fn value(&self, position: usize) -> i128 {
         self[position].into()
     }
@@ -38,7 +45,7 @@ impl<I: Integer> Indices for &[I] {
     }
 }
 
-pub trait Integer: Copy + Default + Ord + Sync + Not<Output = Self> + Into<i128> + TryFrom<u32> {
+pub trait Integer: bytemuck::Pod + Default + Ord + Sync + Not<Output = Self> + Into<i128> + TryFrom<u32> {
     const MAX: Self;
 }
 

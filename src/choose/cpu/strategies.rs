@@ -1,166 +1,194 @@
 //! The ways to fill a block from its picks, and the choice among them. An item is `N` opaque bytes.
 //!
-//! The thresholds are where `benchmarks/choose.py --more` changed sides on a Zen 5 core.
+//! The thresholds are where `benchmarks/choose.py` changed sides on two Zen 5 cores.
 
 use std::mem::MaybeUninit;
 
-use lanes_cpu::Level;
-
-use super::block::{Access, Block, MAX_PICKS};
-use super::vectors::{self, Changes, GRAIN, Stream};
+use super::block::{Access, Block, MAX_PICKS, SHORT_ROW};
+use super::vectors::{self, Changes, Planes};
+use super::{Job, prefetch};
 use crate::choose::plan::Choices;
 
 /// Runs of equal picks are copied whole from this mean length on.
 const LONG_RUN: usize = 32;
-/// Blending reads every choice, which pays while all of them together have this many bytes for an item...
-const BLEND_BYTES: usize = 64;
-/// ...and the hardware can prefetch as many streams.
-const BLEND_STREAMS: usize = 16;
-/// A shorter copy is not worth a call of `memcpy`.
-const SHORT_COPY: usize = 8;
+/// Blending reads every choice, which pays for up to this many.
+const FEW_CHOICES: usize = 16;
+/// How many items ahead a gather prefetches.
+const GATHER_AHEAD: usize = 128;
 /// The vector kernels take items of up to this many bytes.
 const WIDEST_LANE: usize = 8;
-const EVERY_BYTE: u64 = 0x0101_0101_0101_0101;
 
 /// An item of the result, which starts uninitialised.
 pub type Slot<const N: usize> = [MaybeUninit<u8>; N];
 
-#[inline(always)]
-pub fn put<const N: usize>(slot: &mut Slot<N>, item: [u8; N]) {
-    slot.write_copy_of_slice(&item);
+/// Memory that one thread reuses from block to block. It grows on demand, to at most the size of a few blocks.
+#[derive(Default)]
+pub struct Staging {
+    picks: Vec<u32>,
+    selectors: Vec<u8>,
+    choices: Vec<u8>,
 }
 
-/// Room for the picks of a block, repeated for each byte of an item.
-#[repr(align(64))]
-pub struct Selectors([u8; WIDEST_LANE * MAX_PICKS]);
-
-impl Default for Selectors {
-    fn default() -> Self {
-        Self([0; _])
-    }
-}
-
-/// The choices, as seen from one block.
+/// The choices of a job, as seen from one block.
 pub struct Sources<'a, const N: usize> {
-    pub buffers: &'a [&'a [u8]],
-    pub choices: &'a Choices,
-    pub count: usize,
+    pub job: &'a Job<'a>,
     pub block: &'a Block,
 }
 
 impl<const N: usize> Sources<'_, N> {
-    pub fn fill(&self, level: Level, picks: &[u32], selectors: &mut Selectors, out: &mut [Slot<N>]) {
-        if self.block.index.step == 0 {
-            return self.copy_rows(picks, out);
+    const FITS_A_LANE: bool = N.is_power_of_two() && N <= WIDEST_LANE;
+
+    pub fn fill(&self, picks: &[u32], staging: &mut Staging, out: &mut [Slot<N>]) {
+        let Block { rows, columns, index, .. } = *self.block;
+        if Self::FITS_A_LANE
+            && let Some(planes) = &self.job.planes
+        {
+            return self.permute(planes, picks, staging, out);
         }
-        if self.block.rows > 1 {
-            for (row, out) in out.chunks_exact_mut(self.block.columns).enumerate() {
-                self.gather(row, 0, &picks[row * self.block.index.row_step..], out);
-            }
-            return;
-        }
-        let changes = Changes::find(level, picks);
-        if changes.count() * LONG_RUN < picks.len() {
+        if rows == 1
+            && index.step != 0
+            && let Some(changes) = Changes::find(self.job.level, picks, columns / LONG_RUN)
+        {
             return self.copy_runs(&changes, picks, out);
         }
-        let mut done = 0;
-        if const { N.is_power_of_two() && N <= WIDEST_LANE } {
-            let whole_grains = out.len() - out.len() % (GRAIN / N);
-            let (selectors, out) = (&mut selectors.0.as_chunks_mut().0[..whole_grains], &mut out[..whole_grains]);
-            let longest_step = self.block.layouts.iter().map(|access| access.step).max();
-            if longest_step == Some(0) && self.count * N <= vectors::permute_capacity(level) {
-                self.permute(level, picks, selectors, out);
-                done = whole_grains;
-            } else if longest_step == Some(1) && self.count <= BLEND_STREAMS.min(BLEND_BYTES / N) {
-                self.blend(level, picks, selectors, out);
-                done = whole_grains;
+        let long_uniform_rows = index.step == 0 && columns >= SHORT_ROW;
+        if Self::FITS_A_LANE && !long_uniform_rows && self.job.plan.count() <= FEW_CHOICES && !self.is_table() {
+            return self.blend(picks, staging, out);
+        }
+        for (row, out) in out.chunks_exact_mut(columns).enumerate() {
+            let picks = &picks[row * index.row_step..];
+            match index.step {
+                0 => self.copy(picks[0] as usize, row, 0, out),
+                _ if self.is_table() => self.look_up(row, picks, out),
+                _ if columns >= GATHER_AHEAD => self.gather(row, &picks[..columns], out),
+                _ => (0..columns).for_each(|at| self.copy(picks[at] as usize, row, at, &mut out[at..=at])),
             }
         }
-        self.gather(0, done, &picks[done..], &mut out[done..]);
     }
 
     /// The buffer of a choice, and where the block lies in it.
     #[inline(always)]
-    pub fn source(&self, pick: usize) -> (&[[u8; N]], Access) {
-        match self.choices {
-            Choices::Listed(layout_of) => (self.buffers[pick].as_chunks().0, self.block.layouts[layout_of[pick]]),
+    fn source(&self, pick: usize) -> (&[[u8; N]], Access) {
+        let Job { buffers, plan, .. } = self.job;
+        match &plan.choices {
+            Choices::Listed(layout_of) => (buffers[pick].as_chunks().0, self.block.layouts[layout_of[pick]]),
             Choices::Stacked { stride, .. } => {
                 let access = self.block.layouts[0];
-                (self.buffers[0].as_chunks().0, Access { start: access.start + pick * stride, ..access })
+                (buffers[0].as_chunks().0, Access { start: access.start + pick * stride, ..access })
             }
         }
     }
 
-    /// One pick serves a whole row.
-    fn copy_rows(&self, picks: &[u32], out: &mut [Slot<N>]) {
-        for (row, out) in out.chunks_exact_mut(self.block.columns).enumerate() {
-            self.copy(picks[row * self.block.index.row_step], row, 0, out);
-        }
+    /// Whether the choices are adjacent items that stay the same along a row.
+    fn is_table(&self) -> bool {
+        matches!(self.job.plan.choices, Choices::Stacked { stride: 1, .. }) && self.block.layouts[0].step == 0
     }
 
-    /// The picks change seldom.
-    fn copy_runs(&self, changes: &Changes, picks: &[u32], out: &mut [Slot<N>]) {
-        let mut start = 0;
-        for end in changes.run_ends().chain([picks.len()]) {
-            self.copy(picks[start], 0, start, &mut out[start..end]);
-            start = end;
-        }
-    }
-
+    /// One pick serves a stretch of a row.
     #[inline(always)]
-    fn copy(&self, pick: u32, row: usize, column: usize, out: &mut [Slot<N>]) {
-        let (items, access) = self.source(pick as usize);
-        let items = &items[access.start + row * access.row_step + column * access.step..];
+    pub fn copy(&self, pick: usize, row: usize, column: usize, out: &mut [Slot<N>]) {
+        let (items, access) = self.source(pick);
+        let items = &items[access.at(row, column)..];
         match access.step {
-            0 if out.len() >= SHORT_COPY => out.fill(items[0].map(MaybeUninit::new)),
-            1 if out.len() >= SHORT_COPY => {
-                let items = &items[..out.len()];
-                out.as_flattened_mut().write_copy_of_slice(items.as_flattened());
+            0 if out.len() >= SHORT_ROW => out.fill(items[0].map(MaybeUninit::new)),
+            1 if out.len() >= SHORT_ROW => {
+                let bytes = items[..out.len()].as_flattened();
+                out.as_flattened_mut().write_copy_of_slice(bytes);
             }
             step => out.iter_mut().enumerate().for_each(|(at, out)| put(out, items[at * step])),
         }
     }
 
-    /// Every choice is constant along the row, and together they fit in two registers.
-    fn permute(&self, level: Level, picks: &[u32], selectors: &mut [[u8; N]], out: &mut [Slot<N>]) {
-        let mut table = [0; 2 * GRAIN];
-        for (pick, entry) in table.as_chunks_mut().0[..self.count].iter_mut().enumerate() {
-            let (items, access) = self.source(pick);
-            *entry = items[access.start];
-        }
-        vectors::spread(level, picks, N as u64 * EVERY_BYTE, 0x0706_0504_0302_0100, selectors);
-        vectors::permute(level, &table, selectors.as_flattened(), out.as_flattened_mut());
-    }
-
-    /// There are few choices, each dense or constant along the row.
-    fn blend(&self, level: Level, picks: &[u32], selectors: &mut [[u8; N]], out: &mut [Slot<N>]) {
-        let mut grains = [[0; GRAIN]; BLEND_STREAMS];
-        let mut streams = [Stream::default(); BLEND_STREAMS];
-        for (pick, (stream, grain)) in streams[..self.count].iter_mut().zip(&mut grains).enumerate() {
-            let (items, access) = self.source(pick);
-            *stream = if access.step == 0 {
-                grain.as_chunks_mut().0.fill(items[access.start]);
-                Stream { bytes: grain, repeats: true }
+    /// The picks change seldom. Each run comes from another place, so it has to be asked for early.
+    fn copy_runs(&self, changes: &Changes, picks: &[u32], out: &mut [Slot<N>]) {
+        let len = picks.len();
+        changes.for_each_run(len, |start, end| {
+            let (items, access) = self.source(picks[start] as usize);
+            if start > 0 {
+                prefetch::range(items, access.at(0, start), (end - start) * access.step.min(1));
+            }
+        });
+        changes.for_each_run(len, |start, end| {
+            let (items, access) = self.source(picks[start] as usize);
+            if access.step == 1
+                && end == len
+                && let Some(pick) = self.job.peek(self.block.index.start + len)
+            {
+                let (upcoming, ahead) = self.source(pick);
+                vectors::copy_ahead_of(
+                    self.job.level,
+                    items[access.at(0, start)..access.at(0, end)].as_flattened(),
+                    upcoming.get(ahead.at(0, len)..).unwrap_or_default().as_flattened(),
+                    out[start..].as_flattened_mut(),
+                );
             } else {
-                Stream { bytes: items[access.start..].as_flattened(), repeats: false }
-            };
-        }
-        vectors::spread(level, picks, EVERY_BYTE, 0, selectors);
-        vectors::blend(level, &streams[..self.count], selectors.as_flattened(), out.as_flattened_mut());
+                self.copy(picks[start] as usize, 0, start, &mut out[start..end]);
+            }
+        });
     }
 
-    /// Anything else: one load for each item, from `column` on.
-    #[inline(always)]
-    fn gather(&self, row: usize, column: usize, picks: &[u32], out: &mut [Slot<N>]) {
-        if let (Choices::Stacked { stride: 1, .. }, [access @ Access { step: 0, .. }]) =
-            (self.choices, &self.block.layouts[..])
-        {
-            let table = &self.buffers[0].as_chunks().0[access.start + row * access.row_step..];
-            return out.iter_mut().zip(picks).for_each(|(out, &pick)| put(out, table[pick as usize]));
+    /// The choices are a small table, the same for the whole result.
+    fn permute(&self, planes: &Planes, picks: &[u32], staging: &mut Staging, out: &mut [Slot<N>]) {
+        let selectors = room(&mut staging.selectors, picks.len());
+        vectors::spread::<1>(self.job.level, picks, selectors.as_chunks_mut().0);
+        planes.look_up::<N>(self.job.level, selectors, out.as_flattened_mut());
+    }
+
+    /// There are few choices. Whatever is broadcast is written out first, for this block alone.
+    fn blend(&self, picks: &[u32], staging: &mut Staging, out: &mut [Slot<N>]) {
+        let (count, len) = (self.job.plan.count(), out.len());
+        debug_assert!(len <= MAX_PICKS);
+        let mut streams = [&[][..]; FEW_CHOICES];
+        let all_dense = self.block.layouts.iter().all(|&access| self.block.is_dense(access));
+        let mut rooms = room(&mut staging.choices, if all_dense { 0 } else { count * len * N }).chunks_mut(len * N);
+        for (pick, stream) in streams[..count].iter_mut().enumerate() {
+            let (items, access) = self.source(pick);
+            *stream =
+                self.block.densely(items, access, || rooms.next().unwrap_or_default().as_chunks_mut().0).as_flattened();
         }
-        for (at, (out, &pick)) in out.iter_mut().zip(picks).enumerate() {
+        let picks =
+            self.block.densely(picks, Access { start: 0, ..self.block.index }, || room(&mut staging.picks, len));
+        let selectors = room(&mut staging.selectors, len * N);
+        vectors::spread::<N>(self.job.level, picks, selectors.as_chunks_mut().0);
+        let upcoming = self.job.indices.bytes(self.block.index.start + self.block.index_len(), self.block.index_len());
+        vectors::blend(self.job.level, &streams[..count], selectors, upcoming, out.as_flattened_mut());
+    }
+
+    /// Any other table: one load for each item.
+    fn look_up(&self, row: usize, picks: &[u32], out: &mut [Slot<N>]) {
+        let (items, access) = self.source(0);
+        let table = &items[access.at(row, 0)..];
+        let ((groups, tail), (pick_groups, pick_tail)) =
+            (out.as_chunks_mut::<8>(), picks[..self.block.columns].as_chunks::<8>());
+        let load = |(out, &pick): (&mut Slot<N>, &u32)| put(out, table[pick as usize]);
+        // The compiler does not unroll a loop with a bounds check by itself.
+        groups.iter_mut().zip(pick_groups).for_each(|(out, picks)| out.iter_mut().zip(picks).for_each(load));
+        tail.iter_mut().zip(pick_tail).for_each(load);
+    }
+
+    /// Many choices. Nearly every load misses the cache, so many are kept in flight.
+    fn gather(&self, row: usize, picks: &[u32], out: &mut [Slot<N>]) {
+        let mut in_flight = [&[0; N]; GATHER_AHEAD];
+        for (at, &pick) in picks.iter().enumerate() {
             let (items, access) = self.source(pick as usize);
-            put(out, items[access.start + row * access.row_step + (column + at) * access.step]);
+            prefetch::item(items, access.at(row, at));
+            let arrived = std::mem::replace(&mut in_flight[at % GATHER_AHEAD], &items[access.at(row, at)]);
+            if let Some(earlier) = at.checked_sub(GATHER_AHEAD) {
+                put(&mut out[earlier], *arrived);
+            }
+        }
+        for (at, out) in out.iter_mut().enumerate().skip(picks.len().saturating_sub(GATHER_AHEAD)) {
+            put(out, *in_flight[at % GATHER_AHEAD]);
         }
     }
+}
+
+#[inline(always)]
+fn put<const N: usize>(slot: &mut Slot<N>, item: [u8; N]) {
+    slot.write_copy_of_slice(&item);
+}
+
+fn room<T: Copy + Default>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
+    buffer.resize(len.max(buffer.len()), T::default());
+    &mut buffer[..len]
 }

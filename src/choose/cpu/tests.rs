@@ -42,12 +42,12 @@ fn result_dims() -> impl Strategy<Value = Vec<usize>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 1500, failure_persistence: None, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
     fn random_calls_match_the_oracle(
         result in result_dims(),
-        count in prop_oneof![1..18usize, 1..140usize],
+        count in prop_oneof![1..18usize, 1..300usize],
         width in prop::sample::select(&[1usize, 2, 4, 8, 16][..]),
         run_len in prop::sample::select(&[1usize, 1, 30, 100, 5000][..]),
         stack_axis in prop::option::of(0..5usize),
@@ -55,10 +55,12 @@ proptest! {
         mut rng in Just(()).prop_perturb(|(), rng| rng),
     ) {
         let size = |dims: &[usize]| dims.iter().product::<usize>();
+        let varying = if count > 1 && stack_axis.is_none() { 3 } else { 2 };
+        let result = collapsed(&result, masks[..varying].iter().fold(!0, |all, mask| all & mask));
         let index_dims = collapsed(&result, masks[0]);
-        let runs = std::iter::repeat_with(|| std::iter::repeat_n((rng.next_u32() % 400) as i32 - 200, run_len));
+        let runs = std::iter::repeat_with(|| std::iter::repeat_n((rng.next_u32() % 1000) as i32 - 500, run_len));
         let indices: Vec<i32> = runs.flatten().take(size(&index_dims)).collect();
-        let shapes: Vec<_> = (0..count).map(|k| collapsed(&result, masks[1 + k % 2 * usize::from(stack_axis.is_none())])).collect();
+        let shapes: Vec<_> = (0..count).map(|k| collapsed(&result, masks[1 + k % (varying - 1)])).collect();
         let choices: Vec<_> = shapes.iter().map(|dims| random_bytes(&mut rng, size(dims) * width)).collect();
 
         let want: Vec<u8> = (0..size(&result)).flat_map(|flat| {
