@@ -268,7 +268,7 @@ mlir.register_lowering(_opaque_p, lambda ctx, *operands, f, results: lower_witho
 
 
 def _partitioned(call: _Call, mesh: AbstractMesh) -> Local:
-    whole = call.on_shard(mesh, ((),) * len(call.grid))
+    unsplit = ((),) * len(call.grid)
 
     def partition(devices: Any, operands: Any, results: Any) -> Any:
         axes = call.split(devices, [array.sharding for array in (*operands, *results)])
@@ -281,7 +281,7 @@ def _partitioned(call: _Call, mesh: AbstractMesh) -> Local:
     ]
     mappings = tuple(ArrayMapping(*names) for names in factors)
     rule = SdyShardingRule(mappings[: call.operand_count], mappings[call.operand_count :])
-    partitioned = custom_partitioning(whole)
+    partitioned = custom_partitioning(lambda *operands: _opaque(call, mesh, unsplit, *operands))
     partitioned.def_partition(partition=partition, sharding_rule=rule)
 
     if not jax.config.jax_compilation_cache_dir:
@@ -289,8 +289,8 @@ def _partitioned(call: _Call, mesh: AbstractMesh) -> Local:
 
     def run(*operands: jax.Array) -> Any:
         # The module holds only a handle to `partition`. The persistent cache must still tell two calls apart.
-        digest = hashlib.sha256(str(jax.make_jaxpr(whole)(*operands)).encode()).hexdigest()
-        with set_xla_metadata(lanes_call=digest):
+        whole = jax.jit(call.on_shard(mesh, unsplit)).trace(*map(jax.typeof, operands)).lower().as_text()
+        with set_xla_metadata(lanes_call=hashlib.sha256(whole.encode()).hexdigest()):
             return partitioned(*operands)
 
     return run

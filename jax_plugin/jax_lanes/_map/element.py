@@ -19,7 +19,7 @@ Dims = tuple[int, ...]
 
 
 def trace(f: Callable[..., Any], avals: Sequence[Any]) -> tuple[ClosedJaxpr, Any]:
-    """The jaxpr of `f` and the types of its results. One element is never sharded, so only `shard_map`'s mesh counts."""
+    """The jaxpr of `f` and the types of its results. An element is not sharded, so only `shard_map`'s mesh counts."""
     mesh = jax.sharding.get_abstract_mesh()
     with jax.sharding.use_abstract_mesh(mesh if mesh.manual_axes else _compat.NO_MESH):
         return jax.make_jaxpr(f, return_shape=True)(*avals)

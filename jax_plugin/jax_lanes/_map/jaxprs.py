@@ -120,9 +120,9 @@ _MESH_CASTS = frozenset({"pvary", "psum_invariant", "reshard", "sharding_constra
 
 def without_mesh(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same computation with no mesh in its types, so that it can be lowered anywhere."""
-    if all(var.aval.sharding.mesh.empty for var in closed.jaxpr.invars):
-        if not any(eqn.primitive.name in _MESH_CASTS or _sees_mesh(eqn) for eqn in closed.eqns):
-            return closed
+    defined = [*closed.jaxpr.invars, *(var for eqn in closed.eqns for var in eqn.outvars)]
+    if all(var.aval.sharding.mesh.empty for var in defined if hasattr(var.aval, "sharding")):
+        return closed
 
     def edit(eqn: JaxprEqn) -> JaxprEqn:
         eqn = eqn.replace(ctx=_compat.context_without_mesh(eqn))
@@ -132,10 +132,6 @@ def without_mesh(closed: ClosedJaxpr) -> ClosedJaxpr:
         return eqn.replace(params=params)
 
     return rewrite(closed, edit, retype=_compat.without_mesh, drop_effect=_compat.is_collective_effect)
-
-
-def _sees_mesh(eqn: JaxprEqn) -> bool:
-    return any(hasattr(var.aval, "sharding") and not var.aval.sharding.mesh.empty for var in eqn.outvars)
 
 
 def silenced(closed: ClosedJaxpr) -> ClosedJaxpr:

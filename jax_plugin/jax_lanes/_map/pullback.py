@@ -68,14 +68,8 @@ class Partial(NamedTuple):
                 start += aval.size
             basis.append(jnp.zeros_like(x) + rows.reshape(self.directions, *aval.shape))
 
-        results: list[Any] = []
-
-        def column(*tangents: Any) -> list[Any]:
-            _, pushed, results[:] = jax.jvp(f, inputs, list(tangents), has_aux=True)
-            return pushed
-
-        jacobian = jax.vmap(column)(*basis)
-        return [*results, *jacobian]
+        _, jacobian, results = jax.vmap(lambda *tangents: jax.jvp(f, inputs, list(tangents), has_aux=True))(*basis)
+        return [*(copies[0] for copies in results), *jacobian]
 
     def times_jacobian(self, *values: Any) -> list[Any]:
         """The tangents of the outputs, from what `with_jacobian` gave for them and the tangents of the inputs."""
