@@ -9,10 +9,10 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _timing import compiled, race, report, summarise
 from jax import lax
 
 import jax_lanes as lanes
+from _timing import compiled, race, report, summarise
 
 N = 1 << 22
 rng = np.random.default_rng(0)

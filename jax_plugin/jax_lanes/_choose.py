@@ -72,17 +72,13 @@ def _as_array(value: Any, name: str) -> Operand:
 def _as_index(a: Any) -> Operand:
     index = _as_array(a, "a")
     if index.dtype == bool or jnp.issubdtype(index.dtype, np.integer):
-        return index.astype(np.int8) if _is_narrow_integer(index.dtype) else index
+        return index.astype(np.int8) if jax.dtypes.itemsize_bits(index.dtype) < 8 else index
     if isinstance(index, np.ndarray) and not isinstance(a, np.ndarray):
         # NumPy makes floats or objects of an empty list, and of integers that no one dtype holds.
         exact = np.array(a, object)
         if all(isinstance(value, int) for value in exact.flat):
             return exact
     raise TypeError(f"choose: a has dtype {index.dtype}, expected an integer or boolean type")
-
-
-def _is_narrow_integer(dtype: DTypeLike) -> bool:
-    return dtype != bool and jnp.iinfo(dtype).bits < 8
 
 
 def _narrowed(index: np.ndarray, count: int, mode: str) -> np.ndarray:

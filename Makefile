@@ -1,0 +1,60 @@
+# Needs Rust and Python 3.11 or later. Everything else is installed into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+# The environments, each with the package installed, that the Python tests and the Python lints run in.
+TEST_VENVS ?= $(VENV)
+LINT_VENV ?= $(VENV)
+
+MANIFESTS := Cargo.toml $(wildcard examples/*/Cargo.toml)
+RUST_SOURCES := Cargo.toml Cargo.lock $(shell find src crates -name target -prune -o -type f -print)
+PYTESTS := $(addprefix pytest-,$(TEST_VENVS))
+
+.PHONY: demo test test-rust test-python $(PYTESTS) lint lint-rust lint-python wheel clean
+
+demo: $(VENV)/.built
+	$(VENV)/bin/python -m jax_lanes demo
+
+test: test-python test-rust
+
+test-rust:
+	for manifest in $(MANIFESTS); do cargo test --workspace --manifest-path $$manifest || exit; done
+
+test-python: $(PYTESTS)
+
+$(PYTESTS): pytest-%: $(if $(filter $(VENV),$(TEST_VENVS)),$(VENV)/.built $(VENV)/.tools)
+	$*/bin/python -m pytest $(PYTEST_FLAGS)
+
+lint: lint-python lint-rust
+
+lint-rust:
+	for manifest in $(MANIFESTS); do \
+	    cargo fmt --all --check --manifest-path $$manifest && \
+	    cargo clippy --workspace --all-targets --manifest-path $$manifest -- -D warnings || exit; \
+	done
+
+lint-python: $(if $(filter $(VENV),$(LINT_VENV)),$(VENV)/.tools)
+	$(LINT_VENV)/bin/ruff format --check
+	$(LINT_VENV)/bin/ruff check
+	$(LINT_VENV)/bin/mypy
+
+wheel: | $(VENV)/bin/python
+	rm -rf build dist
+	$(VENV)/bin/python -m pip wheel --no-deps --wheel-dir dist .
+
+clean:
+	rm -rf $(VENV) .venv-* build dist target fractal.png jax_plugin/*.egg-info jax_plugin/jax_lanes/*.so
+
+$(VENV)/bin/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	    { echo "Python 3.11 or later is needed; name one with: make PYTHON=/path/to/python"; exit 1; }
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.built: pyproject.toml setup.py $(RUST_SOURCES) | $(VENV)/bin/python
+	@command -v cargo >/dev/null || { echo "Rust is needed, and cargo is not on the PATH"; exit 1; }
+	@echo "Building the native library; the first time takes a few minutes."
+	$(VENV)/bin/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.tools: pyproject.toml | $(VENV)/.built
+	$(VENV)/bin/python -m pip install --quiet --editable '.[test,lint]'
+	@touch $@
