@@ -31,7 +31,7 @@ def device_count(ctx: mlir.LoweringRuleContext) -> int:
 
 def with_devices(ctx: mlir.LoweringRuleContext, mesh: AbstractMesh) -> mlir.LoweringRuleContext:
     """`ctx` as `custom_partitioning` needs it. It only counts the devices, so any will do."""
-    module = ctx.module_context
+    module: Any = ctx.module_context
     context = mlir.ShardingContext(mesh.size, tuple(module.get_backend().devices()[: mesh.size]), mesh)
     return ctx.replace(module_context=module.replace(axis_context=context))
 

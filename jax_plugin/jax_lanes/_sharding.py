@@ -3,9 +3,6 @@
 XLA gathers the operands of a custom call, and its batch partitioner slices shared operands and feeds padding to the
 handler. So the call is split here: by `shard_map` where the types say how the grid is sharded, and by
 `custom_partitioning` where only the compiler will know.
-
-An array's `Dims` says, for each of its leading dimensions, along which dimension of the grid it runs. A dimension
-that is None or not listed stays whole, and so does one of extent 1, which is broadcast.
 """
 
 from __future__ import annotations
@@ -13,7 +10,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,12 +19,10 @@ from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, 
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
-from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
 from jax_lanes import _compat
-
-Dims = tuple[int | None, ...]
-MeshAxes = tuple[str, ...]
+from jax_lanes._layout import Dims, Layout, MeshAxes, axes_by_dimension, shard_count
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +65,9 @@ def lower_by_shard(
     `local` is a JAX function that returns a sequence of arrays. It sees no mesh in any type. Set `calls_python` if
     it holds a callback, which XLA's partitioner cannot carry.
     """
-    call = _Call.of(local, [*ctx.avals_in, *ctx.avals_out], [*operand_dims, *result_dims], len(operands))
+    avals: list[Any] = [*ctx.avals_in, *ctx.avals_out]
+    layout = Layout.of(avals, [*operand_dims, *result_dims])
+    call = _Call(layout.grid, layout.dims, local, tuple(ctx.avals_out), len(operands))
     partitioner_allowed = not (calls_python or _compat.is_exporting(ctx))
     mesh = _compat.manual_mesh(ctx) or _outer_mesh(ctx, guess=partitioner_allowed)
     free = [name for name, size in mesh.shape.items() if size > 1 and name not in mesh.manual_axes]
@@ -80,7 +76,7 @@ def lower_by_shard(
     auto = [name for name in free if name in mesh.auto_axes]
     if auto and partitioner_allowed and not mesh.manual_axes:
         return lower_without_mesh(_compat.with_devices(ctx, mesh), operands, _partitioned(call, mesh))
-    axes = _spread(call, mesh, call.split(mesh, [aval.sharding for aval in ctx.avals_in]), auto)
+    axes = _spread(call, mesh, call.split(mesh, [aval.sharding for aval in avals]), auto)
     return lower_without_mesh(ctx, operands, _shard_mapped(call, mesh, axes))
 
 
@@ -103,11 +99,11 @@ def align(operands: Sequence[Any], dims: Sequence[Dims]) -> list[Any]:
     if mesh.empty:
         return list(operands)
     varying = _varying(avals)
-    layout = _Layout.of(avals, dims)
+    layout = Layout.of(avals, dims)
     axes = layout.split(mesh, [aval.sharding for aval in avals])
     aligned = []
     for x, aval, spec in zip(operands, avals, layout.specs(axes), strict=True):
-        if _entries(aval.sharding, aval.ndim) != _entries(NamedSharding(mesh, spec), aval.ndim):
+        if axes_by_dimension(aval.sharding, aval.ndim) != axes_by_dimension(NamedSharding(mesh, spec), aval.ndim):
             x = jax.sharding.reshard(x, NamedSharding(mesh, spec))
         if missing := varying - aval.manual_axis_type.varying:
             x = lax.pcast(x, tuple(name for name in mesh.axis_names if name in missing), to="varying")
@@ -123,7 +119,7 @@ def result_types(
     mesh = _typed_mesh(operands)
     if mesh.empty:
         return plain
-    layout = _Layout.of([*operands, *plain], [*operand_dims, *result_dims])
+    layout = Layout.of([*operands, *plain], [*operand_dims, *result_dims])
     specs = layout.specs(layout.split(mesh, [aval.sharding for aval in operands]))[len(operands) :]
     manual = jax.sharding.ManualAxisType(varying=_varying(operands))
     return [
@@ -153,67 +149,16 @@ def _varying(avals: Sequence[Any]) -> frozenset[str]:
     return frozenset().union(*(aval.manual_axis_type.varying for aval in avals))
 
 
-def _entries(sharding: Any, rank: int) -> list[MeshAxes]:
-    """The mesh axes that split each dimension."""
-    spec = tuple(getattr(sharding, "spec", ()))
-    names = [() if entry is None else entry if isinstance(entry, tuple) else (entry,) for entry in spec]
-    return names + [()] * (rank - len(names))
-
-
 @dataclasses.dataclass(frozen=True)
-class _Layout:
-    """How some arrays lie on a grid. Here `dims` is complete, and None for a broadcast dimension."""
-
-    grid: tuple[int, ...]
-    dims: tuple[Dims, ...]
-
-    @staticmethod
-    def of(avals: Sequence[Any], dims: Sequence[Dims]) -> _Layout:
-        grid = [1] * (1 + max((d for along in dims for d in along if d is not None), default=-1))
-        complete = []
-        for aval, along in zip(avals, dims, strict=True):
-            padded = (*along, *[None] * (len(aval.shape) - len(along)))
-            complete.append(tuple(None if extent == 1 else d for d, extent in zip(padded, aval.shape, strict=True)))
-            for d, extent in zip(complete[-1], aval.shape, strict=True):
-                if d is not None:
-                    grid[d] = extent
-        return _Layout(tuple(grid), tuple(complete))
-
-    def split(self, mesh: Any, shardings: Sequence[Any]) -> tuple[MeshAxes, ...]:
-        """The mesh axes of each grid dimension, from the first array that is evenly sharded along it."""
-        axes: list[MeshAxes] = [()] * len(self.grid)
-        for along, sharding in zip(self.dims, shardings, strict=False):
-            for d, names in zip(along, _entries(sharding, len(along)), strict=True):
-                if d is None or axes[d] or set(names) & set(sum(axes, ())):
-                    continue
-                # An uneven split would be padded, and padding could keep a loop alive.
-                if self.grid[d] % _count(mesh, names) == 0:
-                    axes[d] = names
-        return tuple(axes)
-
-    def specs(self, axes: Sequence[MeshAxes]) -> list[PartitionSpec]:
-        return [PartitionSpec(*(None if d is None else axes[d] or None for d in along)) for along in self.dims]
-
-
-def _count(mesh: Any, names: MeshAxes) -> int:
-    return math.prod(mesh.shape[name] for name in names)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Call(_Layout):
+class _Call(Layout):
     """A local function with the layout of its operands and then its results."""
 
     local: Local
     results: tuple[Any, ...]
     operand_count: int
 
-    @staticmethod
-    def of(local: Local, avals: Sequence[Any], dims: Sequence[Dims], operand_count: int) -> _Call:  # type: ignore[override]
-        layout = _Layout.of(avals, dims)
-        return _Call(layout.grid, layout.dims, local, tuple(avals[operand_count:]), operand_count)
-
     def shard(self, mesh: Any, axes: tuple[MeshAxes, ...]) -> Shard:
-        extents = tuple(extent // _count(mesh, names) for extent, names in zip(self.grid, axes, strict=True))
+        extents = tuple(extent // shard_count(mesh, names) for extent, names in zip(self.grid, axes, strict=True))
         results = tuple(
             jax.ShapeDtypeStruct([n if d is None else extents[d] for d, n in zip(along, r.shape, strict=True)], r.dtype)
             for r, along in zip(self.results, self.dims[self.operand_count :], strict=True)
@@ -232,7 +177,7 @@ def _spread(call: _Call, mesh: AbstractMesh, axes: tuple[MeshAxes, ...], auto: S
     spread = list(axes)
     for name in auto:
         for d, extent in enumerate(call.grid):
-            if extent % _count(mesh, (*spread[d], name)) == 0:
+            if extent % shard_count(mesh, (*spread[d], name)) == 0:
                 spread[d] += (name,)
                 break
     return tuple(spread)

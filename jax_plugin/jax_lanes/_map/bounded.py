@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
+from jax.interpreters import ad
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
@@ -81,7 +82,7 @@ class _Bounded:
 
     def _scan(self, eqn: JaxprEqn, cut: jax.Array, operands: list[Any]) -> Outcome:
         if eqn.params["length"] > max(self.max_steps, _ALWAYS_ALLOWED):
-            return jnp.bool_(True), [jnp.zeros(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
+            return jnp.bool_(True), [ad.zeros_like_aval(var.aval) for var in eqn.outvars]
         consts, carried = _compat.scan_counts(eqn)
 
         def step(state: Outcome, xs: list[Any]) -> tuple[Outcome, list[Any]]:

@@ -67,7 +67,7 @@ def _structure(jaxpr: Jaxpr) -> list[Hashable]:
     return [*parts, tuple(map(read, jaxpr.outvars))]
 
 
-def _value(value: Any) -> Hashable:
+def _value(value: Any) -> Any:
     if isinstance(value, Jaxpr | ClosedJaxpr):
         return fingerprint(value)
     if isinstance(value, tuple | list):

@@ -26,7 +26,7 @@ def inner_jaxprs(eqn: JaxprEqn) -> Iterator[Jaxpr]:
 
 def walk(jaxpr: Any, enter: Filter = lambda _: True) -> Iterator[JaxprEqn]:
     """Every equation, once even if its jaxpr is called from many places."""
-    pending, seen = [jaxpr], set()
+    pending, seen = [jaxpr], set[int]()
     while pending:
         for eqn in pending.pop().eqns:
             yield eqn

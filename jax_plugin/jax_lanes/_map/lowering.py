@@ -13,7 +13,7 @@ from jax.interpreters import mlir
 
 from jax_lanes import _nesting, _sharding
 from jax_lanes._map import faults, native, plan, traits
-from jax_lanes._map.element import Call
+from jax_lanes._map.element import Call, Dims
 from jax_lanes._map.plain import Runner
 from jax_lanes._map.primitive import map_p
 
@@ -48,13 +48,15 @@ def _run_shard(
         values = runner.at_once()
     else:
         values = _run_natively(call, chosen.program, backend, shard, operands)
-    results = [
-        lax.psum(value, sum((axes for d, axes in enumerate(shard.axes) if d not in dims), ()))
-        for value, dims in zip(values, call.result_dims, strict=False)
-    ]
+    results = [_sum_over_shards(value, dims, shard) for value, dims in zip(values, call.result_dims, strict=False)]
     if call.max_steps is None or len(values) == len(results):
         return results
     return faults.check_steps(shard, values[-1], call.max_steps, results)
+
+
+def _sum_over_shards(value: jax.Array, dims: Dims, shard: _sharding.Shard) -> jax.Array:
+    axes = tuple(name for d, names in enumerate(shard.axes) if d not in dims for name in names)
+    return lax.psum(value, axes) if axes else value
 
 
 def _run_natively(

@@ -24,7 +24,9 @@ class Traced:
 
     def __init__(self, f: Callable[..., Any], xs: Sequence[Any], origin: str) -> None:
         leaves, tree = jax.tree.flatten(tuple(xs))
-        self.jaxpr, shapes = trace(lambda *leaves: f(*tree.unflatten(leaves)), [_element_type(x) for x in leaves])
+        self.jaxpr, shapes = trace(
+            lambda *leaves: f(*jax.tree.unflatten(tree, leaves)), [_element_type(x) for x in leaves]
+        )
         self.tree = jax.tree.structure(shapes)
         self._leaves, self._origin = leaves, origin
 
@@ -53,7 +55,7 @@ class Traced:
             results = [groups[flag].pop(0) for flag in apart]
         else:
             results = primitive.apply(call, operands)
-        return self.tree.unflatten(map(_wrap, results, self.jaxpr.out_avals))
+        return jax.tree.unflatten(self.tree, map(_wrap, results, self.jaxpr.out_avals))
 
     def run_in_turn(self) -> Any:
         """For a function without `xs` that cannot be an element: `jax.vmap` will turn it into `lax.map`."""
@@ -61,7 +63,7 @@ class Traced:
         arrays = [var for var in consts if isinstance(var.aval, jax.core.ShapedArray)]
         refs = [(var, value) for var, value in consts.items() if var not in arrays]
         f = jaxpr_as_fun(jaxprs.with_inputs(self.jaxpr.jaxpr, refs, arrays))
-        return self.tree.unflatten(jax.custom_batching.sequential_vmap(f)(*(consts[var] for var in arrays)))
+        return jax.tree.unflatten(self.tree, jax.custom_batching.sequential_vmap(f)(*(consts[var] for var in arrays)))
 
 
 def _apply_some(call: Call, operands: Sequence[Any], results: Sequence[bool]) -> list[jax.Array]:
