@@ -1,16 +1,68 @@
 //! Runs a program over all the elements of a call.
 
-use lanes_compiler::ir::{Evaluator, Program, Space};
+use std::sync::{Mutex, PoisonError};
 
+use lanes_compiler::grid::RowMap;
+use lanes_compiler::ir::{Array, Cell, Inst, Program, Space};
+use lanes_compiler::{math, passes};
+
+use crate::kernels::Kernels;
+use crate::memory::{Region, Sink};
+use crate::plan::Plan;
+use crate::shares::{Dealing, Share};
+use crate::tile::{Arrays, LocalLayout, Tile, TileResult, needs_row_table};
+use crate::workspace::{try_zeroed, with_workspace};
 use crate::{Error, Level, Operand, Pool, Target};
 
+/// The work, in simple operations on one lane, that pays for waking another thread: some tens of microseconds.
+const SHARE_PRICE: usize = 1 << 19;
+
 /// A program, made ready for one instruction set.
-pub struct Engine(Program);
+pub struct Engine {
+    plan: Plan,
+    kernels: Kernels,
+    /// The fewest elements that are worth a share of their own.
+    least_share: usize,
+    /// The array of each operand and of each result, as an index into the plan's.
+    operands: Vec<usize>,
+    results: Vec<usize>,
+}
 
 impl Engine {
-    pub fn new(program: &Program, _level: Level) -> Result<Self, Error> {
+    /// Compiles to machine code where it can.
+    pub fn new(program: &Program, level: Level) -> Result<Self, Error> {
+        Self::build(program, |plan| Kernels::fastest(plan, level))
+    }
+
+    /// Never makes machine code.
+    pub fn interpreted(program: &Program, level: Level) -> Result<Self, Error> {
+        Self::build(program, |plan| Kernels::interpreted(plan, level))
+    }
+
+    pub fn is_interpreted(&self) -> bool {
+        matches!(self.kernels, Kernels::Interpreted(..))
+    }
+
+    fn build(program: &Program, compile: impl FnOnce(&Plan) -> Kernels) -> Result<Self, Error> {
         program.verify()?;
-        Ok(Self(program.clone()))
+        let program = prepare(program);
+        let least_share = (SHARE_PRICE / guess_price(&program.body).max(1)).max(16);
+        let mut plan = Plan::new(program);
+        let kernels = compile(&plan);
+        plan.kernels = Vec::new();
+        let (mut operands, mut results) = (Vec::new(), Vec::new());
+        for (id, array) in plan.arrays.iter().enumerate() {
+            match array.space {
+                Space::Input(number) | Space::Shared(number) => operands.push((number, id)),
+                Space::Output(number) | Space::Sum(number) => results.push((number, id)),
+                Space::Table(_) | Space::Local => {}
+            }
+        }
+        let [operands, results] = [operands, results].map(|mut numbered| {
+            numbered.sort_unstable();
+            numbered.into_iter().map(|(_, id)| id).collect()
+        });
+        Ok(Self { plan, kernels, least_share, operands, results })
     }
 
     /// Runs `elements` elements, and writes every byte of every target.
@@ -19,28 +71,168 @@ impl Engine {
         elements: usize,
         operands: &[Operand],
         targets: &mut [Target],
-        _pool: &dyn Pool,
+        pool: &dyn Pool,
     ) -> Result<(), Error> {
-        let (mut operand_sizes, mut target_sizes) = (vec![0; operands.len()], vec![0; targets.len()]);
-        for array in &self.0.arrays {
-            match array.space {
-                Space::Input(number) | Space::Shared(number) => operand_sizes[number] = array.bytes(),
-                Space::Output(number) | Space::Sum(number) => target_sizes[number] = array.bytes(),
-                _ => {}
+        self.check("operand", &self.operands, elements, operands.iter().map(|it| (it.bytes.len(), &it.rows)))?;
+        self.check("result", &self.results, elements, targets.iter().map(|it| (it.bytes.len(), &it.rows)))?;
+        let (mut all, mut sums, mut maps) =
+            (Share { elements: 0..elements, outputs: Vec::new() }, Vec::new(), Vec::new());
+        for (Target { bytes, rows }, array) in targets.iter_mut().zip(self.result_arrays()) {
+            if let Space::Sum(_) = array.space {
+                sums.push((Sink::new(bytes), array.cell, rows.rows() * array.len));
+                all.outputs.push((&mut [], 0));
+            } else {
+                all.outputs.push((bytes, array.bytes()));
             }
+            maps.push(&*rows);
         }
-        let mut results: Vec<_> = targets.iter().map(|target| vec![0; target.bytes.len()]).collect();
-        let mut evaluator = Evaluator::new(&self.0);
-        for element in 0..elements {
-            let ins =
-                operands.iter().zip(&operand_sizes).map(|(x, size)| &x.bytes[x.rows.row(element) * size..][..*size]);
-            let outs = results.iter_mut().zip(&*targets).zip(&target_sizes);
-            let outs = outs.map(|((bytes, x), size)| &mut bytes[x.rows.row(element) * size..][..*size]);
-            let _ = evaluator.run(&ins.collect::<Vec<_>>(), &mut outs.collect::<Vec<_>>(), u64::MAX);
+
+        let cells: usize = sums.iter().map(|&(.., cells)| cells).sum();
+        let (dealing, shares) = match cells {
+            0 => {
+                let threads = pool.threads().min(elements / self.least_share).max(1);
+                (
+                    Dealing::Shrinking { threads, least: self.least_share, most: self.plan.tile.max(self.least_share) },
+                    threads,
+                )
+            }
+            _ => {
+                let dealing = Dealing::for_sums(elements, self.least_share, cells);
+                (dealing, elements.div_ceil(dealing.next_size(elements)))
+            }
+        };
+        let mut partials = try_zeroed::<f64>(cells.saturating_mul(shares))?;
+        let queue = Mutex::new((all, partials.chunks_mut(cells.max(1)), Ok(())));
+        let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = || {
+            let (all, partials, _) = &mut *lock();
+            Some((all.take(dealing.next_size(all.elements.len()))?, partials.next().unwrap_or_default()))
+        };
+        let call = Call::new(self, elements, operands, &maps);
+        let work = |_| {
+            if let Err(error) = call.work(&next) {
+                lock().2 = Err(error);
+            }
+        };
+        match shares.min(pool.threads()) {
+            0 | 1 => work(0),
+            threads => pool.for_each(threads, &work),
         }
-        for (target, bytes) in targets.iter_mut().zip(results) {
-            target.bytes.iter_mut().zip(bytes).for_each(|(slot, byte)| _ = slot.write(byte));
+        std::mem::replace(&mut lock().2, Ok(()))?;
+
+        let mut first = 0;
+        for (sink, cell, count) in sums {
+            let totals =
+                (first..first + count).map(|at| partials.iter().skip(at).step_by(cells).fold(0.0, |a, b| a + b));
+            if cell == Cell::F32 {
+                sink.set_all(count, totals.map(|total| total as f32))
+            } else {
+                sink.set_all(count, totals)
+            }
+            first += count;
         }
         Ok(())
+    }
+
+    fn result_arrays(&self) -> impl Iterator<Item = &Array> {
+        self.results.iter().map(|&id| &self.plan.arrays[id])
+    }
+
+    fn check<'a>(
+        &self,
+        kind: &str,
+        ids: &[usize],
+        elements: usize,
+        buffers: impl ExactSizeIterator<Item = (usize, &'a RowMap)>,
+    ) -> Result<(), Error> {
+        if buffers.len() != ids.len() {
+            return Err(Error::Mismatch(format!("the program has {} {kind}s, the call {}", ids.len(), buffers.len())));
+        }
+        for (number, ((bytes, map), &id)) in buffers.zip(ids).enumerate() {
+            let array = &self.plan.arrays[id];
+            let rows = match array.space {
+                Space::Shared(_) if elements > 0 => 1,
+                Space::Output(_) => elements,
+                _ => map.rows(),
+            };
+            if (map.elements(), map.rows(), Some(bytes)) != (elements, rows, rows.checked_mul(array.bytes())) {
+                let (found, size) = (map.rows(), array.bytes());
+                return Err(Error::Mismatch(format!(
+                    "{kind} {number} has {bytes} bytes in {found} rows, expected {rows} rows of {size} bytes"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The rewrites that suit tiles, and would not suit a GPU.
+fn prepare(program: &Program) -> Program {
+    let program = math::expand(&passes::speculate_cheap_arms(program));
+    let program = passes::remove_dead_code(passes::remove_passthroughs(&passes::hoist_invariants(program)));
+    passes::remove_dead_code(passes::stride_cheap_loops(&program))
+}
+
+/// What one element costs, roughly, in simple operations.
+fn guess_price(insts: &[Inst]) -> usize {
+    const STEPS: usize = 16;
+    const MOVE: usize = 16;
+    let price = |inst: &Inst| match inst {
+        Inst::Apply { op, .. } => op.cost(),
+        Inst::Switch(switch) => switch.arms.iter().map(|arm| guess_price(&arm.insts)).fold(MOVE, usize::max),
+        Inst::Loop(repeat) => guess_price(&repeat.body.insts).saturating_add(MOVE).saturating_mul(STEPS),
+        _ => MOVE,
+    };
+    insts.iter().map(price).fold(0, usize::saturating_add)
+}
+
+/// What all threads of a call have in common.
+struct Call<'a> {
+    engine: &'a Engine,
+    operands: &'a [Operand<'a>],
+    result_maps: &'a [&'a RowMap],
+    tile: usize,
+    layout: LocalLayout,
+}
+
+impl<'a> Call<'a> {
+    fn new(engine: &'a Engine, elements: usize, operands: &'a [Operand], result_maps: &'a [&'a RowMap]) -> Self {
+        let is_broadcast = |space: &Space| match *space {
+            Space::Input(number) => needs_row_table(&operands[number].rows),
+            Space::Sum(number) => needs_row_table(result_maps[number]),
+            _ => false,
+        };
+        let (tile, start) = (engine.plan.tile.min(elements), engine.kernels.end().max(engine.plan.bytes));
+        let layout = LocalLayout::new(&engine.plan.arrays, start, tile, is_broadcast);
+        Self { engine, operands, result_maps, tile, layout }
+    }
+
+    /// Runs shares, each with its partial sums, until none is left. A thread that comes too late allocates nothing.
+    fn work<'s>(&self, next: &impl Fn() -> Option<(Share<'s>, &'s mut [f64])>) -> Result<(), Error> {
+        let Some(first) = next() else { return Ok(()) };
+        with_workspace(self.layout.end, |workspace| {
+            workspace.sink(self.engine.plan.lane_numbers.offset).set_all(self.tile, 0..self.tile as u32);
+            for (mut share, partial) in std::iter::once(first).chain(std::iter::from_fn(next)) {
+                while let Some(tile) = share.take(self.tile) {
+                    self.run_tile(workspace, tile, partial);
+                }
+            }
+        })
+    }
+
+    fn run_tile(&self, workspace: Region, tile: Share, mut partial: &mut [f64]) {
+        let Engine { plan, kernels, .. } = self.engine;
+        let results = tile.outputs.into_iter().zip(self.engine.result_arrays()).zip(self.result_maps);
+        let results = results.map(|(((bytes, _), array), map)| match array.space {
+            Space::Sum(_) => TileResult::sum(
+                partial.split_off_mut(..map.rows() * array.len).expect("a partial holds every sum"),
+                map,
+            ),
+            _ => TileResult::output(bytes),
+        });
+        let lanes = tile.elements.len();
+        let arrays =
+            Arrays::new(&plan.arrays, &self.layout, workspace, tile.elements, self.operands, results.collect());
+        Tile { kernels, workspace, arrays: &arrays }.run(&plan.steps, lanes);
     }
 }

@@ -70,7 +70,7 @@ macro_rules! float_ops {
                 Op::Neg => -x,
                 Op::Abs => x.abs(),
                 Op::Sqrt => x.sqrt(),
-                Op::Min | Op::Max if x.is_nan() || y.is_nan() => <$float>::NAN,
+                Op::Min | Op::Max if x.is_nan() || y.is_nan() => x + y,
                 Op::Min if x == y => float(a | b),
                 Op::Max if x == y => float(a & b),
                 Op::Min if x < y => x,

@@ -1,0 +1,66 @@
+//! Finds the varying values that each block takes from outside itself.
+
+use lanes_compiler::ir::{Block, Inst, Program, Space, Value};
+use lanes_compiler::passes::Uniformity;
+use rustc_hash::FxHashMap;
+
+pub(super) struct Captures {
+    by_block: FxHashMap<*const Block, Vec<Value>>,
+    used: Vec<bool>,
+}
+
+struct Search<'a> {
+    program: &'a Program,
+    uniformity: &'a Uniformity,
+    lane: Value,
+    depths: Vec<usize>,
+    found: Captures,
+}
+
+impl Captures {
+    /// `lane` stands for an element's place in the tile, which a block needs to reach the element's own memory.
+    pub fn of(program: &Program, uniformity: &Uniformity, lane: Value) -> Self {
+        let found = Self { by_block: FxHashMap::default(), used: vec![false; program.values.len()] };
+        let mut search = Search { program, uniformity, lane, depths: vec![0; program.values.len()], found };
+        search.insts(&program.body, 0);
+        search.found
+    }
+
+    /// What the block's instructions use. What it merely yields is not included.
+    pub fn of_block(&self, block: &Block) -> &[Value] {
+        &self.by_block[&std::ptr::from_ref(block)]
+    }
+
+    pub fn is_used(&self, value: Value) -> bool {
+        self.used[value.index()]
+    }
+}
+
+impl Search<'_> {
+    fn insts(&mut self, insts: &[Inst], depth: usize) -> Vec<Value> {
+        let mut uses = Vec::new();
+        for inst in insts {
+            if let Inst::Loop(repeat) = inst {
+                repeat.params.iter().for_each(|param| self.depths[param.index()] = depth + 1);
+            }
+            for block in inst.blocks() {
+                let captured = self.insts(&block.insts, depth + 1);
+                uses.extend(&captured);
+                self.found.by_block.insert(block, captured);
+            }
+            inst.for_each_use(|value| {
+                self.found.used[value.index()] = true;
+                uses.extend(self.uniformity.varies(value).then_some(value));
+            });
+            let mut arrays = inst.read().into_iter().chain(inst.written());
+            if arrays.any(|id| !matches!(self.program.array(id).space, Space::Shared(_) | Space::Table(_))) {
+                uses.push(self.lane);
+            }
+            inst.defs().iter().for_each(|def| self.depths[def.index()] = depth);
+        }
+        uses.retain(|value| self.depths[value.index()] < depth);
+        uses.sort_unstable();
+        uses.dedup();
+        uses
+    }
+}

@@ -1,0 +1,166 @@
+//! A program laid out for tiles: which steps run, and where in the workspace each value lives.
+//!
+//! The workspace starts with a few fixed buffers, then come the scalars, then the frames. A frame is the set of rows
+//! in which one block runs: the whole program, a loop that lanes leave one by one, or an arm that only some take.
+
+mod captures;
+mod control;
+mod layout;
+mod planner;
+mod schedule;
+
+use lanes_compiler::ir::{Array, ArrayId, Op, Type};
+use smallvec::SmallVec;
+
+/// The most lanes that a frame holds.
+pub const MAX_LANES: usize = 4096;
+/// Rows hold a multiple of this many lanes, and a kernel may run past its last lane up to the next multiple.
+pub const LANE_BLOCK: usize = 16;
+
+/// Where a kernel leaves its mask, one bit for each lane.
+pub const MASK: usize = 0;
+/// Two lists of lanes, for use within one step.
+pub const LISTS: [usize; 2] = [MAX_LANES / 8 + 64, MAX_LANES / 8 + 64 + 4 * MAX_LANES + 1024];
+const SCALARS: usize = LISTS[1] + 4 * MAX_LANES + 1024;
+
+/// One value in every lane of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Row {
+    pub offset: usize,
+    /// Whether a lane has 8 bytes, not 4.
+    pub wide: bool,
+}
+
+impl Row {
+    pub fn lane_bytes(self) -> usize {
+        if self.wide { 8 } else { 4 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    Row(Row),
+    /// The offset of 8 bytes that hold a value common to all lanes.
+    Scalar(usize),
+    Constant(u64),
+}
+
+/// A straight run of arithmetic. All reads see the rows as they were before it, even those that it overwrites.
+#[derive(Debug, Default)]
+pub struct Kernel {
+    pub nodes: Vec<Node>,
+    /// Nodes, and the rows that receive them.
+    pub outputs: Vec<(usize, Row)>,
+    /// A `Bool` node that is written to [`MASK`].
+    pub mask: Option<usize>,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub ty: Type,
+    pub kind: NodeKind,
+}
+
+#[derive(Debug)]
+pub enum NodeKind {
+    /// No two nodes of a kernel read the same row.
+    Read(Place),
+    /// The operands are earlier nodes.
+    Apply(Op, SmallVec<[usize; 4]>),
+}
+
+#[derive(Debug)]
+pub enum Step {
+    /// An index into [`Plan::kernels`].
+    Kernel(usize),
+    ScalarApply {
+        dst: usize,
+        op: Op,
+        from: Type,
+        to: Type,
+        args: SmallVec<[Place; 4]>,
+    },
+    ScalarLoad {
+        dst: usize,
+        array: ArrayId,
+        index: Place,
+    },
+    /// Sets scalars, one after the other.
+    Assign(Vec<(usize, Place)>),
+    /// The row, absent in the outermost frame, holds each lane's place in the tile.
+    Access(Access, Option<Row>),
+    /// A switch that all lanes take alike.
+    Branch {
+        selector: Place,
+        arms: Vec<Vec<Step>>,
+    },
+    /// A loop that all lanes leave together.
+    Repeat {
+        enter: Place,
+        body: Vec<Step>,
+        again: Place,
+    },
+    Partition(Box<Partition>),
+    Drain(Box<Drain>),
+}
+
+#[derive(Debug)]
+pub enum Access {
+    Load { dst: Row, array: ArrayId, index: Place },
+    Store { array: ArrayId, index: Place, value: Place },
+    Fill { array: ArrayId, value: Place },
+    Copy { to: ArrayId, from: ArrayId },
+}
+
+/// Carries a value between a frame and the one around it.
+#[derive(Clone, Copy, Debug)]
+pub struct Move {
+    pub from: Place,
+    pub to: Row,
+}
+
+#[derive(Debug)]
+pub struct Frame {
+    pub capacity: usize,
+    pub enters: Vec<Move>,
+    pub steps: Vec<Step>,
+    pub exits: Vec<Move>,
+}
+
+/// A switch on which lanes may disagree.
+#[derive(Debug)]
+pub struct Partition {
+    /// Absent if the selector is a `Bool`, which the step before has left in [`MASK`].
+    pub selector: Option<Row>,
+    /// Receives the lanes, sorted by arm.
+    pub order: Row,
+    /// The first of one scalar for each arm, which receives where its lanes end in `order`.
+    pub ends: usize,
+    /// Absent for an arm whose results are in place already.
+    pub arms: Vec<Option<Frame>>,
+}
+
+/// A loop that lanes leave one by one. Its steps end by leaving in [`MASK`] which lanes go on.
+#[derive(Debug)]
+pub struct Drain {
+    /// Receives the lanes that enter, which the step before has left in [`MASK`]. Absent if all do.
+    pub entering: Option<Row>,
+    pub frame: Frame,
+    /// Each lane's place in the frame around the loop.
+    pub origin: Row,
+    /// The rows that the next step reads, `origin` among them.
+    pub carried: Vec<Row>,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub arrays: Vec<Array>,
+    pub kernels: Vec<Kernel>,
+    pub steps: Vec<Step>,
+    /// The row of the outermost frame that holds 0, 1, 2 and so on.
+    pub lane_numbers: Row,
+    /// How many elements a tile holds.
+    pub tile: usize,
+    /// Where the last frame ends.
+    pub bytes: usize,
+}

@@ -1,0 +1,297 @@
+//! Turns blocks into steps, giving each value a place for as long as it is needed.
+
+use lanes_compiler::ir::{Inst, Program, Space, Type, Value};
+use lanes_compiler::passes::Uniformity;
+use rustc_hash::FxHashMap;
+
+use super::captures::Captures;
+use super::layout::{Extent, Rows, Usage, place_frames};
+use super::schedule::{Item, Next, schedule};
+use super::{Access, Kernel, LANE_BLOCK, MAX_LANES, Node, NodeKind, Place, Plan, Row, SCALARS, Step};
+
+/// A tile shrinks so that its elements' local arrays fit in this, though not below `LANE_BLOCK` lanes.
+const LOCAL_BYTES: usize = 1 << 20;
+
+/// What a kernel does for the step after it.
+#[derive(Default)]
+pub(super) struct Handover {
+    /// Values to copy, and the values whose places receive them, all at once.
+    pub moves: Vec<(Value, Value)>,
+    pub mask: Option<Value>,
+    /// Values that must keep their places through that step.
+    pub held: Vec<Value>,
+}
+
+pub(super) struct Planner<'a> {
+    pub program: &'a Program,
+    pub uniformity: &'a Uniformity,
+    pub captures: &'a Captures,
+    pub lane: Value,
+    /// Stands for the test of whichever loop, among those that lanes leave together, has just taken a step.
+    pub again: Value,
+    pub places: Vec<Option<Place>>,
+    pub rows: Rows,
+    pub usages: Vec<Usage>,
+    /// Empty in the trial run.
+    extents: &'a [Extent],
+    scalars_end: usize,
+    kernels: Vec<Kernel>,
+}
+
+impl Plan {
+    /// A frame's size depends on how many rows it needs, so a trial run counts them first.
+    pub fn new(mut program: Program) -> Self {
+        let (lane, again) = (program.values.fresh(Type::I32), program.values.fresh(Type::Bool));
+        let uniformity = Uniformity::of(&program);
+        let captures = Captures::of(&program, &uniformity, lane);
+        let run = |extents| {
+            let mut planner = Planner {
+                program: &program,
+                uniformity: &uniformity,
+                captures: &captures,
+                lane,
+                again,
+                places: program
+                    .values
+                    .iter()
+                    .map(|value| program.values.constant(value).map(Place::Constant))
+                    .collect(),
+                rows: Rows::new(0, extent_of(extents, 0)),
+                usages: vec![Usage::default()],
+                extents,
+                scalars_end: SCALARS,
+                kernels: Vec::new(),
+            };
+            let lane_numbers = planner.new_row(lane);
+            planner.place_or_allocate(again);
+            let steps = planner.block(&program.body, Handover::default());
+            planner.usages[0].units = planner.rows.units;
+            (steps, lane_numbers, planner.kernels, planner.usages, planner.scalars_end)
+        };
+        let locals = program.arrays.iter().filter(|array| array.space == Space::Local);
+        let local_bytes = locals.fold(1_usize, |sum, array| sum.saturating_add(array.bytes()));
+        let (.., usages, scalars_end) = run(&[]);
+        let extents = place_frames(&usages, scalars_end, (LOCAL_BYTES / local_bytes).clamp(LANE_BLOCK, MAX_LANES));
+        let (steps, lane_numbers, kernels, ..) = run(&extents);
+        let ends = extents.iter().zip(&usages).map(|(extent, usage)| extent.offset(usage.units));
+        let bytes = ends.max().expect("there is an outermost frame");
+        Self { arrays: program.arrays, kernels, steps, lane_numbers, tile: extents[0].capacity, bytes }
+    }
+}
+
+fn extent_of(extents: &[Extent], frame: usize) -> Extent {
+    extents.get(frame).copied().unwrap_or(Extent { start: 0, capacity: MAX_LANES })
+}
+
+impl Planner<'_> {
+    pub fn place(&self, value: Value) -> Place {
+        self.places[value.index()].expect("a value has a place while it is needed")
+    }
+
+    pub fn row(&self, value: Value) -> Row {
+        let Place::Row(row) = self.place(value) else { unreachable!("a varying value lives in a row") };
+        row
+    }
+
+    pub fn new_row(&mut self, value: Value) -> Row {
+        let row = self.rows.take(self.program.values.ty(value).bits() == 64);
+        self.places[value.index()] = Some(Place::Row(row));
+        row
+    }
+
+    pub fn new_scalars(&mut self, count: usize) -> usize {
+        self.scalars_end += 8 * count;
+        self.scalars_end - 8 * count
+    }
+
+    fn new_scalar(&mut self, value: Value) -> usize {
+        let offset = self.new_scalars(1);
+        self.places[value.index()] = Some(Place::Scalar(offset));
+        offset
+    }
+
+    pub fn place_or_allocate(&mut self, value: Value) -> Place {
+        match self.places[value.index()] {
+            Some(place) => place,
+            None if self.uniformity.varies(value) => Place::Row(self.new_row(value)),
+            None => Place::Scalar(self.new_scalar(value)),
+        }
+    }
+
+    /// Makes a new frame the current one, and returns the rows of the one around it.
+    pub fn open_frame(&mut self) -> Rows {
+        let frame = self.usages.len();
+        self.usages.push(Usage { parent: Some(self.rows.frame), units: 0 });
+        std::mem::replace(&mut self.rows, Rows::new(frame, extent_of(self.extents, frame)))
+    }
+
+    /// Plans a block. Values from outside it keep their places; its own give theirs back after their last use.
+    pub fn block(&mut self, insts: &[Inst], ending: Handover) -> Vec<Step> {
+        let items = schedule(insts, self.uniformity);
+        let mut ending = Some(ending);
+        let handover = |item: &Item| match item {
+            Item::Fused(_, Next::Control(inst)) => self.handover_to(inst),
+            Item::Fused(_, Next::EndOfBlock) => ending.take().expect("a block ends once"),
+            _ => Handover::default(),
+        };
+        let handovers: Vec<_> = items.iter().map(handover).collect();
+        let deaths = Deaths::of(&items, &handovers);
+        let mut steps = Vec::new();
+        for (at, (item, handover)) in items.iter().zip(&handovers).enumerate() {
+            match item {
+                Item::Single(inst) => steps.push(self.single(inst)),
+                Item::Fused(ops, next) => {
+                    let outlives = |value| deaths.times[&value] > 2 * at;
+                    self.fused(ops, handover, &deaths.dying[2 * at], outlives, &mut steps);
+                    if let Next::Control(inst) = next {
+                        steps.push(self.control(inst));
+                    }
+                }
+            }
+            if matches!(item, Item::Single(_)) {
+                self.release(&deaths.dying[2 * at]);
+            }
+            // The frame's exits read what the last item holds, and nothing takes a row before they do.
+            self.release(&deaths.dying[2 * at + 1]);
+        }
+        steps
+    }
+
+    fn release(&mut self, values: &[Value]) {
+        for value in values {
+            if let Some(Place::Row(row)) = self.places[value.index()] {
+                self.rows.give_back(row);
+            }
+        }
+    }
+
+    fn single(&mut self, inst: &Inst) -> Step {
+        let access = match *inst {
+            Inst::Apply { dst, op, ref args } => {
+                let (from, to) = (self.program.values.ty(args[args.len() - 1]), self.program.values.ty(dst));
+                let args = args.iter().map(|&arg| self.place(arg)).collect();
+                return Step::ScalarApply { dst: self.new_scalar(dst), op, from, to, args };
+            }
+            Inst::Load { dst, array, index } if !self.uniformity.varies(dst) => {
+                return Step::ScalarLoad { dst: self.new_scalar(dst), array, index: self.place(index) };
+            }
+            Inst::Load { dst, array, index } => {
+                Access::Load { dst: self.new_row(dst), array, index: self.place(index) }
+            }
+            Inst::Store { array, index, value } => {
+                Access::Store { array, index: self.place(index), value: self.place(value) }
+            }
+            Inst::Fill { array, value } => Access::Fill { array, value: self.place(value) },
+            Inst::Copy { to, from } => Access::Copy { to, from },
+            Inst::Switch(_) | Inst::Loop(_) => unreachable!("control flow follows a kernel"),
+        };
+        Step::Access(access, (self.rows.frame != 0).then(|| self.row(self.lane)))
+    }
+
+    fn fused(
+        &mut self,
+        ops: &[&Inst],
+        handover: &Handover,
+        dying: &[Value],
+        outlives: impl Fn(Value) -> bool,
+        steps: &mut Vec<Step>,
+    ) {
+        let mut draft = Draft::default();
+        for inst in ops {
+            let Inst::Apply { dst, op, args } = inst else { unreachable!("only arithmetic is fused") };
+            let args = args.iter().map(|&arg| draft.node(self, arg)).collect();
+            draft.nodes.insert(*dst, draft.kernel.nodes.len());
+            draft.kernel.nodes.push(Node { ty: self.program.values.ty(*dst), kind: NodeKind::Apply(*op, args) });
+        }
+        draft.kernel.mask = handover.mask.map(|value| draft.node(self, value));
+        // Sources first, since a row that dies here may be given to a result.
+        let source = |&(from, _): &(Value, Value)| self.places[from.index()];
+        let sources: Vec<_> = handover.moves.iter().map(source).collect();
+        self.release(dying);
+        let mut scalar_moves = Vec::new();
+        for (&(from, to), source) in handover.moves.iter().zip(sources) {
+            match (self.place_or_allocate(to), source) {
+                (place, Some(source)) if place == source => {}
+                (Place::Row(row), _) => {
+                    let node = draft.node(self, from);
+                    draft.kernel.outputs.push((node, row));
+                }
+                (Place::Scalar(offset), Some(source)) => scalar_moves.push((offset, source)),
+                _ => unreachable!("only a uniform value moves to a scalar"),
+            }
+        }
+        for &dst in ops.iter().flat_map(|inst| inst.defs()).filter(|&&dst| outlives(dst)) {
+            draft.kernel.outputs.push((draft.nodes[&dst], self.new_row(dst)));
+        }
+        if !draft.kernel.outputs.is_empty() || draft.kernel.mask.is_some() {
+            steps.push(Step::Kernel(self.kernels.len()));
+            self.kernels.push(draft.kernel);
+        }
+        if !scalar_moves.is_empty() {
+            steps.push(self.assign_at_once(scalar_moves));
+        }
+    }
+
+    /// Saves first each source that an earlier move overwrites.
+    fn assign_at_once(&mut self, mut moves: Vec<(usize, Place)>) -> Step {
+        let (mut saves, mut written) = (Vec::new(), rustc_hash::FxHashSet::default());
+        for (to, from) in &mut moves {
+            if written.contains(from) {
+                let spare = self.new_scalars(1);
+                saves.push((spare, std::mem::replace(from, Place::Scalar(spare))));
+            }
+            written.insert(Place::Scalar(*to));
+        }
+        saves.append(&mut moves);
+        Step::Assign(saves)
+    }
+}
+
+#[derive(Default)]
+struct Draft {
+    kernel: Kernel,
+    nodes: FxHashMap<Value, usize>,
+}
+
+impl Draft {
+    fn node(&mut self, planner: &Planner, value: Value) -> usize {
+        *self.nodes.entry(value).or_insert_with(|| {
+            self.kernel
+                .nodes
+                .push(Node { ty: planner.program.values.ty(value), kind: NodeKind::Read(planner.place(value)) });
+            self.kernel.nodes.len() - 1
+        })
+    }
+}
+
+/// When each value that a block defines is last needed. Item `i` happens at `2 * i`, and what it hands over to at
+/// `2 * i + 1`.
+struct Deaths {
+    times: FxHashMap<Value, usize>,
+    dying: Vec<Vec<Value>>,
+}
+
+impl Deaths {
+    fn of(items: &[Item], handovers: &[Handover]) -> Self {
+        let (mut times, mut defined) = (FxHashMap::default(), Vec::new());
+        for (at, (item, handover)) in items.iter().zip(handovers).enumerate() {
+            let (insts, control) = match item {
+                Item::Single(inst) => (std::slice::from_ref(inst), None),
+                Item::Fused(ops, Next::Control(inst)) => (&ops[..], Some(inst)),
+                Item::Fused(ops, _) => (&ops[..], None),
+            };
+            let mut note = |value, time| _ = times.insert(value, time);
+            for inst in insts {
+                inst.for_each_use(|value| note(value, 2 * at));
+                inst.defs().iter().for_each(|&def| note(def, 2 * at));
+            }
+            handover.moves.iter().map(|&(from, _)| from).chain(handover.mask).for_each(|value| note(value, 2 * at));
+            let results = control.iter().flat_map(|inst| inst.defs());
+            handover.held.iter().chain(results).for_each(|&value| note(value, 2 * at + 1));
+            defined.extend(insts.iter().chain(control).flat_map(|inst| inst.defs()));
+        }
+        let mut dying = vec![Vec::new(); 2 * items.len()];
+        defined.into_iter().for_each(|value: Value| dying[times[&value]].push(value));
+        Self { times, dying }
+    }
+}

@@ -1,0 +1,179 @@
+//! Loads and stores, one lane at a time, or as a block where the cells lie side by side.
+
+use lanes_compiler::ir::{ArrayId, Cell};
+
+use super::Tile;
+use super::arrays::View;
+use super::lanes::numbers;
+use crate::memory::{Source, Word};
+use crate::plan::{Access, Place, Row};
+
+/// Calls a generic method with the words of a cell and of the lane that holds it.
+macro_rules! by_cell {
+    ($cell:expr, $receiver:ident.$method:ident($($arg:expr),*)) => {
+        match $cell {
+            Cell::U8 => $receiver.$method::<u8, u32>($($arg),*),
+            Cell::U16 => $receiver.$method::<u16, u32>($($arg),*),
+            Cell::I32 | Cell::F32 => $receiver.$method::<u32, u32>($($arg),*),
+            Cell::I64 | Cell::F64 => $receiver.$method::<u64, u64>($($arg),*),
+        }
+    };
+}
+
+/// The lanes that make an access.
+#[derive(Clone, Copy)]
+struct Lanes<'a> {
+    tile: &'a Tile<'a>,
+    count: usize,
+    /// Their places in the tile, if those are not 0, 1, 2 and so on.
+    places: Option<Source<'a>>,
+}
+
+impl Tile<'_> {
+    pub(super) fn access(&self, access: &Access, places: Option<Row>, count: usize) {
+        let lanes = Lanes { tile: self, count, places: places.map(|row| self.workspace.source(row.offset)) };
+        let (Access::Load { array, .. }
+        | Access::Store { array, .. }
+        | Access::Fill { array, .. }
+        | Access::Copy { to: array, .. }) = *access;
+        let view = self.arrays.view(array);
+        match *access {
+            Access::Load { dst, index, .. } => by_cell!(view.cell, lanes.load(dst, view, index)),
+            Access::Store { index, value, .. } if view.sums && view.cell == Cell::F32 => {
+                lanes.add(view, index, value, |bits: u32| f32::from_bits(bits).into());
+            }
+            Access::Store { index, value, .. } if view.sums => lanes.add(view, index, value, f64::from_bits),
+            Access::Store { index, value, .. } => by_cell!(view.cell, lanes.store(view, index, value)),
+            Access::Fill { value, .. } => by_cell!(view.cell, lanes.fill(view, value)),
+            Access::Copy { from, .. } => by_cell!(view.cell, lanes.copy(view, self.arrays.view(from))),
+        }
+    }
+
+    pub(super) fn load_shared(&self, array: ArrayId, index: u64) -> u64 {
+        let view = self.arrays.view(array);
+        by_cell!(view.cell, view.read(view.clamp(index)))
+    }
+}
+
+impl View<'_> {
+    #[inline(always)]
+    fn clamp(&self, index: u64) -> usize {
+        index.min(self.len as u64 - 1) as usize
+    }
+
+    #[inline(always)]
+    fn read<C: Word, L: Word>(&self, cell: usize) -> u64 {
+        L::truncate(self.source.get::<C>(cell).into()).into()
+    }
+}
+
+impl Lanes<'_> {
+    /// A lane's cell at index 0.
+    #[inline(always)]
+    fn first_cell(self, view: &View, lane: usize) -> usize {
+        let place = self.places.map_or(lane, |places| places.get::<u32>(lane) as usize);
+        view.rows.map_or(place, |rows| rows.get::<u64>(place) as usize) * view.row_stride
+    }
+
+    /// Each lane's value, from a row or a scalar alike.
+    #[inline(always)]
+    fn values<L: Word>(self, place: Place) -> impl Fn(usize) -> L {
+        let (row, common) = match place {
+            Place::Row(row) => (Some(self.tile.workspace.source(row.offset)), 0),
+            _ => (None, self.tile.scalar(place)),
+        };
+        move |lane| row.map_or(L::truncate(common), |row| row.get(lane))
+    }
+
+    /// The first of the cells that the lanes ask for, if they lie side by side.
+    fn adjacent(self, view: &View, index: Place) -> Option<usize> {
+        let in_order = self.places.is_none() && view.rows.is_none() && view.row_stride == 1;
+        (in_order && !matches!(index, Place::Row(_))).then(|| view.clamp(self.tile.scalar(index)) * view.index_stride)
+    }
+
+    /// Visits each lane with the cell that it asks for.
+    #[inline(always)]
+    fn for_each_cell(self, view: &View, index: Place, mut visit: impl FnMut(usize, usize)) {
+        let Place::Row(row) = index else {
+            let offset = view.clamp(self.tile.scalar(index)) * view.index_stride;
+            return (0..self.count).for_each(|lane| visit(lane, self.first_cell(view, lane) + offset));
+        };
+        let indices = self.tile.workspace.source(row.offset);
+        match (view.row_stride, row.wide) {
+            (0, false) => {
+                numbers(indices, self.count).enumerate().for_each(|(lane, at)| visit(lane, view.clamp(at as u64)))
+            }
+            (0, true) => indices.iter(self.count).enumerate().for_each(|(lane, at)| visit(lane, view.clamp(at))),
+            (_, wide) => (0..self.count).for_each(|lane| {
+                let at = if wide { indices.get(lane) } else { indices.get::<u32>(lane).into() };
+                visit(lane, self.first_cell(view, lane) + view.clamp(at) * view.index_stride);
+            }),
+        }
+    }
+
+    fn load<C: Word, L: Word>(self, dst: Row, view: View, index: Place) {
+        let dst = self.tile.workspace.sink(dst.offset);
+        match self.adjacent(&view, index).map(|first| view.source.skip(first * size_of::<C>())) {
+            Some(cells) if size_of::<C>() == size_of::<L>() => dst.copy(cells, self.count * size_of::<C>()),
+            Some(cells) => dst.set_all(self.count, cells.iter::<C>(self.count).map(|cell| L::truncate(cell.into()))),
+            None => self.for_each_cell(&view, index, |lane, cell| dst.set(lane, L::truncate(view.read::<C, L>(cell)))),
+        }
+    }
+
+    fn store<C: Word, L: Word>(self, view: View, index: Place, value: Place) {
+        if let (Some(first), Place::Row(row)) = (self.adjacent(&view, index), value) {
+            let (cells, row) = (view.sink.skip(first * size_of::<C>()), self.tile.workspace.source(row.offset));
+            if size_of::<C>() == size_of::<L>() {
+                return cells.copy(row, self.count * size_of::<C>());
+            }
+            return cells.set_all(self.count, row.iter::<L>(self.count).map(|lane| C::truncate(lane.into())));
+        }
+        let values = self.values::<L>(value);
+        self.for_each_cell(&view, index, |lane, cell| view.sink.set(cell, C::truncate(values(lane).into())));
+    }
+
+    fn add<L: Word>(self, view: View, index: Place, value: Place, number: impl Fn(L) -> f64) {
+        let values = self.values::<L>(value);
+        let add = |cell, term: f64| view.sink.set(cell, view.source.get::<f64>(cell) + term);
+        if view.row_stride != 0 || matches!(index, Place::Row(_)) {
+            return self.for_each_cell(&view, index, |lane, cell| add(cell, number(values(lane))));
+        }
+        // All lanes add to one cell; several running sums hide the latency of an addition.
+        let mut sums = [0.0; 4];
+        let whole = self.count / sums.len() * sums.len();
+        for first in (0..whole).step_by(sums.len()) {
+            sums.iter_mut().zip(first..).for_each(|(sum, lane)| *sum += number(values(lane)));
+        }
+        let rest = (whole..self.count).map(|lane| number(values(lane)));
+        add(view.clamp(self.tile.scalar(index)), sums.into_iter().chain(rest).sum());
+    }
+
+    fn fill<C: Word, L: Word>(self, view: View, value: Place) {
+        if view.index_stride > 1 {
+            return (0..view.len as u64).for_each(|index| self.store::<C, L>(view, Place::Constant(index), value));
+        }
+        let values = self.values::<L>(value);
+        for lane in 0..self.count {
+            let cells = view.sink.skip(self.first_cell(&view, lane) * size_of::<C>());
+            cells.set_all(view.len, std::iter::repeat(C::truncate(values(lane).into())));
+        }
+    }
+
+    /// Takes the lanes a cache line's worth at a time, which suits both a local's layout and a buffer's.
+    fn copy<C: Word, L: Word>(self, to: View, from: View) {
+        const GROUP: usize = 8;
+        for first in (0..self.count).step_by(GROUP) {
+            let lanes = first..self.count.min(first + GROUP);
+            let mut starts = [(0, 0); GROUP];
+            for (start, lane) in starts.iter_mut().zip(lanes.clone()) {
+                *start = (self.first_cell(&to, lane), self.first_cell(&from, lane));
+            }
+            for index in 0..to.len {
+                for (target, source) in &starts[..lanes.len()] {
+                    let bits = from.read::<C, L>(source + index * from.index_stride);
+                    to.sink.set(target + index * to.index_stride, C::truncate(bits));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Where the cells of each array are, for the elements of one tile.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use lanes_compiler::grid::RowMap;
+use lanes_compiler::ir::{Array, ArrayId, Cell, Space};
+
+use crate::Operand;
+use crate::memory::{Region, Sink, Source};
+use crate::workspace::ALIGNMENT;
+
+/// The cell of a lane at an index is number `row * row_stride + index * index_stride`.
+#[derive(Clone, Copy)]
+pub(super) struct View<'a> {
+    pub cell: Cell,
+    pub len: usize,
+    pub source: Source<'a>,
+    pub sink: Sink<'a>,
+    /// Whether a store adds to an `f64`.
+    pub sums: bool,
+    pub row_stride: usize,
+    pub index_stride: usize,
+    /// Each lane's row as a `u64`, if that is not the lane's own number.
+    pub rows: Option<Source<'a>>,
+}
+
+/// The part of the workspace whose size depends on the tile's: local arrays, and the rows of broadcast buffers.
+pub struct LocalLayout {
+    offsets: Vec<usize>,
+    /// A local array keeps the same cell of all lanes side by side, since lanes mostly ask for the same index.
+    stride: usize,
+    pub end: usize,
+}
+
+impl LocalLayout {
+    /// `end` saturates, which no allocation survives.
+    pub fn new(arrays: &[Array], start: usize, tile: usize, is_broadcast: impl Fn(&Space) -> bool) -> Self {
+        // Odd multiples of a cache line spread an element's cells over all the sets of the cache.
+        let stride = if tile < 8 { tile } else { tile.next_multiple_of(8) | 8 };
+        let mut end = start;
+        let place = |array: &Array| {
+            let bytes = match &array.space {
+                Space::Local => array.bytes().saturating_mul(stride),
+                space if is_broadcast(space) => 8 * tile,
+                _ => 0,
+            };
+            let offset = end;
+            end = end.saturating_add(bytes).saturating_add(ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+            offset
+        };
+        Self { offsets: arrays.iter().map(place).collect(), stride, end }
+    }
+}
+
+pub struct Arrays<'a>(Vec<View<'a>>);
+
+impl<'a> Arrays<'a> {
+    /// `results` has one entry for each result: the tile's own part of an output, or the `f64`s of a whole sum.
+    pub fn new(
+        arrays: &'a [Array],
+        layout: &LocalLayout,
+        workspace: Region<'a>,
+        elements: Range<usize>,
+        operands: &'a [Operand],
+        results: Vec<TileResult<'a>>,
+    ) -> Self {
+        let view = |(array, &offset): (&'a Array, &usize)| {
+            let mut view = View {
+                cell: array.cell,
+                len: array.len,
+                source: Source::new(&[]),
+                sink: Sink::new(&mut []),
+                sums: false,
+                row_stride: 0,
+                index_stride: 1,
+                rows: None,
+            };
+            // Returns the row of the first lane, where the others follow it.
+            let mut follow = |map: &RowMap| {
+                view.row_stride = if map.rows() == 1 { 0 } else { array.len };
+                if needs_row_table(map) {
+                    list_rows(map, elements.clone(), workspace.sink(offset));
+                    view.rows = Some(workspace.source(offset));
+                }
+                if map.is_identity() { elements.start } else { 0 }
+            };
+            match &array.space {
+                Space::Input(number) | Space::Shared(number) => {
+                    let first = follow(&operands[*number].rows);
+                    view.source = Source::new(operands[*number].bytes).skip(first * array.bytes());
+                }
+                Space::Table(bytes) => view.source = Source::new(bytes),
+                Space::Local => {
+                    (view.source, view.sink) = (workspace.source(offset), workspace.sink(offset));
+                    (view.row_stride, view.index_stride) = (1, layout.stride);
+                }
+                Space::Output(number) | Space::Sum(number) => match results[*number] {
+                    TileResult::Output(sink) => (view.sink, view.row_stride) = (sink, array.len),
+                    TileResult::Sum(region, map) => {
+                        let start = follow(map) * array.len * size_of::<f64>();
+                        (view.source, view.sink, view.sums) = (region.source(start), region.sink(start), true);
+                    }
+                },
+            }
+            view
+        };
+        Self(arrays.iter().zip(&layout.offsets).map(view).collect())
+    }
+
+    pub(super) fn view(&self, id: ArrayId) -> View<'a> {
+        self.0[id.0]
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum TileResult<'a> {
+    Output(Sink<'a>),
+    Sum(Region<'a>, &'a RowMap),
+}
+
+impl<'a> TileResult<'a> {
+    pub fn output(bytes: &'a mut [MaybeUninit<u8>]) -> Self {
+        Self::Output(Sink::new(bytes))
+    }
+
+    pub fn sum(partial: &'a mut [f64], rows: &'a RowMap) -> Self {
+        Self::Sum(Region::new(bytemuck::cast_slice_mut(partial)), rows)
+    }
+}
+
+pub fn needs_row_table(map: &RowMap) -> bool {
+    !map.is_identity() && map.rows() > 1
+}
+
+/// Divides only where the innermost term starts over.
+fn list_rows(map: &RowMap, elements: Range<usize>, table: Sink) {
+    let inner = map.terms()[0];
+    let (run, step) = if inner.period == 1 { (inner.extent, 1) } else { (inner.period, 0) };
+    let mut element = elements.start;
+    while element < elements.end {
+        let (row, count) = (map.row(element) as u64, (run - element % run).min(elements.end - element));
+        table.skip(8 * (element - elements.start)).set_all(count, (0..count as u64).map(|at| row + step * at));
+        element += count;
+    }
+}

@@ -1,0 +1,104 @@
+//! Switches and loops on which lanes disagree.
+
+use super::Tile;
+use super::lanes::{Selection, numbers, transfer};
+use crate::plan::{Drain, Frame, LISTS, Partition, Place, Row};
+
+impl Tile<'_> {
+    pub(super) fn partition(&self, partition: &Partition, lanes: usize) {
+        let (list, order) =
+            (self.workspace.source(partition.order.offset), self.workspace.sink(partition.order.offset));
+        let ends = self.workspace.source(partition.ends);
+        let end = |arm: usize| ends.get::<u64>(arm) as usize;
+        match partition.selector {
+            Some(selector) => self.sort_by_arm(partition, selector, lanes),
+            // Both lists are made before either arm runs, since an arm overwrites the mask.
+            None => {
+                let mut listed = 0;
+                for (arm, frame) in partition.arms.iter().enumerate() {
+                    listed += frame.as_ref().map_or(0, |_| self.list_lanes(0..lanes, arm == 1, order.skip(4 * listed)));
+                    self.workspace.sink(partition.ends).set(arm, listed as u64);
+                }
+            }
+        }
+        for (arm, frame) in partition.arms.iter().enumerate() {
+            let start = arm.checked_sub(1).map_or(0, end);
+            if let Some(frame) = frame {
+                self.run_arm(frame, Selection::of(list.skip(4 * start), end(arm) - start, lanes));
+            }
+        }
+    }
+
+    /// A counting sort, which keeps each arm's lanes in order.
+    fn sort_by_arm(&self, partition: &Partition, selector: Row, lanes: usize) {
+        let (read, write) = (self.workspace.source(partition.ends), self.workspace.sink(partition.ends));
+        let last = partition.arms.len() - 1;
+        let arms = || numbers(self.workspace.source(selector.offset), lanes).map(|arm| arm.min(last));
+        let advance = |arm: usize| {
+            let before: u64 = read.get(arm);
+            write.set(arm, before + 1);
+            before as usize
+        };
+        write.set_all(last + 1, std::iter::repeat(0_u64));
+        arms().for_each(|arm| _ = advance(arm));
+        let starts = read.iter::<u64>(last + 1).scan(0, |start, count| Some(std::mem::replace(start, *start + count)));
+        write.set_all(last + 1, starts);
+        let order = self.workspace.sink(partition.order.offset);
+        arms().enumerate().for_each(|(lane, arm)| order.set(advance(arm), lane as u32));
+    }
+
+    fn run_arm(&self, frame: &Frame, mut waiting: Selection) {
+        while waiting.len() > 0 {
+            let batch = waiting.take(frame.capacity);
+            self.gather(&frame.enters, batch, 0);
+            self.run(&frame.steps, batch.len());
+            self.scatter(&frame.exits, batch);
+        }
+    }
+
+    /// Keeps the loop's frame topped up from the lanes that are waiting, so that only the very last steps run thin.
+    pub(super) fn drain(&self, drain: &Drain, lanes: usize) {
+        let mut waiting = drain.entering.map_or(Selection::all(lanes), |row| {
+            let count = self.list_lanes(0..lanes, true, self.workspace.sink(row.offset));
+            Selection::of(self.workspace.source(row.offset), count, lanes)
+        });
+        let (frame, mut running) = (&drain.frame, 0);
+        while running + waiting.len() > 0 {
+            if waiting.len() > 0 && running <= frame.capacity / 4 * 3 {
+                let batch = waiting.take(frame.capacity - running);
+                self.gather(&frame.enters, batch, running);
+                batch.write(self.workspace.sink(drain.origin.offset + 4 * running));
+                running += batch.len();
+            }
+            self.run(&frame.steps, running);
+            running = self.retire(drain, running);
+        }
+    }
+
+    /// Sends home the results of the lanes that are done, and fills their places with the last lanes that are not.
+    fn retire(&self, drain: &Drain, lanes: usize) -> usize {
+        let workspace = self.workspace;
+        let [done, others] = LISTS.map(|offset| workspace.source(offset));
+        let finished = self.list_lanes(0..lanes, false, workspace.sink(LISTS[0]));
+        if finished == 0 {
+            return lanes;
+        }
+        let origin = workspace.source(drain.origin.offset);
+        workspace.sink(LISTS[1]).set_all(finished, numbers(done, finished).map(|lane| origin.get::<u32>(lane)));
+        for exit in &drain.frame.exits {
+            let Place::Row(from) = exit.from else { unreachable!("a loop's state varies") };
+            transfer(
+                from.wide,
+                (workspace.sink(exit.to.offset), others),
+                (workspace.source(from.offset), done),
+                finished,
+            );
+        }
+        let running = lanes - finished;
+        let movers = self.list_lanes(running..lanes, true, workspace.sink(LISTS[1]));
+        for row in &drain.carried {
+            transfer(row.wide, (workspace.sink(row.offset), done), (workspace.source(row.offset), others), movers);
+        }
+        running
+    }
+}

@@ -1,0 +1,131 @@
+//! Finds lanes by their mask bit, and moves their values between rows.
+
+use std::iter::repeat;
+use std::ops::Range;
+
+use super::Tile;
+use crate::memory::{Sink, Source, Word};
+use crate::plan::{MASK, Move, Place};
+
+/// Some lanes of a frame, in ascending order.
+#[derive(Clone, Copy)]
+pub(super) struct Selection<'a> {
+    /// Lane numbers as `u32`. Absent if each lane is selected.
+    pub list: Option<Source<'a>>,
+    pub start: usize,
+    pub end: usize,
+}
+
+impl<'a> Selection<'a> {
+    /// The first `count` lanes in `list`, out of `lanes`.
+    pub fn of(list: Source<'a>, count: usize, lanes: usize) -> Self {
+        Self { list: (count < lanes).then_some(list), start: 0, end: count }
+    }
+
+    pub fn all(lanes: usize) -> Self {
+        Self { list: None, start: 0, end: lanes }
+    }
+
+    pub fn len(self) -> usize {
+        self.end - self.start
+    }
+
+    /// Splits off up to `most` lanes from the front.
+    pub fn take(&mut self, most: usize) -> Self {
+        let start = self.start;
+        self.start = self.end.min(start + most);
+        Self { list: self.list, start, end: self.start }
+    }
+
+    /// Writes the lane numbers as `u32`.
+    pub fn write(self, to: Sink) {
+        match self.list {
+            Some(list) => to.copy(list.skip(4 * self.start), 4 * self.len()),
+            None => to.set_all(self.len(), self.start as u32..self.end as u32),
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn numbers(list: Source, count: usize) -> impl Iterator<Item = usize> {
+    list.iter::<u32>(count).map(|lane| lane as usize)
+}
+
+impl Tile<'_> {
+    /// Lists the lanes of `range` whose mask bit is `wanted`, and returns how many there are.
+    #[inline]
+    pub(super) fn list_lanes(&self, range: Range<usize>, wanted: bool, list: Sink) -> usize {
+        let (mask, flip, mut count) = (self.workspace.source(MASK), if wanted { 0 } else { u64::MAX }, 0);
+        for word in range.start / 64..range.end.div_ceil(64) {
+            let first = 64 * word;
+            let inside =
+                (u64::MAX << range.start.saturating_sub(first)) & (u64::MAX >> (first + 64).saturating_sub(range.end));
+            let mut bits = (mask.get::<u64>(word) ^ flip) & inside;
+            if bits == u64::MAX {
+                list.skip(4 * count).set_all(64, first as u32..first as u32 + 64);
+                count += 64;
+                continue;
+            }
+            while bits != 0 {
+                list.set(count, first as u32 + bits.trailing_zeros());
+                count += 1;
+                bits &= bits - 1;
+            }
+        }
+        count
+    }
+
+    /// Packs the selected lanes of each source into its row, from lane `at` on.
+    pub(super) fn gather(&self, moves: &[Move], from: Selection, at: usize) {
+        for step in moves {
+            let to = self.workspace.sink(step.to.offset + at * step.to.lane_bytes());
+            if step.to.wide {
+                self.gather_as::<u64>(step.from, from, to)
+            } else {
+                self.gather_as::<u32>(step.from, from, to)
+            }
+        }
+    }
+
+    fn gather_as<T: Word>(&self, place: Place, lanes: Selection, to: Sink) {
+        let count = lanes.len();
+        let Place::Row(row) = place else { return to.set_all(count, repeat(T::truncate(self.scalar(place)))) };
+        let row = self.workspace.source(row.offset);
+        match lanes.list {
+            None => to.copy(row.skip(lanes.start * size_of::<T>()), count * size_of::<T>()),
+            Some(list) => to.set_all(count, numbers(list.skip(4 * lanes.start), count).map(|lane| row.get::<T>(lane))),
+        }
+    }
+
+    /// Spreads the first lanes of each source over the selected lanes of its row.
+    pub(super) fn scatter(&self, moves: &[Move], to: Selection) {
+        for step in moves {
+            if step.to.wide { self.scatter_as::<u64>(step, to) } else { self.scatter_as::<u32>(step, to) }
+        }
+    }
+
+    fn scatter_as<T: Word>(&self, step: &Move, lanes: Selection) {
+        let (count, to) = (lanes.len(), self.workspace.sink(step.to.offset));
+        let Some(list) = lanes.list else {
+            return self.gather_as::<T>(step.from, Selection::all(count), to.skip(lanes.start * size_of::<T>()));
+        };
+        let lanes = numbers(list.skip(4 * lanes.start), count);
+        if let Place::Row(row) = step.from {
+            lanes.zip(self.workspace.source(row.offset).iter::<T>(count)).for_each(|(lane, value)| to.set(lane, value));
+        } else {
+            let value = T::truncate(self.scalar(step.from));
+            lanes.for_each(|lane| to.set(lane, value));
+        }
+    }
+}
+
+/// Sets lane `targets[i]` of `to` from lane `sources[i]` of `from`, for each `i` below `count`.
+#[inline(always)]
+pub(super) fn transfer(wide: bool, (to, targets): (Sink, Source), (from, sources): (Source, Source), count: usize) {
+    let pairs = numbers(targets, count).zip(numbers(sources, count));
+    if wide {
+        pairs.for_each(|(target, source)| to.set(target, from.get::<u64>(source)));
+    } else {
+        pairs.for_each(|(target, source)| to.set(target, from.get::<u32>(source)));
+    }
+}

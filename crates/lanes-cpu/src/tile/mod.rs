@@ -1,0 +1,70 @@
+//! Runs a plan's steps on one tile of elements.
+
+mod access;
+mod arrays;
+mod control;
+mod lanes;
+
+pub use arrays::{Arrays, LocalLayout, TileResult, needs_row_table};
+
+use crate::kernels::Kernels;
+use crate::memory::Region;
+use crate::plan::{Place, Step};
+
+pub struct Tile<'a> {
+    pub kernels: &'a Kernels,
+    pub workspace: Region<'a>,
+    pub arrays: &'a Arrays<'a>,
+}
+
+impl Tile<'_> {
+    /// Runs steps on the first `lanes` lanes of their frame, of which there is at least one.
+    pub fn run(&self, steps: &[Step], lanes: usize) {
+        for step in steps {
+            match step {
+                Step::Kernel(kernel) => self.kernels.run(*kernel, self.workspace, lanes),
+                Step::ScalarApply { dst, op, from, to, args } => {
+                    let args = std::array::from_fn(|at| args.get(at).map_or(0, |&arg| self.scalar(arg)));
+                    self.set_scalar(*dst, op.eval_out_of_line(*from, *to, args));
+                }
+                Step::ScalarLoad { dst, array, index } => {
+                    self.set_scalar(*dst, self.load_shared(*array, self.scalar(*index)))
+                }
+                Step::Assign(moves) => moves.iter().for_each(|&(to, from)| self.set_scalar(to, self.scalar(from))),
+                Step::Access(access, lane_numbers) => self.access(access, *lane_numbers, lanes),
+                Step::Branch { selector, arms } => {
+                    self.run(&arms[self.scalar(*selector).min(arms.len() as u64 - 1) as usize], lanes);
+                }
+                Step::Repeat { enter, body, again } => {
+                    let mut test = *enter;
+                    while self.scalar(test) != 0 {
+                        self.run(body, lanes);
+                        test = *again;
+                    }
+                }
+                Step::Partition(partition) => self.partition(partition, lanes),
+                Step::Drain(drain) => self.drain(drain, lanes),
+            }
+        }
+    }
+
+    fn scalar(&self, place: Place) -> u64 {
+        place.scalar(self.workspace)
+    }
+
+    fn set_scalar(&self, offset: usize, bits: u64) {
+        self.workspace.sink(offset).set(0, bits);
+    }
+}
+
+impl Place {
+    /// The bits of a value that is common to all lanes.
+    #[inline]
+    pub fn scalar(self, workspace: Region) -> u64 {
+        match self {
+            Place::Scalar(offset) => workspace.source(offset).get(0),
+            Place::Constant(bits) => bits,
+            Place::Row(_) => unreachable!("a uniform value does not live in a row"),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The engine, in every form that this CPU can run, against the scalar evaluator.
+
+mod calls;
+mod generator;
+mod harness;
+mod operations;
+mod random_programs;
