@@ -1,7 +1,16 @@
 //! The XLA FFI plugin behind `jax_lanes`.
 
 mod choose;
+mod cuda;
 mod info;
 mod map;
 
-xla_ffi::export!(choose::choose, choose::fail, info::cpu_info, map::cpu::map);
+xla_ffi::export!(
+    choose::choose,
+    choose::fail,
+    choose::cuda::choose,
+    choose::cuda::fail,
+    info::cpu_info,
+    map::cpu::map,
+    map::cuda::map
+);

@@ -15,7 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
 from jax_lanes import _choose_plain as plain
-from jax_lanes import _compat, _nesting, _sharding
+from jax_lanes import _compat, _cuda, _errors, _nesting, _sharding
 
 choose_p = Primitive("lanes_choose")
 
@@ -169,6 +169,12 @@ def _lower_native(ctx: mlir.LoweringRuleContext, *operands: Any, mode: str, axis
     return _sharding.lower_by_shard(ctx, operands, call, _operand_dims(ctx.avals_in, axis), [tuple(range(result.ndim))])
 
 
+def _lower_cuda(ctx: mlir.LoweringRuleContext, *operands: Any, mode: str, axis: int | None) -> Sequence[Any]:
+    if obstacle := _cuda.obstacle():
+        _errors.warn_of_fallback(f"choose: {obstacle}; falling back to plain JAX")
+    return (_lower_plain if obstacle else _lower_native)(ctx, *operands, mode=mode, axis=axis)
+
+
 def _may_be_split(ctx: mlir.LoweringRuleContext) -> bool:
     mesh = _compat.manual_mesh(ctx)
     if mesh is None:
@@ -197,3 +203,4 @@ ad.primitive_jvps[choose_p] = _jvp
 ad.primitive_transposes[choose_p] = _transpose
 mlir.register_lowering(choose_p, _lower_elsewhere)
 mlir.register_lowering(choose_p, _lower_native, platform="cpu")
+mlir.register_lowering(choose_p, _lower_cuda, platform="cuda")

@@ -6,7 +6,7 @@ import platform
 import jax
 import numpy as np
 
-from jax_lanes import _library
+from jax_lanes import _cuda, _library
 
 
 def describe() -> str:
@@ -19,6 +19,7 @@ def describe() -> str:
         "library": _library.PATH,
         "SIMD level": np.asarray(simd).tobytes().rstrip(b"\0").decode(),
         "threads": int(threads),
+        **_cuda.facts(),
         "devices": f"{jax.device_count()} ({jax.default_backend()})",
     }
     return "\n".join(f"{name:12}{fact}" for name, fact in facts.items())

@@ -1,6 +1,7 @@
 //! `numpy.choose`. It moves bits, so it needs the size of an element and never its type.
 
 mod cpu;
+pub mod cuda;
 mod mode;
 mod plan;
 
@@ -87,20 +88,24 @@ fn integers<'a>(buffer: &AnyBuffer<'a>) -> Result<Box<dyn Indices + 'a>> {
         DType::I16 => Box::new(buffer.cast::<i16>()?),
         DType::I32 => Box::new(buffer.cast::<i32>()?),
         DType::I64 => Box::new(buffer.cast::<i64>()?),
-        dtype => {
-            let name = &**buffer;
-            return Err(Error::invalid_argument(format_args!(
-                "{name} has dtype {dtype}, expected bool or an integer of 8 to 64 bits"
-            )));
-        }
+        _ => return Err(not_integers(buffer)),
     })
+}
+
+fn not_integers(buffer: &BufferInfo<'_>) -> Error {
+    let dtype = buffer.dtype();
+    Error::invalid_argument(format_args!("{buffer} has dtype {dtype}, expected bool or an integer of 8 to 64 bits"))
 }
 
 fn first_bad_index(indices: &dyn Indices, index: &BufferInfo<'_>, count: usize) -> Error {
     let Some(flat) = (0..index.len()).find(|&flat| Mode::Raise.pick(indices.value(flat), count).is_none()) else {
         return Error::internal("the index array changed during the call");
     };
+    bad_index(indices.value(flat), index, flat, count)
+}
+
+fn bad_index(value: i128, index: &BufferInfo<'_>, flat: usize, count: usize) -> Error {
     let mut position: Vec<_> = coordinates(index.dims(), flat).collect();
     position.reverse();
-    out_of_range(indices.value(flat), &position, count)
+    out_of_range(value, &position, count)
 }

@@ -5,6 +5,7 @@ use lanes_compiler::{Compiled, Port};
 use xla_ffi::{BufferInfo, DType, Error, Result, check, ensure, shape};
 
 /// The elements of a call, and where each finds its row in every buffer.
+#[derive(Clone, PartialEq, Eq)]
 pub struct Grid {
     extents: Vec<usize>,
     pub elements: usize,

@@ -7,9 +7,10 @@
 //!   shape that the program declares. A leading extent of 1 broadcasts an operand, and sums a summed result.
 //! - The optional attribute `on_max_steps` is an [`OnMaxSteps`].
 //!
-//! Only [`cpu`] knows a platform. A handler for another goes beside it, and shares the rest.
+//! Only [`cpu`] and [`cuda`] know a platform.
 
 pub mod cpu;
+pub mod cuda;
 mod grid;
 mod inspect;
 mod programs;
@@ -33,6 +34,10 @@ fn check_steps(compiled: &Compiled, grid: &Grid, statuses: &[u8]) -> Result<()> 
     let too_many = Status::TooManySteps as u8;
     // `contains` is a `memchr`, so the common case does not pay for a search byte by byte.
     let Some(limit) = compiled.max_steps.filter(|_| statuses.contains(&too_many)) else { return Ok(()) };
-    let element = grid.name(statuses.iter().take_while(|&&status| status != too_many).count());
-    Err(Error::out_of_range(format_args!("a loop of element {element} is still running after max_steps={limit} steps")))
+    Err(too_many_steps(grid, statuses.iter().take_while(|&&status| status != too_many).count(), limit))
+}
+
+fn too_many_steps(grid: &Grid, element: usize, limit: u64) -> Error {
+    let element = grid.name(element);
+    Error::out_of_range(format_args!("a loop of element {element} is still running after max_steps={limit} steps"))
 }

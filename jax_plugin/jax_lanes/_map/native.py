@@ -14,7 +14,7 @@ import jax.extend.backend
 import jax.numpy as jnp
 from jax import lax
 
-from jax_lanes import _compat, _nesting, _stablehlo
+from jax_lanes import _compat, _cuda, _nesting, _stablehlo
 from jax_lanes._library import library
 from jax_lanes._map.element import Call, Dims
 from jax_lanes._map.fingerprint import Fingerprint, fingerprint
@@ -32,7 +32,7 @@ class Backend:
     """Whether the handler honours `on_max_steps="raise"`."""
 
 
-BACKENDS = {"cpu": Backend()}
+BACKENDS = {"cpu": Backend(), "cuda": Backend(_cuda.obstacle)}
 
 
 def default_platform() -> str:

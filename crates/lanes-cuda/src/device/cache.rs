@@ -1,0 +1,102 @@
+//! Kernels by the hash of their text, compiled once for each architecture and loaded once for each device.
+
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+use super::driver::{Context, Module};
+use super::nvrtc::Cubin;
+use crate::{Gpu, Nvrtc, Result};
+
+/// How many kernels are kept that no job refers to.
+const SPARE_KERNELS: usize = 256;
+
+#[derive(Debug)]
+pub(crate) struct Kernel {
+    pub source: Arc<str>,
+    built: Mutex<Built>,
+}
+
+#[derive(Debug, Default)]
+struct Built {
+    cubins: Vec<(u32, Cubin)>,
+    modules: Vec<Arc<Module>>,
+}
+
+#[derive(Default)]
+struct Cache {
+    /// Each kernel with the time of its last use.
+    kernels: FxHashMap<Arc<str>, (Arc<Kernel>, u64)>,
+    time: u64,
+}
+
+/// Every update under these locks is a single push or removal, so a panic leaves nothing half done.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Kernel {
+    pub fn cached(source: String) -> Arc<Self> {
+        static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+        // Unloading waits for the device, so what is evicted is dropped after the lock.
+        let (kernel, _evicted) = lock(&CACHE).get(source);
+        kernel
+    }
+
+    /// Callers for other devices wait here while the first one compiles.
+    pub(super) fn module(&self, context: &Context, gpu: Gpu) -> Result<Arc<Module>> {
+        let mut built = lock(&self.built);
+        if let Some(module) = built.modules.iter().find(|module| module.is_in(context)) {
+            return Ok(module.clone());
+        }
+        let known = built.cubins.iter().position(|(architecture, _)| *architecture == gpu.architecture);
+        let position = known.unwrap_or(built.cubins.len());
+        if known.is_none() {
+            built.cubins.push((gpu.architecture, Nvrtc::find(Some(gpu))?.compile(&self.source, gpu.architecture)?));
+        }
+        // Loading may wait for this device, whose work may wait for another device that needs this kernel.
+        let cubin = built.cubins[position].1.clone();
+        drop(built);
+        let module = Arc::new(context.load(&cubin)?);
+        lock(&self.built).modules.push(module.clone());
+        Ok(module)
+    }
+}
+
+impl Cache {
+    /// The kernel, and those that made room for it.
+    fn get(&mut self, source: String) -> (Arc<Kernel>, Vec<Arc<Kernel>>) {
+        self.time += 1;
+        if let Some((kernel, used)) = self.kernels.get_mut(source.as_str()) {
+            *used = self.time;
+            return (kernel.clone(), Vec::new());
+        }
+        let kernel = Arc::new(Kernel { source: source.into(), built: Mutex::default() });
+        self.kernels.insert(kernel.source.clone(), (kernel.clone(), self.time));
+        let mut spare: Vec<_> = self.kernels.values().filter(|(kernel, _)| Arc::strong_count(kernel) == 1).collect();
+        spare.sort_unstable_by_key(|(_, used)| std::cmp::Reverse(*used));
+        let evicted: Vec<_> = spare.iter().skip(SPARE_KERNELS).map(|(kernel, _)| kernel.clone()).collect();
+        for kernel in &evicted {
+            self.kernels.remove(&kernel.source);
+        }
+        (kernel, evicted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_the_kernels_in_use_and_the_latest_of_the_rest() {
+        let mut cache = Cache::default();
+        let (held, _) = cache.get("held".into());
+        for number in 0..3 * SPARE_KERNELS {
+            cache.get(number.to_string());
+            cache.get("popular".into());
+        }
+        assert!(cache.kernels.len() <= SPARE_KERNELS + 2);
+        assert!(Arc::ptr_eq(&held, &cache.get("held".into()).0));
+        assert!(cache.kernels.contains_key("popular") && !cache.kernels.contains_key("0"));
+    }
+}

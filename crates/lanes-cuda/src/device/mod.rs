@@ -1,0 +1,40 @@
+//! NVIDIA's libraries, opened at run time. All of this crate's `unsafe` is below here.
+
+mod cache;
+mod driver;
+mod nvrtc;
+mod stream;
+
+pub(crate) use cache::Kernel;
+pub use driver::Gpu;
+pub use nvrtc::Nvrtc;
+pub use stream::{Span, Stream};
+
+/// Declares a table of C functions that return a status, and `open`, which fills it from a library.
+macro_rules! functions {
+    ($table:ident { $($name:ident($($argument:ty),*);)* }) => {
+        #[allow(non_snake_case)]
+        #[derive(Debug)]
+        struct $table {
+            $($name: unsafe extern "C" fn($($argument),*) -> std::ffi::c_int,)*
+        }
+
+        impl $table {
+            /// The library is never closed, so the pointers stay valid.
+            ///
+            /// # Safety
+            /// The library must be the one that the table describes.
+            unsafe fn open(path: &std::path::Path) -> std::result::Result<Self, String> {
+                let explain = |error: libloading::Error| {
+                    std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
+                };
+                // SAFETY: the caller vouches for the library's initialisers and for the signatures.
+                unsafe {
+                    let library = std::mem::ManuallyDrop::new(libloading::Library::new(path).map_err(explain)?);
+                    Ok(Self { $($name: *library.get(stringify!($name)).map_err(explain)?,)* })
+                }
+            }
+        }
+    };
+}
+use functions;

@@ -1,0 +1,165 @@
+//! Finds an NVRTC that suits a GPU, and compiles with it.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::path::{Path, PathBuf};
+use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
+
+use crate::{Error, Gpu, Result};
+
+type Program = *mut c_void;
+type Strings = *const *const c_char;
+
+super::functions!(Functions {
+    nvrtcVersion(*mut c_int, *mut c_int);
+    nvrtcGetNumSupportedArchs(*mut c_int);
+    nvrtcGetSupportedArchs(*mut c_int);
+    nvrtcCreateProgram(*mut Program, *const c_char, *const c_char, c_int, Strings, Strings);
+    nvrtcDestroyProgram(*mut Program);
+    nvrtcCompileProgram(Program, c_int, Strings);
+    nvrtcGetProgramLogSize(Program, *mut usize);
+    nvrtcGetProgramLog(Program, *mut u8);
+    nvrtcGetCUBINSize(Program, *mut usize);
+    nvrtcGetCUBIN(Program, *mut u8);
+});
+
+const OLDEST_CUDA: u32 = 12;
+const NEWEST_CUDA: u32 = 13;
+
+/// NVRTC recurses over long expressions and deep blocks, and the stacks of XLA's threads are not ours to spend.
+const STACK_BYTES: usize = 256 << 20;
+
+/// A library that may be NVRTC. It is large, so it is opened only if those before it do not suit.
+struct Candidate {
+    path: PathBuf,
+    opened: OnceLock<std::result::Result<Nvrtc, String>>,
+}
+
+static CANDIDATES: OnceLock<Vec<Candidate>> = OnceLock::new();
+
+/// NVIDIA's run-time compiler.
+#[derive(Debug)]
+pub struct Nvrtc {
+    functions: Functions,
+    architectures: Vec<c_int>,
+    pub path: PathBuf,
+    /// Major and minor.
+    pub version: (u32, u32),
+}
+
+/// Machine code for one architecture.
+#[derive(Clone, Debug)]
+pub(crate) struct Cubin(Vec<u8>);
+
+impl Cubin {
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Nvrtc {
+    /// Names the libraries to try, best first. Only the first call counts, and it opens nothing.
+    ///
+    /// # Safety
+    /// Each path that names a library names NVRTC.
+    pub unsafe fn search(paths: impl IntoIterator<Item = PathBuf>) {
+        CANDIDATES.get_or_init(|| paths.into_iter().map(|path| Candidate { path, opened: OnceLock::new() }).collect());
+    }
+
+    /// The first library that can compile for the GPU, or for some GPU if none is given.
+    pub fn find(gpu: Option<Gpu>) -> Result<&'static Self> {
+        let mut reasons = Vec::new();
+        for Candidate { path, opened } in CANDIDATES.get().into_iter().flatten() {
+            match opened.get_or_init(|| Self::open(path)) {
+                Ok(nvrtc) => match nvrtc.objection(gpu) {
+                    None => return Ok(nvrtc),
+                    Some(objection) => reasons.push(format!("{} {objection}", path.display())),
+                },
+                Err(reason) => reasons.push(reason.clone()),
+            }
+        }
+        // CUDA 13 left out the GPUs before Turing.
+        let needs_12 = gpu.is_some_and(|gpu| gpu.cuda.0 < NEWEST_CUDA || gpu.architecture < 75);
+        let package = if needs_12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
+        Err(Error::Unavailable(format!(
+            "NVRTC, which compiles the GPU kernels, is missing: run `pip install -U {package}`, or set \
+             JAX_LANES_NVRTC to the path of libnvrtc.so ({})",
+            reasons.join("; ")
+        )))
+    }
+
+    fn open(path: &Path) -> std::result::Result<Self, String> {
+        let (mut major, mut minor, mut count) = (0, 0, 0);
+        // SAFETY: the caller of `search` vouched for the path, the table follows nvrtc.h, and the list of
+        // architectures has the length that NVRTC asked for.
+        unsafe {
+            let functions = Functions::open(path)?;
+            (functions.nvrtcVersion)(&mut major, &mut minor);
+            (functions.nvrtcGetNumSupportedArchs)(&mut count);
+            let mut architectures = vec![0; count as usize];
+            (functions.nvrtcGetSupportedArchs)(architectures.as_mut_ptr());
+            // NVRTC opens this by name alone, which fails in a toolkit that the loader does not search.
+            let builtins = path.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}"));
+            std::mem::forget(libloading::Library::new(builtins));
+            Ok(Self { functions, architectures, path: path.into(), version: (major as u32, minor as u32) })
+        }
+    }
+
+    fn objection(&self, gpu: Option<Gpu>) -> Option<String> {
+        let major = self.version.0;
+        match gpu {
+            _ if major < OLDEST_CUDA => Some(format!("is older than CUDA {OLDEST_CUDA}")),
+            Some(Gpu { cuda, .. }) if major > cuda.0 => Some(format!("needs a driver for CUDA {major}")),
+            Some(Gpu { architecture, .. }) if !self.architectures.contains(&(architecture as c_int)) => {
+                Some(format!("does not know sm_{architecture}"))
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn compile(&self, source: &str, architecture: u32) -> Result<Cubin> {
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().name("nvrtc".into()).stack_size(STACK_BYTES);
+            let compiling = thread.spawn_scoped(scope, || self.compile_here(source, architecture));
+            let outcome = compiling.map_err(|error| Error::Compile(error.to_string()))?.join();
+            outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn compile_here(&self, source: &str, architecture: u32) -> Result<Cubin> {
+        let text = |text: &str| CString::new(text).expect("generated text has no NUL");
+        let (source, target) = (text(source), text(&format!("--gpu-architecture=sm_{architecture}")));
+        // The lane program says which multiply-adds are fused.
+        let options = [&*target, c"--std=c++17", c"--fmad=false", c"--disable-warnings", c"--modify-stack-limit=false"];
+        let options = options.map(|option| option.as_ptr());
+        let (api, mut program) = (&self.functions, null_mut());
+        // SAFETY: the strings outlive the calls, the program is used between its creation and its destruction, and each
+        // output goes to a vector of the size that NVRTC asked for.
+        unsafe {
+            let status =
+                (api.nvrtcCreateProgram)(&mut program, source.as_ptr(), c"lanes.cu".as_ptr(), 0, null(), null());
+            if status != 0 {
+                return Err(Error::Compile(format!("status {status}")));
+            }
+            let status = (api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr());
+            let (measure, fetch) = match status {
+                0 => (api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
+                _ => (api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog),
+            };
+            let mut size = 0;
+            let measured = measure(program, &mut size) == 0 && size > 0;
+            let mut output = vec![0; size];
+            let fetched = measured && fetch(program, output.as_mut_ptr()) == 0;
+            (api.nvrtcDestroyProgram)(&mut program);
+            match status {
+                0 if fetched => Ok(Cubin(output)),
+                _ => {
+                    let log = String::from_utf8_lossy(&output);
+                    Err(Error::Compile(format!("status {status}: {}", log.trim_end_matches('\0'))))
+                }
+            }
+        }
+    }
+}

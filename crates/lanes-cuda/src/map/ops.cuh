@@ -1,0 +1,88 @@
+// The operations of a lane program that C++ has no operator for, under the names that the listing gives them.
+// Integers are unsigned, so that they wrap.
+
+namespace op {
+
+INLINE i32 sign(u32 x) { return x; }
+INLINE i64 sign(u64 x) { return x; }
+
+#define BINARY template <typename T> INLINE T
+#define WIDTH (8 * sizeof(T))
+BINARY div_u(T x, T y) { return y == 0 ? ~y : x / y; }
+BINARY rem_u(T x, T y) { return y == 0 ? x : x % y; }
+BINARY div_s(T x, T y) { return y == 0 ? ~y : ~y == 0 ? -x : T(sign(x) / sign(y)); }
+BINARY rem_s(T x, T y) { return y == 0 ? x : ~y == 0 ? 0 : T(sign(x) % sign(y)); }
+BINARY min_u(T x, T y) { return x < y ? x : y; }
+BINARY max_u(T x, T y) { return x > y ? x : y; }
+BINARY min_s(T x, T y) { return sign(x) < sign(y) ? x : y; }
+BINARY max_s(T x, T y) { return sign(x) > sign(y) ? x : y; }
+BINARY shl(T x, T y) { return y < WIDTH ? x << y : 0; }
+BINARY shr_u(T x, T y) { return y < WIDTH ? x >> y : 0; }
+BINARY shr_s(T x, T y) { return sign(x) >> (y < WIDTH ? y : WIDTH - 1); }
+BINARY rotl(T x, T y) { return x << (y % WIDTH) | x >> (-y % WIDTH); }
+#undef WIDTH
+#undef BINARY
+
+INLINE u32 clz(u32 x) { return __clz(x); }
+INLINE u64 clz(u64 x) { return __clzll(x); }
+INLINE u32 popcnt(u32 x) { return __popc(x); }
+INLINE u64 popcnt(u64 x) { return __popcll(x); }
+
+INLINE f32 bitcast(u32 x) { return __uint_as_float(x); }
+INLINE f64 bitcast(u64 x) { return __longlong_as_double(x); }
+INLINE u32 bitcast(f32 x) { return __float_as_uint(x); }
+INLINE u64 bitcast(f64 x) { return __double_as_longlong(x); }
+
+// The hardware saturates, but it sends only some NaNs to 0.
+#define TRUNCATE(to, suffix)                                                      \
+    INLINE to to_##to(f32 x) { return x != x ? 0 : __float2##suffix##_rz(x); }    \
+    INLINE to to_##to(f64 x) { return x != x ? 0 : __double2##suffix##_rz(x); }
+TRUNCATE(i32, int)
+TRUNCATE(u32, uint)
+TRUNCATE(i64, ll)
+TRUNCATE(u64, ull)
+#undef TRUNCATE
+
+#define BOTH(qualifier, name, cuda, parameters, arguments)           \
+    qualifier f32 name parameters(f32) { return ::cuda##f arguments; } \
+    qualifier f64 name parameters(f64) { return ::cuda arguments; }
+#define ONE(T) (T x)
+#define TWO(T) (T x, T y)
+#define THREE(T) (T x, T y, T z)
+BOTH(INLINE, fma, fma, THREE, (x, y, z))
+BOTH(INLINE, abs, fabs, ONE, (x))
+BOTH(INLINE, sqrt, sqrt, ONE, (x))
+BOTH(INLINE, floor, floor, ONE, (x))
+BOTH(INLINE, ceil, ceil, ONE, (x))
+BOTH(INLINE, trunc, trunc, ONE, (x))
+BOTH(INLINE, round_even, rint, ONE, (x))
+// These put -0 below +0, but pass over a NaN.
+BOTH(INLINE, min_number, fmin, TWO, (x, y))
+BOTH(INLINE, max_number, fmax, TWO, (x, y))
+
+// NVIDIA bounds the error of each by 4 ULP or less, for every argument.
+BOTH(ELEMENTARY, rem, fmod, TWO, (x, y))
+BOTH(ELEMENTARY, exp, exp, ONE, (x))
+BOTH(ELEMENTARY, expm1, expm1, ONE, (x))
+BOTH(ELEMENTARY, log, log, ONE, (x))
+BOTH(ELEMENTARY, log1p, log1p, ONE, (x))
+BOTH(ELEMENTARY, sin, sin, ONE, (x))
+BOTH(ELEMENTARY, cos, cos, ONE, (x))
+BOTH(ELEMENTARY, tan, tan, ONE, (x))
+BOTH(ELEMENTARY, tanh, tanh, ONE, (x))
+BOTH(ELEMENTARY, cbrt, cbrt, ONE, (x))
+BOTH(ELEMENTARY, atan2, atan2, TWO, (x, y))
+BOTH(ELEMENTARY, pow, pow, TWO, (x, y))
+#undef THREE
+#undef TWO
+#undef ONE
+#undef BOTH
+
+template <typename T> INLINE T min(T x, T y) { return x != x || y != y ? x + y : min_number(x, y); }
+template <typename T> INLINE T max(T x, T y) { return x != x || y != y ? x + y : max_number(x, y); }
+
+template <typename T> struct Angle { T sin, cos; };
+ELEMENTARY Angle<f32> angle(f32 x) { Angle<f32> both; ::sincosf(x, &both.sin, &both.cos); return both; }
+ELEMENTARY Angle<f64> angle(f64 x) { Angle<f64> both; ::sincos(x, &both.sin, &both.cos); return both; }
+
+}  // namespace op

@@ -1,0 +1,146 @@
+//! Picks one of the schedules of `schedules.cuh` for a program, and prints the program as its callbacks.
+
+use lanes_compiler::ir::{Inst, Loop, Program, Space, Switch, Type};
+use rustc_hash::FxHashSet;
+
+use super::printer::Printer;
+use super::storage::Storage;
+
+/// How many elements a block sorts at most.
+pub(super) const MAX_TILE: usize = 2048;
+
+/// Arms beyond this share their places in the order with others.
+const MAX_ARMS: usize = 256;
+
+/// What sorting costs an element, in the units of `Op::cost`, apart from computing its selector twice.
+const SORT_COST: usize = 60;
+
+/// The least cost of a step that hides the vote after it.
+const REFILL_COST: usize = 100;
+
+/// How many lanes of a warp wait before they are refilled together.
+const IDLE_LANES: usize = 8;
+
+/// A guess at how many steps a loop takes.
+const STEPS: usize = 16;
+
+pub(super) enum Schedule<'a> {
+    Plain,
+    /// `selecting` is what the switch's selector depends on.
+    Sorted {
+        selecting: Vec<&'a Inst>,
+        switch: &'a Switch,
+    },
+    Refilled {
+        before: &'a [Inst],
+        repeat: &'a Loop,
+        after: &'a [Inst],
+    },
+}
+
+fn cost(inst: &Inst) -> usize {
+    let inner = inst.blocks().iter().map(|block| total_cost(&block.insts)).fold(0, usize::saturating_add);
+    match inst {
+        Inst::Apply { op, .. } => op.cost(),
+        Inst::Loop(_) => inner.saturating_mul(STEPS),
+        _ => inner.saturating_add(1),
+    }
+}
+
+fn total_cost<'a>(insts: impl IntoIterator<Item = &'a Inst>) -> usize {
+    insts.into_iter().map(cost).fold(0, usize::saturating_add)
+}
+
+impl<'a> Schedule<'a> {
+    /// Only the costliest instruction at the top level is considered.
+    pub fn of(program: &'a Program) -> Self {
+        let body = &program.body;
+        let Some(position) = (0..body.len()).max_by_key(|&position| cost(&body[position])) else { return Self::Plain };
+        let (before, after) = (&body[..position], &body[position + 1..]);
+        match &body[position] {
+            inst @ Inst::Switch(switch) => selecting(program, before, switch)
+                .filter(|selecting| cost(inst) >= 4 * (SORT_COST + total_cost(selecting.iter().copied())))
+                .map_or(Self::Plain, |selecting| Self::Sorted { selecting, switch }),
+            Inst::Loop(repeat)
+                if total_cost(&repeat.body.insts) >= REFILL_COST.max(total_cost(before.iter().chain(after))) =>
+            {
+                Self::Refilled { before, repeat, after }
+            }
+            _ => Self::Plain,
+        }
+    }
+
+    /// The statements that run all elements. `a.word[0]` is their number and `a.word[1]` the size of a tile.
+    pub fn print(&self, program: &Program, storage: &Storage) -> String {
+        let mut printer = Printer::new(program, storage);
+        let rows = |printer: &mut Printer, prefix| {
+            storage.rows.iter().for_each(|(name, row)| printer.line(format_args!("{prefix}{name} = {row};")));
+        };
+        let run = |printer: &mut Printer| {
+            printer.nest("const auto run = [&](const u64 element) INLINED {", "};", |printer| {
+                rows(printer, "const u64 ");
+                printer.insts(&program.body);
+            });
+        };
+        match *self {
+            Self::Plain => {
+                run(&mut printer);
+                printer.line("plain(a.word[0], run);");
+            }
+            Self::Sorted { ref selecting, switch } => {
+                printer.nest("const auto arm = [&](const u64 element) INLINED -> u32 {", "};", |printer| {
+                    rows(printer, "const u64 ");
+                    printer.insts(selecting.iter().copied());
+                    let (selector, last) = (printer.name(switch.selector), switch.arms.len() - 1);
+                    match program.values.ty(switch.selector) {
+                        Type::Bool => printer.line(format_args!("return {selector};")),
+                        _ => printer.line(format_args!("return op::min_u({selector}, {last}u);")),
+                    }
+                });
+                run(&mut printer);
+                let arms = switch.arms.len().min(MAX_ARMS);
+                printer.line(format_args!("sorted<{arms}, {MAX_TILE}>(a.word[0], a.word[1], arm, run);"));
+            }
+            Self::Refilled { before, repeat, after } => {
+                let names = storage.rows.iter().map(|(name, _)| format!(", {name}"));
+                printer.line(format_args!("u64 element{};", names.collect::<String>()));
+                before.iter().for_each(|inst| printer.declare(inst.defs()));
+                printer.declare(&repeat.results);
+                printer.nest("const auto begin = [&](const u64 next) INLINED -> bool {", "};", |printer| {
+                    printer.line("element = next;");
+                    rows(printer, "");
+                    printer.insts(before);
+                    printer.define_all(&repeat.results, &repeat.init);
+                    printer.line(format_args!("return {};", printer.name(repeat.enter)));
+                });
+                printer.nest("const auto step = [&]() INLINED -> bool {", "};", |printer| {
+                    printer.step(repeat);
+                    printer.line(format_args!("return {};", printer.name(repeat.again)));
+                });
+                printer.nest("const auto end = [&]() INLINED {", "};", |printer| printer.insts(after));
+                printer.line(format_args!("refilled<{IDLE_LANES}>(a.word[0], begin, step, end);"));
+            }
+        }
+        printer.text
+    }
+}
+
+/// The instructions that compute a selector, if they are straight-line, pure, and depend on the element.
+fn selecting<'a>(program: &Program, before: &'a [Inst], switch: &Switch) -> Option<Vec<&'a Inst>> {
+    let mut wanted = FxHashSet::from_iter([switch.selector]);
+    let (mut slice, mut varies) = (Vec::new(), false);
+    for inst in before.iter().rev() {
+        if !inst.defs().iter().any(|def| wanted.contains(def)) {
+            continue;
+        }
+        let space = inst.read().map(|id| &program.array(id).space);
+        if !inst.blocks().is_empty() || space.is_some_and(|space| !space.is_read_only()) {
+            return None;
+        }
+        varies |= matches!(space, Some(Space::Input(_)));
+        inst.for_each_use(|value| _ = wanted.insert(value));
+        slice.push(inst);
+    }
+    slice.reverse();
+    varies.then_some(slice)
+}

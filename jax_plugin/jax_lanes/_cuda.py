@@ -1,0 +1,51 @@
+"""Tells the library where NVRTC may be, and asks it what this machine has."""
+
+import ctypes
+import functools
+import importlib.util
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from jax_lanes._library import library
+
+# The name of each major version's library, and its folder in NVIDIA's wheel.
+_VERSIONS = {"libnvrtc.so.13": "cu13/lib", "libnvrtc.so.12": "cuda_nvrtc/lib"}
+
+
+def nvrtc_candidates() -> list[str]:
+    """Wheels first, since `jax[cuda]` brings one; then the loader's own search; then toolkits."""
+    if chosen := os.environ.get("JAX_LANES_NVRTC"):
+        return [chosen]
+    spec = importlib.util.find_spec("nvidia")
+    roots = (spec and spec.submodule_search_locations) or []
+    wheels = [Path(root, folder, name) for name, folder in _VERSIONS.items() for root in roots]
+    homes = [*filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH"))), sys.prefix, "/usr/local/cuda", "/opt/cuda"]
+    toolkits = [Path(home, folder, name) for home in homes for folder in ("lib64", "lib") for name in _VERSIONS]
+    return [*map(str, filter(os.path.exists, wheels)), *_VERSIONS, *map(str, filter(os.path.exists, toolkits))]
+
+
+def announce_nvrtc() -> None:
+    """Nothing is opened until a kernel is needed."""
+    paths = [os.fsencode(path) for path in nvrtc_candidates()]
+    library().lanes_cuda_search((ctypes.c_char_p * len(paths))(*paths), ctypes.c_size_t(len(paths)))
+
+
+@functools.cache
+def _description() -> dict[str, Any]:
+    describe = library().lanes_cuda_describe
+    describe.restype = ctypes.c_char_p
+    return json.loads(describe())
+
+
+def obstacle() -> str | None:
+    """Why kernels cannot be compiled here, and what to install."""
+    return _description()["obstacle"]
+
+
+def facts() -> dict[str, str]:
+    """The lines of `python -m jax_lanes info`."""
+    description = _description()
+    return {"GPU": "; ".join(description.get("gpus", ())), "NVRTC": description.get("nvrtc") or "not found"}

@@ -1,0 +1,104 @@
+//! Hands XLA's stream and buffers to `lanes-cuda`, and tells Python what this machine has.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::LazyLock;
+
+use lanes_cuda::{Gpu, Job, Nvrtc, Span};
+use serde_json::json;
+use xla_ffi::cuda::{DeviceBuffer, DeviceOutput, Stream, Workspace};
+use xla_ffi::{Error, Result, check};
+
+/// The device of one call.
+pub struct Device<'a>(lanes_cuda::Stream<'a>);
+
+impl<'a> Device<'a> {
+    pub fn of(stream: Stream<'a>) -> Result<Self> {
+        // SAFETY: the stream outlives the call, and XLA never releases a device's context.
+        unsafe { lanes_cuda::Stream::new(stream.as_raw()) }.map(Self).map_err(error)
+    }
+
+    pub fn gpu(&self) -> Gpu {
+        self.0.gpu()
+    }
+
+    /// As [`lanes_cuda::Stream::run`].
+    pub fn run(
+        &self,
+        job: &Job,
+        operands: &[DeviceBuffer<'a>],
+        results: &[DeviceOutput<'a>],
+        workspace: Workspace<'a>,
+    ) -> Result<Option<usize>> {
+        // Kernels read operands through a cache that does not see their own writes.
+        for result in results {
+            operands.iter().try_for_each(|operand| check::no_overlap(result, operand, check::Identical::Refused))?;
+        }
+        let scratch = workspace.allocate(job.workspace_bytes())?;
+        // SAFETY: XLA orders every other use of the call's results and workspace after what the call enqueues.
+        let writable = |address, bytes| unsafe { Span::new(address, bytes) };
+        let results = results.iter().map(|result| writable(result.ptr().address(), result.byte_len()));
+        let buffers: Vec<_> = operands.iter().map(span).chain(results).collect();
+        self.0.run(job, &buffers, writable(scratch.ptr().address(), job.workspace_bytes())).map_err(error)
+    }
+
+    /// Waits for the device, and copies what lies at `offset` in an operand.
+    pub fn read(&self, operand: &DeviceBuffer<'a>, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.0.read(span(operand), offset, bytes).map_err(error)
+    }
+}
+
+fn span<'a>(operand: &DeviceBuffer<'a>) -> Span<'a> {
+    // SAFETY: an operand stays as it is until what the call enqueues has run, and jobs only read their operands.
+    unsafe { Span::new(operand.ptr().address(), operand.byte_len()) }
+}
+
+pub fn error(error: lanes_cuda::Error) -> Error {
+    use lanes_cuda::Error::*;
+    match error {
+        Unavailable(_) => Error::failed_precondition(error),
+        Mismatch(_) => Error::invalid_argument(error),
+        OutOfMemory { .. } => Error::resource_exhausted(error),
+        Driver { .. } | Compile(_) => Error::internal(error),
+    }
+}
+
+/// Says where to look for NVRTC, best first.
+///
+/// # Safety
+///
+/// `paths` points to `count` C strings, and those that name a library name NVRTC.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lanes_cuda_search(paths: *const *const c_char, count: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { Nvrtc::search((0..count).map(|i| OsStr::from_bytes(CStr::from_ptr(*paths.add(i)).to_bytes()).into())) }
+}
+
+/// A JSON object that is never freed: `{"gpus", "nvrtc", "obstacle"}`. It opens the driver and NVRTC.
+#[unsafe(no_mangle)]
+pub extern "C" fn lanes_cuda_describe() -> *const c_char {
+    static DESCRIPTION: LazyLock<CString> = LazyLock::new(|| {
+        let description = std::panic::catch_unwind(describe);
+        let description = description.unwrap_or_else(|_| json!({ "obstacle": "the search for a GPU panicked" }));
+        CString::new(description.to_string()).unwrap_or_default()
+    });
+    DESCRIPTION.as_ptr()
+}
+
+fn describe() -> serde_json::Value {
+    let gpus = Gpu::all();
+    let found = gpus.as_deref().unwrap_or_default();
+    // Without a GPU a function can still be lowered for one, and exported.
+    let nvrtc = found.iter().try_for_each(|(_, gpu)| Nvrtc::find(Some(*gpu)).map(drop));
+    let nvrtc = nvrtc.and_then(|()| Nvrtc::find(found.first().map(|(_, gpu)| *gpu)));
+    let line = |(name, Gpu { architecture, cuda: (major, minor), .. }): &_| {
+        format!("{name} (sm_{architecture}, driver for CUDA {major}.{minor})")
+    };
+    json!({
+        "gpus": gpus.as_ref().map_or_else(|error| vec![format!("none: {error}")], |gpus| gpus.iter().map(line).collect()),
+        "nvrtc": nvrtc.as_ref().ok().map(|Nvrtc { version: (major, minor), path, .. }| format!("{major}.{minor} at {}", path.display())),
+        "obstacle": nvrtc.err().map(|error| error.to_string()),
+    })
+}
