@@ -1,8 +1,21 @@
 //! From the text of one element's StableHLO to a lane program.
 
-use crate::Error;
-use crate::ir::Program;
+use std::panic::resume_unwind;
+use std::thread;
+
+use crate::error::{Error, Result};
+use crate::hlo::{self, Graph, Module};
+use crate::ir::{Array, Program, Space};
+use crate::limits;
+use crate::lower::lower;
+use crate::passes::optimize;
 use crate::scalar::DType;
+
+/// Enough for the deepest nesting that the limits allow, unoptimised. The caller's own stack may be small.
+const STACK_BYTES: usize = 64 << 20;
+
+/// What an error names when no one operation is to blame.
+const WHOLE: &str = "the function";
 
 /// One element's part of an operand or a result.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +58,39 @@ impl Compiled {
     }
 }
 
-/// Compiles what `_stablehlo.py` wrote.
-pub fn compile(_text: &str) -> Result<Compiled, Error> {
-    Err(Error::Unsupported { operation: "the function".into(), reason: "it cannot be lowered yet".into(), line: None })
+/// Compiles what `_stablehlo.py` wrote. The text is not trusted.
+pub fn compile(text: &str) -> Result<Compiled> {
+    thread::scope(|scope| {
+        let compiler = thread::Builder::new().name("lanes-compiler".into()).stack_size(STACK_BYTES);
+        let running = compiler.spawn_scoped(scope, || compile_here(text));
+        let running = running.map_err(|error| Error::unsupported(format!("no thread to compile it on: {error}")))?;
+        running.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })
+    .map_err(|error| error.at(WHOLE, None))
+}
+
+fn compile_here(text: &str) -> Result<Compiled> {
+    let module = Module::parse(text)?;
+    compile_module(&module).map_err(|error| error.at(WHOLE, module.line.as_deref()))
+}
+
+fn compile_module(module: &Module) -> Result<Compiled> {
+    let (graph, max_steps) = (Graph::new(module)?, module.max_steps);
+    let (program, escapes) = lower(&graph, max_steps)?;
+    let program = optimize(program);
+    program.verify().map_err(|malformed| Error::unsupported(malformed.to_string()))?;
+    let bytes: usize = program.arrays.iter().filter(|array| array.space == Space::Local).map(Array::bytes).sum();
+    if bytes > limits::LOCAL_BYTES {
+        let limit = limits::LOCAL_BYTES;
+        return Err(Error::unsupported(format!(
+            "each element would hold {bytes} bytes of arrays; the limit is {limit}"
+        )));
+    }
+    let port = |(ty, shared): &hlo::Port| Port { dtype: ty.dtype, shape: ty.shape.to_vec(), shared: *shared };
+    let [operands, results] = [&graph.operands, &graph.results].map(|ports| ports.iter().map(port).collect());
+    let mut compiled = Compiled { operands, results, program, diverges: graph.diverges, escapes, max_steps };
+    if compiled.has_status() {
+        compiled.results.push(Port { dtype: DType::U8, shape: Vec::new(), shared: false });
+    }
+    Ok(compiled)
 }

@@ -2,7 +2,7 @@
 
 mod dead_code;
 mod fuse;
-mod graph;
+pub(crate) mod graph;
 mod hoist;
 mod passthrough;
 mod speculate;

@@ -1,0 +1,82 @@
+//! Follows what depends on what: to drop all that no result needs, and to see whether elements can part ways.
+
+use super::{Graph, Id, Ids, Kind, Region};
+use crate::passes::graph::Graph as Edges;
+
+/// An edge means "needs". The nodes are the values, then the two roots, then the operations in program order.
+struct Needs {
+    edges: Edges,
+    effects: usize,
+}
+
+pub fn prune(graph: &mut Graph) {
+    let mut edges = Edges::new(graph.types.len());
+    let (effects, decisions) = (edges.add_node(), edges.add_node());
+    graph.main.returns.iter().for_each(|&id| edges.link(effects, id));
+    let mut needs = Needs { edges, effects };
+    needs.add(&graph.main, effects);
+    sweep(&mut graph.main, &needs.edges.reach(effects), &mut (decisions + 1));
+
+    let mut mapped = Vec::new();
+    graph.main.walk(&mut |op| match *op.kind {
+        Kind::Case => needs.edges.link(decisions, op.args[0]),
+        Kind::While => needs.edges.link(decisions, op.regions[0].returns[0]),
+        Kind::Operand(number) if !graph.operands[number].1 => mapped.push(op.results[0]),
+        _ => {}
+    });
+    let decides = needs.edges.reach(decisions);
+    graph.diverges = mapped.iter().any(|&id| decides[id]);
+}
+
+impl Needs {
+    fn add(&mut self, region: &Region, parent: usize) {
+        for op in &region.ops {
+            let edges = &mut self.edges;
+            let node = edges.add_node();
+            edges.link(node, parent);
+            op.results.iter().for_each(|&id| edges.link(id, node));
+            if op.kind.has_effect() {
+                edges.link(self.effects, node);
+            }
+            let mut pair = |from: &[Id], to: &[Id]| from.iter().zip(to).for_each(|(&from, &to)| edges.link(from, to));
+            match (&*op.kind, &op.regions[..]) {
+                (Kind::Case, arms) => {
+                    arms.iter().for_each(|arm| pair(&op.results, &arm.returns));
+                    edges.link(node, op.args[0]);
+                }
+                (Kind::While, [test, body]) => {
+                    [&op.results, &test.params].into_iter().for_each(|from| pair(from, &body.params));
+                    [&op.args, &body.returns].into_iter().for_each(|to| pair(&body.params, to));
+                    edges.link(node, test.returns[0]);
+                }
+                (_, regions) => {
+                    let read = regions.iter().flat_map(|region| &region.returns).chain(&op.args);
+                    read.for_each(|&id| edges.link(node, id));
+                }
+            }
+            op.regions.iter().for_each(|region| self.add(region, node));
+        }
+    }
+}
+
+fn sweep(region: &mut Region, live: &[bool], next_node: &mut usize) {
+    region.ops.retain_mut(|op| {
+        let keep = live[*next_node];
+        *next_node += 1;
+        op.regions.iter_mut().for_each(|region| sweep(region, live, next_node));
+        let (deciders, lists): (Ids, Vec<&mut Ids>) = match (&*op.kind, &mut op.regions[..]) {
+            (Kind::Case, arms) => {
+                (op.results.clone(), arms.iter_mut().map(|arm| &mut arm.returns).chain([&mut op.results]).collect())
+            }
+            (Kind::While, [test, body]) => (
+                body.params.clone(),
+                vec![&mut op.args, &mut op.results, &mut test.params, &mut body.params, &mut body.returns],
+            ),
+            _ => return keep,
+        };
+        for list in lists {
+            *list = list.iter().zip(&deciders).filter(|(_, decider)| live[**decider]).map(|(&id, _)| id).collect();
+        }
+        keep
+    });
+}

@@ -1,0 +1,176 @@
+//! What an operation does, with its attributes checked and put in the form that lowering wants.
+
+use super::Step;
+use super::format::Attributes;
+use crate::ir::{Builder, Op};
+use crate::linalg::Routine;
+use crate::scalar::{self, DType, Direction, Elementwise, Scalar, TypeError};
+
+pub enum Kind {
+    Operand(usize),
+    /// The bytes of all entries, or of one for all.
+    Constant(Vec<u8>),
+    Iota(usize),
+    /// An operand with one entry stands for all.
+    Elementwise(ScalarOp),
+    /// Between types of different widths.
+    Bitcast,
+    Reshape,
+    /// A broadcast, transposition, reversal or slice, with an axis for each of the operand's. Further operands, if
+    /// there are any, add to each axis's start.
+    View(Vec<Axis>),
+    Concatenate(usize),
+    Pad(Vec<Slide>),
+    /// The axes are those of the slice that is replaced.
+    UpdateSlice(Vec<Axis>),
+    Gather(Indexing),
+    Scatter(Indexing),
+    Reduce(Vec<usize>),
+    ReduceWindow(Vec<Slide>),
+    Dot(Dot),
+    Convolution(Convolution),
+    Sort(usize),
+    /// A call into LAPACK.
+    Routine(&'static Routine, Attributes),
+    Case,
+    While,
+    Callback {
+        has_effect: bool,
+    },
+    /// Adds the first operand, taken through the steps, to a summed result.
+    Accumulate {
+        result: usize,
+        steps: Vec<Step>,
+    },
+    /// An error, unless it turns out to be dead.
+    Unsupported {
+        reason: String,
+        has_effect: bool,
+    },
+    /// Gone after inlining.
+    Call,
+    /// Returns its operands. Gone after inlining.
+    Identity,
+}
+
+impl Kind {
+    /// Whether this is the elementwise operation with this name.
+    pub fn is(&self, name: &str) -> bool {
+        matches!(self, Self::Elementwise(ScalarOp::Plain(op)) if op.name() == name)
+    }
+
+    pub fn is_control(&self) -> bool {
+        matches!(self, Self::Case | Self::While)
+    }
+
+    /// Whether it must run even if nothing reads its results.
+    pub fn has_effect(&self) -> bool {
+        match *self {
+            Self::Callback { has_effect } | Self::Unsupported { has_effect, .. } => has_effect,
+            _ => matches!(self, Self::Accumulate { .. }),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum ScalarOp {
+    Plain(&'static Elementwise),
+    Compare {
+        direction: Direction,
+        total_order: bool,
+    },
+    Convert(DType),
+    Bitcast(DType),
+    ReducePrecision {
+        exponent_bits: u32,
+        mantissa_bits: u32,
+    },
+    /// A division that stays one even if unrolling makes the divisor a constant, which XLA would not have known.
+    TrueDivide,
+}
+
+impl ScalarOp {
+    /// # Panics
+    /// If there is no such operation.
+    pub fn named(name: &str) -> Self {
+        Self::Plain(Elementwise::named(name).expect("an operation of StableHLO"))
+    }
+
+    pub fn arity(self) -> usize {
+        match self {
+            Self::Plain(op) => op.arity(),
+            Self::Compare { .. } | Self::TrueDivide => 2,
+            Self::Convert(_) | Self::Bitcast(_) | Self::ReducePrecision { .. } => 1,
+        }
+    }
+
+    pub fn apply(self, builder: &mut Builder, args: &[Scalar]) -> Result<Scalar, TypeError> {
+        let x = args[0];
+        match self {
+            Self::Plain(op) => op.apply(builder, args),
+            Self::Compare { direction, total_order } => scalar::compare(builder, direction, total_order, x, args[1]),
+            Self::Convert(dtype) => Ok(scalar::convert(builder, x, dtype)),
+            Self::Bitcast(dtype) => Ok(scalar::bitcast(builder, args, dtype)?[0]),
+            Self::ReducePrecision { exponent_bits, mantissa_bits } => {
+                scalar::reduce_precision(builder, x, exponent_bits, mantissa_bits)
+            }
+            Self::TrueDivide => Ok(Scalar::new(x.dtype(), &[builder.apply(Op::Div, &[x.value(), args[1].value()])])),
+        }
+    }
+}
+
+/// A coordinate of an array, as `start + step * c` where `c` is a coordinate of a view of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Axis {
+    /// The view's dimension; without one, `c` is 0.
+    pub along: Option<usize>,
+    pub start: usize,
+    pub step: usize,
+    /// Whether `c` counts from the view's end.
+    pub reversed: bool,
+}
+
+impl Axis {
+    pub fn along(dimension: usize) -> Self {
+        Self { along: Some(dimension), start: 0, step: 1, reversed: false }
+    }
+}
+
+/// How a window slides along one dimension of an array that is first dilated and padded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slide {
+    pub low: i64,
+    pub dilation: usize,
+    pub size: usize,
+    pub stride: usize,
+    pub window_dilation: usize,
+}
+
+/// How a gather's result, or a scatter's updates, lie in the operand. Both are called the slices here.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Indexing {
+    /// For each dimension of the operand, the one of the slices that runs along it: a window or a batch.
+    pub axes: Vec<Axis>,
+    /// For each entry of an index vector, the operand's dimension and the last start that keeps the window inside it.
+    pub starts: Vec<(usize, usize)>,
+    /// For each dimension of the indices, that of the slices. The index vector has none.
+    pub index_axes: Vec<Axis>,
+    /// The distance between the entries of an index vector.
+    pub vector_stride: usize,
+}
+
+/// For each operand, where its dimensions lie among the result's, followed by the contracted ones.
+#[derive(Clone)]
+pub struct Dot {
+    pub axes: [Vec<Axis>; 2],
+    pub contracted: Vec<usize>,
+}
+
+/// Each list of dimensions has the batch first (for the kernel, the output feature), then the feature, then space.
+pub struct Convolution {
+    pub input: Vec<usize>,
+    pub kernel: Vec<usize>,
+    pub output: Vec<usize>,
+    pub slides: Vec<Slide>,
+    pub feature_groups: usize,
+}

@@ -1,0 +1,104 @@
+//! One element's StableHLO, read, verified and inlined into one tree of regions.
+
+mod flow;
+mod format;
+mod inline;
+mod kind;
+mod sums;
+mod verify;
+
+pub use format::{Attributes, Module};
+pub use kind::{Axis, Convolution, Dot, Indexing, Kind, ScalarOp, Slide};
+pub use sums::Step;
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use crate::error::Result;
+use crate::scalar::DType;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TensorType {
+    pub dtype: DType,
+    pub shape: Rc<[usize]>,
+}
+
+impl TensorType {
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+}
+
+/// A value's number. Numbers rise in program order, and an operation's results come after all that it holds.
+pub type Id = usize;
+pub type Ids = SmallVec<[Id; 3]>;
+
+pub struct Op<'m> {
+    pub kind: Rc<Kind>,
+    pub args: Ids,
+    pub results: Ids,
+    pub regions: Vec<Region<'m>>,
+    /// The lowest number that the operation or its regions define.
+    first_id: Id,
+    pub name: &'m str,
+    /// The user's line: the operation's own, or that of the nearest one around it.
+    pub line: Option<&'m str>,
+}
+
+#[derive(Default)]
+pub struct Region<'m> {
+    pub params: Ids,
+    pub ops: Vec<Op<'m>>,
+    pub returns: Ids,
+}
+
+impl<'m> Region<'m> {
+    /// Visits every operation, nested ones too, each before those inside it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Op<'m>)) {
+        for op in &self.ops {
+            visit(op);
+            op.regions.iter().for_each(|region| region.walk(visit));
+        }
+    }
+
+    pub fn any(&self, test: impl Fn(&Op) -> bool) -> bool {
+        let mut found = false;
+        self.walk(&mut |op| found |= test(op));
+        found
+    }
+
+    /// Whether the region just applies this operation to its two parameters.
+    pub fn is_just(&self, name: &str) -> bool {
+        matches!((&self.ops[..], &self.params[..]), ([op], &[a, b])
+            if op.kind.is(name) && op.results == self.returns && (op.args[..] == [a, b] || op.args[..] == [b, a]))
+    }
+}
+
+/// The type of an operand or a result, and whether all elements share it.
+pub type Port = (TensorType, bool);
+
+pub struct Graph<'m> {
+    pub types: Vec<TensorType>,
+    /// For each value, whether it is made of constants alone, so that XLA would fold it.
+    pub literal: Vec<bool>,
+    /// It returns the results that are not summed. [`Kind::Accumulate`] makes the others.
+    pub main: Region<'m>,
+    pub operands: Vec<Port>,
+    pub results: Vec<Port>,
+    /// Whether a mapped operand can decide a branch or the length of a loop.
+    pub diverges: bool,
+}
+
+impl<'m> Graph<'m> {
+    pub fn new(module: &'m Module) -> Result<Self> {
+        let mut graph = inline::inline(module, &verify::verify(module)?)?;
+        sums::accumulate_in_place(&mut graph);
+        flow::prune(&mut graph);
+        Ok(graph)
+    }
+}

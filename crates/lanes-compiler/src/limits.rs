@@ -1,0 +1,24 @@
+//! How large a function may be. docs/supported.md states the same figures.
+
+/// Values in one array that an element computes and must hold. Operands, and views of them, may have any size.
+pub const ARRAY_VALUES: usize = 1 << 18;
+
+/// Bytes in all the arrays that an element holds.
+pub const LOCAL_BYTES: usize = 16 << 20;
+
+/// Operations once calls are inlined, and instructions once arrays are dissolved.
+pub const INSTRUCTIONS: usize = 2_000_000;
+
+/// Steps of lowering. Those that fold to constants leave no instruction, so they are bounded apart.
+pub const STEPS: usize = 10 * INSTRUCTIONS;
+
+/// Values in an operand or a result of a call into LAPACK, batch included.
+pub const MATRIX_VALUES: usize = 1 << 14;
+
+/// Branches and loops inside one another.
+pub const NESTING: usize = 128;
+
+/// Calls, branches and loops inside one another.
+pub const CALL_DEPTH: usize = 2048;
+
+pub const RANK: usize = 32;

@@ -1,0 +1,35 @@
+//! Calls into LAPACK, which [`crate::linalg`] turns into lane code.
+
+use super::Lowerer;
+use super::tensor::Tensor;
+use crate::error::{Error, Result};
+use crate::hlo::{Attributes, TensorType};
+use crate::limits;
+use crate::linalg::{Dense, Routine};
+
+impl Lowerer<'_> {
+    pub fn routine(
+        &mut self,
+        types: &[&TensorType],
+        routine: &Routine,
+        options: &Attributes,
+        args: &[Tensor],
+    ) -> Result<Vec<Tensor>> {
+        let all_types = || args.iter().map(|arg| &arg.ty).chain(types.iter().copied());
+        if all_types().any(|ty| ty.shape.iter().map(|&size| size.max(1)).product::<usize>() > limits::MATRIX_VALUES) {
+            return Err(Error::unsupported(format!("its matrices have over {} values", limits::MATRIX_VALUES)));
+        }
+        let dense = |arg: &Tensor| {
+            Ok(Dense { dtype: arg.ty.dtype, shape: arg.ty.shape.to_vec(), elements: self.entries(arg)? })
+        };
+        let operands = args.iter().map(dense).collect::<Result<Vec<_>>>()?;
+        let mut results = routine.call(&mut self.builder, &|key| options.get(key)?.as_i64(), &operands)?.into_iter();
+        let tensor = |ty: &&TensorType| match results.next() {
+            Some(result) if (result.dtype, result.elements.len()) == (ty.dtype, ty.len()) => {
+                Ok(self.values(ty, result.elements))
+            }
+            _ => Err(Error::unsupported("its results are not those that the engine computes")),
+        };
+        types.iter().map(tensor).collect()
+    }
+}

@@ -1,0 +1,131 @@
+//! Stable sorts whose steps are the same for every element: a network for short lines, a merge for long ones.
+
+use super::Lowerer;
+use super::index::Index;
+use super::iterate::Scalars;
+use super::tensor::{Tensor, select};
+use crate::error::Result;
+use crate::hlo::{Region, TensorType};
+use crate::ir::{ArrayId, Op, Type, Value};
+use crate::scalar::{DType, Scalar};
+
+/// Up to here the network's quadratic arithmetic is cheaper than the merge's loads and stores.
+const LONGEST_NETWORK: usize = 32;
+
+/// One line of the operands, and how to compare its rows.
+struct Line<'a> {
+    operands: &'a [Tensor],
+    first: &'a Index,
+    stride: usize,
+    size: usize,
+    less: &'a Region<'a>,
+}
+
+impl Line<'_> {
+    fn position(&self, along: &Index) -> Index {
+        self.first.clone().plus(along, self.stride)
+    }
+}
+
+impl Lowerer<'_> {
+    pub fn sort(
+        &mut self,
+        types: &[&TensorType],
+        dimension: usize,
+        operands: &[Tensor],
+        less: &Region,
+    ) -> Result<Vec<Tensor>> {
+        let (shape, len) = (&types[0].shape, types[0].len());
+        let size = shape[dimension];
+        let dissolve = len <= self.dissolved && size <= LONGEST_NETWORK;
+        self.prepare_to_reread(operands)?;
+        let mut sinks = self.sinks(types, dissolve)?;
+        self.for_each_line(shape, dimension, dissolve, &mut |this, first, stride| {
+            let line = Line { operands, first, stride, size, less };
+            if size <= LONGEST_NETWORK {
+                for (at, row) in this.sort_by_network(&line)?.iter().enumerate() {
+                    this.put(&mut sinks, &line.position(&Index::at(at)), row);
+                }
+                return Ok(());
+            }
+            let order = this.sort_by_merging(&line)?;
+            this.for_each(&[size], 1, &mut |this, along| {
+                let at = along[0].value(&mut this.builder);
+                let (_, row) = this.row(&line, Some(order), at)?;
+                this.put(&mut sinks, &line.position(&along[0]), &row);
+                Ok(())
+            })
+        })?;
+        Ok(self.filled(types, sinks))
+    }
+
+    fn precedes(&mut self, line: &Line, a: &[Scalar], b: &[Scalar]) -> Result<Value> {
+        let pairs: Scalars = a.iter().zip(b).flat_map(|(&a, &b)| [a, b]).collect();
+        Ok(self.call(line.less, &pairs)?[0].value())
+    }
+
+    /// Odd-even transposition. It only ever exchanges neighbours, which makes it stable.
+    fn sort_by_network(&mut self, line: &Line) -> Result<Vec<Scalars>> {
+        let rows = (0..line.size).map(|at| self.read_each(line.operands, &line.position(&Index::at(at))));
+        let mut rows = rows.collect::<Result<Vec<_>>>()?;
+        for round in 0..line.size {
+            for pair in rows[round % 2..].chunks_exact_mut(2) {
+                let [left, right] = pair else { continue };
+                let swap = self.precedes(line, right, left)?;
+                for (a, b) in left.iter_mut().zip(right) {
+                    (*a, *b) = (select(&mut self.builder, swap, *b, *a), select(&mut self.builder, swap, *a, *b));
+                }
+            }
+        }
+        Ok(rows)
+    }
+
+    /// The row that an order, or else the line itself, has at a place; and that row's place in the line.
+    fn row(&mut self, line: &Line, order: Option<ArrayId>, place: Value) -> Result<(Value, Scalars)> {
+        let last = self.builder.constant(Type::I32, line.size as u64 - 1);
+        let original = match order {
+            Some(order) => self.builder.load(order, place),
+            None => self.builder.apply(Op::MinU, &[place, last]),
+        };
+        let position = line.position(&Index::of(&self.builder, original, line.size - 1));
+        Ok((original, self.read_each(line.operands, &position)?))
+    }
+
+    /// An array of the rows' places, in sorted order. Each pass merges runs twice as long as the one before.
+    fn sort_by_merging(&mut self, line: &Line) -> Result<ArrayId> {
+        let ty = TensorType { dtype: DType::I32, shape: [line.size].into() };
+        let arrays = [self.local(&ty)?, self.local(&ty)?];
+        let passes = line.size.next_power_of_two().ilog2() as usize;
+        for pass in 0..passes {
+            self.merge(line, 1 << pass, (pass > 0).then_some(arrays[(pass + 1) % 2]), arrays[pass % 2])?;
+        }
+        Ok(arrays[(passes - 1) % 2])
+    }
+
+    fn merge(&mut self, line: &Line, run: usize, from: Option<ArrayId>, to: ArrayId) -> Result<()> {
+        let numbers = [0, 1, run, 2 * run, 2 * run - 1, line.size];
+        let [zero, one, run, pair, mask, size] = numbers.map(|number| self.builder.constant(Type::I32, number as u64));
+        // The state is how many rows the left run has given. The right one has given the rest.
+        let step = &mut |this: &mut Self, along: &[Index], state: Scalars| {
+            let b = &mut this.builder;
+            let at = along[0].value(b);
+            let done = b.apply(Op::And, &[at, mask]);
+            let (start, is_first) = (b.apply(Op::Sub, &[at, done]), b.apply(Op::Eq, &[done, zero]));
+            let given = b.select(is_first, zero, state[0].value());
+            let (left, past) = (b.apply(Op::Add, &[start, given]), b.apply(Op::Add, &[at, run]));
+            let (right, end) = (b.apply(Op::Sub, &[past, given]), b.apply(Op::Add, &[start, pair]));
+            let end = b.apply(Op::MinU, &[end, size]);
+            let (left_is_spent, right_has_more) = (b.apply(Op::Eq, &[given, run]), b.apply(Op::Lt, &[right, end]));
+
+            let ((left, left_row), (right, right_row)) = (this.row(line, from, left)?, this.row(line, from, right)?);
+            let right_is_less = this.precedes(line, &right_row, &left_row)?;
+            let b = &mut this.builder;
+            let right_wins = b.apply(Op::Or, &[left_is_spent, right_is_less]);
+            let take_right = b.apply(Op::And, &[right_has_more, right_wins]);
+            let (taken, more) = (b.select(take_right, right, left), b.apply(Op::Add, &[given, one]));
+            b.store(to, at, taken);
+            Ok(vec![Scalar::new(DType::I32, &[b.select(take_right, given, more)])])
+        };
+        self.fold(&[line.size], 1, vec![Scalar::new(DType::I32, &[zero])], step).map(drop)
+    }
+}

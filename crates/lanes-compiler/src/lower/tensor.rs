@@ -1,0 +1,221 @@
+//! The forms that an array takes while it is lowered, and how an entry is read from each.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::Lowerer;
+use super::index::{Index, Term};
+use super::memory::Buffer;
+use crate::error::Result;
+use crate::hlo::TensorType;
+use crate::ir::{Builder, Op, Value};
+use crate::limits;
+use crate::scalar::{Parts, Scalar};
+
+/// Choosing among this many values costs no more than a load.
+const CHEAP_CHOICE: usize = 8;
+/// An array this small stays in values however it is indexed.
+pub const TINY: usize = 16;
+/// A store costs about as much as choosing among this many values.
+const CHOICES_PER_STORE: usize = 5;
+/// How many operations an entry may be recomputed through, each time it is read.
+const LAZY_COST: usize = 32;
+/// The same, for an array too large to hold.
+const LAZY_COST_IF_HUGE: usize = 512;
+/// How many writes a read may look through.
+pub const PENDING_WRITES: usize = 16;
+
+/// Computes the entry at a row-major position.
+pub type Recipe = Rc<dyn Fn(&mut Lowerer, &Index) -> Result<Scalar>>;
+
+/// An immutable array. Its contents are addressed by row-major position, so a reshape shares them.
+#[derive(Clone)]
+pub struct Tensor {
+    pub ty: TensorType,
+    pub node: Rc<Node>,
+}
+
+pub struct Node {
+    pub form: Form,
+    /// How many blocks were open when it was made.
+    pub depth: usize,
+    /// Memory that holds the same contents, once something has needed that.
+    pub stored: Cell<Option<Buffer>>,
+    /// How many operations a read goes through.
+    pub cost: usize,
+    /// Whether a read at any position needs nothing but read-only memory.
+    pub is_direct: bool,
+    /// How many values have been chosen among so far, for reads at dynamic positions.
+    choices: Cell<usize>,
+}
+
+pub enum Form {
+    /// One value for all entries.
+    Splat(Scalar),
+    /// Dissolved into values. The recipe, if it is kept, serves dynamic positions.
+    Values(Vec<Scalar>, Option<Recipe>),
+    /// Just what is `stored`.
+    Memory,
+    Lazy(Recipe),
+    /// Another array with some entries replaced, later writes last. Nothing is written until the array has to be in
+    /// memory, when the one beneath is usually dead and can be overwritten.
+    Patched(Tensor, Vec<Write>),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Write {
+    pub when: Value,
+    pub position: Index,
+    pub value: Scalar,
+}
+
+impl Tensor {
+    pub fn len(&self) -> usize {
+        self.ty.len()
+    }
+
+    pub fn reshaped(&self, ty: &TensorType) -> Self {
+        Self { ty: ty.clone(), node: self.node.clone() }
+    }
+
+    /// How many entries to unroll when going over all: dissolved ones can only be read cheaply at static positions.
+    pub fn unrolling(&self) -> usize {
+        if let Form::Values(values, _) = &self.node.form { values.len() } else { TINY }
+    }
+
+    pub fn splat(&self) -> Option<Scalar> {
+        if let Form::Splat(value) = self.node.form { Some(value) } else { None }
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.node, &other.node)
+    }
+
+    /// The array beneath the writes that are still pending, and those writes.
+    pub fn unpatched(&self) -> (&Self, &[Write]) {
+        match &self.node.form {
+            Form::Patched(base, writes) if self.node.stored.get().is_none() => (base, writes),
+            _ => (self, &[]),
+        }
+    }
+}
+
+pub fn select(builder: &mut Builder, condition: Value, if_true: Scalar, if_false: Scalar) -> Scalar {
+    let parts = if_true.parts().iter().zip(if_false.parts()).map(|(&a, &b)| builder.select(condition, a, b));
+    Scalar::new(if_true.dtype(), &parts.collect::<Parts>())
+}
+
+impl Lowerer<'_> {
+    pub fn tensor(&self, ty: &TensorType, form: Form, cost: usize, is_direct: bool) -> Tensor {
+        let (depth, stored, choices) = (self.memory.depth(), Cell::new(None), Cell::new(0));
+        Tensor { ty: ty.clone(), node: Rc::new(Node { form, depth, stored, cost, is_direct, choices }) }
+    }
+
+    pub fn splat(&self, ty: &TensorType, value: Scalar) -> Tensor {
+        self.tensor(ty, Form::Splat(value), 0, true)
+    }
+
+    pub fn values(&self, ty: &TensorType, values: Vec<Scalar>) -> Tensor {
+        if !values.is_empty() && values.iter().all(|value| *value == values[0]) {
+            return self.splat(ty, values[0]);
+        }
+        let is_constant = self.are_constant(&values);
+        self.tensor(ty, Form::Values(values, None), 1, is_constant)
+    }
+
+    pub fn are_constant(&self, values: &[Scalar]) -> bool {
+        values.iter().flat_map(Scalar::parts).all(|&part| self.builder.bits_of(part).is_some())
+    }
+
+    /// Whether an array whose entries each read one entry of each input may be left to be computed as it is read.
+    pub fn may_stay_lazy(ty: &TensorType, inputs: &[Tensor]) -> bool {
+        cost_through(inputs) <= if ty.len() > limits::ARRAY_VALUES { LAZY_COST_IF_HUGE } else { LAZY_COST }
+    }
+
+    /// Such an array, in the form that suits its size.
+    pub fn derive(&mut self, ty: &TensorType, inputs: &[Tensor], recipe: Recipe) -> Result<Tensor> {
+        let (cost, is_direct) = (cost_through(inputs), inputs.iter().all(|input| input.node.is_direct));
+        if ty.len() <= self.dissolved {
+            let values = (0..ty.len()).map(|at| recipe(self, &Index::at(at))).collect::<Result<Vec<_>>>()?;
+            self.spend(values.len())?;
+            let keep = is_direct && cost <= LAZY_COST / 4 && values.len() > CHEAP_CHOICE && !self.are_constant(&values);
+            return Ok(if keep {
+                self.tensor(ty, Form::Values(values, Some(recipe)), cost, true)
+            } else {
+                self.values(ty, values)
+            });
+        }
+        let lazy = self.tensor(ty, Form::Lazy(recipe), cost, is_direct);
+        if Self::may_stay_lazy(ty, inputs) { Ok(lazy) } else { self.in_memory(&lazy) }
+    }
+
+    /// The only entry.
+    pub fn scalar(&mut self, tensor: &Tensor) -> Result<Scalar> {
+        self.read(tensor, &Index::at(0))
+    }
+
+    pub fn entries(&mut self, tensor: &Tensor) -> Result<Vec<Scalar>> {
+        (0..tensor.len()).map(|at| self.read(tensor, &Index::at(at))).collect()
+    }
+
+    pub fn read_each(&mut self, tensors: &[Tensor], position: &Index) -> Result<Vec<Scalar>> {
+        tensors.iter().map(|tensor| self.read(tensor, position)).collect()
+    }
+
+    pub fn read_at(&mut self, tensor: &Tensor, coordinates: &[Index]) -> Result<Scalar> {
+        self.read(tensor, &Index::flatten(coordinates, &tensor.ty.shape))
+    }
+
+    pub fn read(&mut self, tensor: &Tensor, position: &Index) -> Result<Scalar> {
+        self.spend(1)?;
+        let node = &*tensor.node;
+        match (&node.form, node.stored.get()) {
+            (Form::Splat(value), _) => return Ok(*value),
+            (Form::Values(values, _), _) if position.reach() <= CHEAP_CHOICE => {
+                return Ok(self.choose(values, position.offset, &position.terms));
+            }
+            (Form::Values(_, Some(recipe)), _) | (Form::Lazy(recipe), None) => return recipe(self, position),
+            (Form::Values(values, None), None) if !node.is_direct && self.choosing_pays(tensor, position) => {
+                node.choices.set(node.choices.get() + position.reach());
+                return Ok(self.choose(values, position.offset, &position.terms));
+            }
+            (Form::Patched(base, writes), None) if writes.len() <= PENDING_WRITES => {
+                let old = self.read(base, position)?;
+                return Ok(writes.iter().fold(old, |old, write| self.overwritten(old, position, write)));
+            }
+            _ => {}
+        }
+        let buffer = self.store(tensor)?;
+        let (array, at) = (self.memory.address(buffer), position.value(&mut self.builder));
+        Ok(Scalar::load(&mut self.builder, tensor.ty.dtype, array, at))
+    }
+
+    /// The entry at a position after a write, given what it was before.
+    pub fn overwritten(&mut self, old: Scalar, position: &Index, write: &Write) -> Scalar {
+        let same = write.position.equals(&mut self.builder, position);
+        let hit = self.builder.apply(Op::And, &[write.when, same]);
+        select(&mut self.builder, hit, write.value, old)
+    }
+
+    /// Choosing beats storing the array, until it has cost as much; in a loop, it soon would have.
+    fn choosing_pays(&self, tensor: &Tensor, position: &Index) -> bool {
+        let choices = tensor.node.choices.get().saturating_add(position.reach());
+        let is_repeated = self.memory.loops_since(tensor.node.depth);
+        position.reach() <= TINY && tensor.len() <= TINY || !is_repeated && choices <= CHOICES_PER_STORE * tensor.len()
+    }
+
+    pub fn choose(&mut self, values: &[Scalar], offset: usize, terms: &[Term]) -> Scalar {
+        let Some((term, rest)) = terms.split_first() else { return values[offset] };
+        let first = self.choose(values, offset, rest);
+        (1..=term.last).fold(first, |earlier, count| {
+            let candidate = self.choose(values, offset + count * term.stride, rest);
+            let count = self.builder.constant(self.builder.ty(term.value), count as u64);
+            let hit = self.builder.apply(Op::Eq, &[term.value, count]);
+            select(&mut self.builder, hit, candidate, earlier)
+        })
+    }
+}
+
+fn cost_through(inputs: &[Tensor]) -> usize {
+    1 + inputs.iter().map(|input| input.node.cost).sum::<usize>()
+}
