@@ -57,7 +57,7 @@ impl Grid {
 fn span<'a>(buffers: impl Iterator<Item = (&'a BufferInfo<'a>, &'a Port)>) -> Result<Vec<usize>> {
     let mut extents = Vec::new();
     for (buffer, port) in buffers {
-        let dtype = DType::from_name(port.dtype.name());
+        let dtype = DType::from_name(&port.dtype.numpy_name());
         check::dtype(buffer, dtype.ok_or_else(|| Error::internal(format_args!("XLA has no {}", port.dtype)))?)?;
         let Some(leading @ [_, ..]) = buffer.dims().strip_suffix(port.shape.as_slice()) else {
             return Err(Error::invalid_argument(format_args!(

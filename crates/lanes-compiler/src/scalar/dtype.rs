@@ -87,6 +87,18 @@ impl DType {
         Self::ALL.iter().copied().find(|dtype| dtype.name() == name)
     }
 
+    pub fn numpy_name(self) -> String {
+        let (name, bits) = (self.name(), self.bits());
+        match self.kind() {
+            Kind::Bool => "bool".into(),
+            Kind::Signed => format!("int{bits}"),
+            Kind::Unsigned => format!("uint{bits}"),
+            Kind::Complex => format!("complex{bits}"),
+            Kind::Float if bits == 8 => format!("float8_{}", name["f8".len()..].to_lowercase()),
+            Kind::Float => name.replace('f', "float"),
+        }
+    }
+
     /// How many lane values, and how many cells, one element takes.
     pub const fn parts(self) -> usize {
         if matches!(self.kind(), Kind::Complex) { 2 } else { 1 }
