@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
-from jax._src import callback, core, debugging, effects
+from jax._src import callback, core, debugging, effects, sharding_impls
+from jax._src import mesh as mesh_lib
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh
 
 NO_MESH = AbstractMesh((), ())
+
+
+@contextlib.contextmanager
+def no_mesh() -> Iterator[None]:
+    """Undoes `jax.set_mesh`, which cannot itself be called while tracing."""
+    with (
+        sharding_impls._internal_use_concrete_mesh(mesh_lib.empty_concrete_mesh),
+        jax.sharding.use_abstract_mesh(NO_MESH),
+    ):
+        yield
 
 
 def manual_mesh(ctx: mlir.LoweringRuleContext) -> AbstractMesh | None:

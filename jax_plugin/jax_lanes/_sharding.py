@@ -83,7 +83,7 @@ def lower_by_shard(
 def lower_without_mesh(ctx: mlir.LoweringRuleContext, operands: Sequence[Any], f: Local) -> Sequence[Any]:
     """Lowers `f(*operands)` with no sharding in any type, which leaves the partitioning to XLA."""
     plain = ctx.replace(avals_in=[_compat.without_mesh(aval) for aval in ctx.avals_in])
-    with jax.sharding.use_abstract_mesh(_compat.NO_MESH):
+    with _compat.no_mesh():
         results = mlir.lower_fun(f, multiple_results=True)(plain, *operands)
     ctx.set_tokens_out(plain.tokens_out)
     return list(results)

@@ -107,7 +107,15 @@ def _per_element(f: Callable[..., Any], engine: Engine, max_steps: int | None, o
 
     @functools.wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
-        traced = Traced(lambda: f(*args, **kwargs), (), _origin(f))
+        # Anything but a traced array is passed on as it is, since `f` may need its value.
+        leaves, tree = jax.tree.flatten((args, kwargs))
+        arrays = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer) and _is_array(leaf)}
+
+        def of_arrays(arrays: dict[int, Any]) -> Any:
+            args, kwargs = jax.tree.unflatten(tree, [arrays.get(k, leaf) for k, leaf in enumerate(leaves)])
+            return f(*args, **kwargs)
+
+        traced = Traced(of_arrays, [arrays], _origin(f), grid=())
         if _is_left_to_vmap(traced, engine, max_steps):
             return f(*args, **kwargs)
         if _is_left_to_lax_map(traced, engine, max_steps):
@@ -115,6 +123,10 @@ def _per_element(f: Callable[..., Any], engine: Engine, max_steps: int | None, o
         return traced.run(engine, max_steps, apart=_unmapped_results(out_axes, traced.tree))
 
     return call
+
+
+def _is_array(tracer: Any) -> bool:
+    return isinstance(jax.typeof(tracer), jax.core.ShapedArray)
 
 
 def _unmapped_results(out_axes: Any, tree: Any) -> list[bool]:

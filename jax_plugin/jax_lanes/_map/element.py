@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -20,8 +21,7 @@ Dims = tuple[int, ...]
 
 def trace(f: Callable[..., Any], avals: Sequence[Any]) -> tuple[ClosedJaxpr, Any]:
     """The jaxpr of `f` and the types of its results. An element is not sharded, so only `shard_map`'s mesh counts."""
-    mesh = jax.sharding.get_abstract_mesh()
-    with jax.sharding.use_abstract_mesh(mesh if mesh.manual_axes else _compat.NO_MESH):
+    with contextlib.nullcontext() if jax.sharding.get_abstract_mesh().manual_axes else _compat.no_mesh():
         return jax.make_jaxpr(f, return_shape=True)(*avals)
 
 

@@ -23,7 +23,10 @@ def check_steps(shard: Shard, status: jax.Array, max_steps: int, results: Sequen
         return list(results)
     first = jnp.min(jnp.where(status.ravel() == TOO_MANY_STEPS, jnp.arange(size), size))
     failed = first < size
-    position = [index + shard.origin(d) for d, index in enumerate(jnp.unravel_index(first, status.shape))]
+    position = [
+        index + jnp.asarray(shard.origin(d), index.dtype)
+        for d, index in enumerate(jnp.unravel_index(first, status.shape))
+    ]
     anywhere = lax.pmax(failed.astype(jnp.int32), shard.all_axes) > 0
     for d, index in enumerate(position):
         position[d] = lax.pmin(jnp.where(failed, index, shard.whole[d]), shard.all_axes)

@@ -74,7 +74,7 @@ def compile_element(call: Call) -> Program | str:
 def _compile(request: _Request) -> Program | str:
     call = request.call
     jaxpr = call.element.portable
-    with _nesting.lowering_element(), jax.sharding.use_abstract_mesh(_compat.NO_MESH):
+    with _nesting.lowering_element(), _compat.no_mesh():
         element = _stablehlo.serialize(jaxpr, request.shared, request.summed, call.max_steps)
     reply = _inspect(element.text)
     if "error" in reply:

@@ -66,7 +66,7 @@ class Partial(NamedTuple):
             for unit in _units(aval):
                 rows[start : start + aval.size] = unit * np.eye(aval.size)
                 start += aval.size
-            basis.append(jnp.zeros_like(x) + rows.reshape(self.directions, *aval.shape))
+            basis.append(jnp.zeros_like(x)[None] + rows.reshape(self.directions, *aval.shape))
 
         _, jacobian, results = jax.vmap(lambda *tangents: jax.jvp(f, inputs, list(tangents), has_aux=True))(*basis)
         return [*(copies[0] for copies in results), *jacobian]
@@ -84,7 +84,7 @@ class Partial(NamedTuple):
     def pull_forward(self, operands: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         jacobian = self.with_jacobian(*operands)[-len(self.outputs) :]
         terms = [
-            (rows * cotangent).real.reshape(self.directions, -1).sum(1)
+            (rows * cotangent[None]).real.reshape(self.directions, -1).sum(1)
             for rows, cotangent in zip(jacobian, cotangents, strict=True)
         ]
         weights, start, pulled = _add(terms), 0, []

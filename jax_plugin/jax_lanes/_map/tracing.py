@@ -20,18 +20,20 @@ _LARGEST_CONSTANT = 256
 
 
 class Traced:
-    """`f`, traced on one element of each tree in `xs`. What it closes over becomes shared operands."""
+    """`f`, traced on one element of each tree in `xs`. What it closes over becomes shared operands.
 
-    def __init__(self, f: Callable[..., Any], xs: Sequence[Any], origin: str) -> None:
+    With `grid=()`, `xs` are that element already, and the grid has no dimension until `jax.vmap` gives it one.
+    """
+
+    def __init__(self, f: Callable[..., Any], xs: Sequence[Any], origin: str, grid: Dims = (0,)) -> None:
         leaves, tree = jax.tree.flatten(tuple(xs))
-        self.jaxpr, shapes = trace(
-            lambda *leaves: f(*jax.tree.unflatten(tree, leaves)), [_element_type(x) for x in leaves]
-        )
+        avals = [_element_type(jax.typeof(x), len(grid)) for x in leaves]
+        self.jaxpr, shapes = trace(lambda *leaves: f(*jax.tree.unflatten(tree, leaves)), avals)
         self.tree = jax.tree.structure(shapes)
-        self._leaves, self._origin = leaves, origin
+        self._leaves, self._origin, self._grid = leaves, origin, grid
 
     def call(self, engine: Engine, max_steps: int | None) -> tuple[Call, list[Any]]:
-        """The call and its operands. Without `xs`, its grid has no dimension until `jax.vmap` gives it one."""
+        """The call and its operands."""
         jaxpr = self.jaxpr.jaxpr
         consts = list(zip(jaxpr.constvars, self.jaxpr.consts, strict=True))
         fixed = [(var, np.array(value)) for var, value in consts if _is_small_host_array(value)]
@@ -40,12 +42,10 @@ class Traced:
         operands = [*(value for _, value in shared), *self._leaves]
         if any(map(_is_opaque, [*closed.in_avals, *closed.out_avals])):
             closed, operands = _on_plain_arrays(closed), [_unwrap(x) for x in operands]
-        grid: Dims = (0,) if self._leaves else ()
-        operand_dims = ((),) * len(shared) + (grid,) * len(self._leaves)
+        operand_dims = ((),) * len(shared) + (self._grid,) * len(self._leaves)
+        result_dims = (self._grid,) * len(closed.out_avals)
         limit = None if max_steps is None else int(max_steps)
-        return Call(
-            Element(closed, self._origin), operand_dims, (grid,) * len(closed.out_avals), engine, limit
-        ), operands
+        return Call(Element(closed, self._origin), operand_dims, result_dims, engine, limit), operands
 
     def run(self, engine: Engine, max_steps: int | None, apart: Sequence[bool] = ()) -> Any:
         """Results flagged in `apart` get a call of their own, with only the operands that they need."""
@@ -58,12 +58,12 @@ class Traced:
         return jax.tree.unflatten(self.tree, map(_wrap, results, self.jaxpr.out_avals))
 
     def run_in_turn(self) -> Any:
-        """For a function without `xs` that cannot be an element: `jax.vmap` will turn it into `lax.map`."""
-        consts = dict(zip(self.jaxpr.jaxpr.constvars, self.jaxpr.consts, strict=True))
-        arrays = [var for var in consts if isinstance(var.aval, jax.core.ShapedArray)]
-        refs = [(var, value) for var, value in consts.items() if var not in arrays]
-        f = jaxpr_as_fun(jaxprs.with_inputs(self.jaxpr.jaxpr, refs, arrays))
-        return jax.tree.unflatten(self.tree, jax.custom_batching.sequential_vmap(f)(*(consts[var] for var in arrays)))
+        """For a function with `grid=()` that cannot be an element: `jax.vmap` will turn it into `lax.map`."""
+        jaxpr = self.jaxpr.jaxpr
+        inputs = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*self.jaxpr.consts, *self._leaves], strict=True))
+        arrays = [var for var in inputs if isinstance(var.aval, jax.core.ShapedArray)]
+        f = jaxpr_as_fun(jaxprs.with_inputs(jaxpr, [pair for pair in inputs.items() if pair[0] not in arrays], arrays))
+        return jax.tree.unflatten(self.tree, jax.custom_batching.sequential_vmap(f)(*map(inputs.get, arrays)))
 
 
 def _apply_some(call: Call, operands: Sequence[Any], results: Sequence[bool]) -> list[jax.Array]:
@@ -71,11 +71,10 @@ def _apply_some(call: Call, operands: Sequence[Any], results: Sequence[bool]) ->
     return primitive.apply(part, list(itertools.compress(operands, taken)))
 
 
-def _element_type(x: Any) -> Any:
-    aval = jax.typeof(x)
+def _element_type(aval: Any, rank: int) -> Any:
     if not aval.sharding.mesh.manual_axes:
-        return _compat.without_mesh(aval).update(shape=aval.shape[1:], sharding=None)
-    return aval.update(shape=aval.shape[1:], sharding=aval.sharding.update(spec=jax.sharding.PartitionSpec()))
+        return _compat.without_mesh(aval).update(shape=aval.shape[rank:], sharding=None)
+    return aval.update(shape=aval.shape[rank:], sharding=aval.sharding.update(spec=jax.sharding.PartitionSpec()))
 
 
 def _is_small_host_array(value: Any) -> bool:
