@@ -3,15 +3,15 @@
 use std::sync::{Mutex, PoisonError};
 
 use lanes_compiler::grid::RowMap;
-use lanes_compiler::ir::{Array, Cell, Inst, Program, Space};
-use lanes_compiler::{math, passes};
+use lanes_compiler::ir::{Array, Cell, Program, Space};
 
+use crate::job::Job;
 use crate::kernels::Kernels;
-use crate::memory::{Region, Sink};
+use crate::memory::Sink;
 use crate::plan::Plan;
+use crate::prepare::{guess_price, prepare};
 use crate::shares::{Dealing, Share};
-use crate::tile::{Arrays, LocalLayout, Tile, TileResult, needs_row_table};
-use crate::workspace::{try_zeroed, with_workspace};
+use crate::workspace::try_zeroed;
 use crate::{Error, Level, Operand, Pool, Target};
 
 /// The work, in simple operations on one lane, that pays for waking another thread: some tens of microseconds.
@@ -19,8 +19,8 @@ const SHARE_PRICE: usize = 1 << 19;
 
 /// A program, made ready for one instruction set.
 pub struct Engine {
-    plan: Plan,
-    kernels: Kernels,
+    pub(crate) plan: Plan,
+    pub(crate) kernels: Kernels,
     /// The fewest elements that are worth a share of their own.
     least_share: usize,
     /// The array of each operand and of each result, as an index into the plan's.
@@ -108,9 +108,9 @@ impl Engine {
             let (all, partials, _) = &mut *lock();
             Some((all.take(dealing.next_size(all.elements.len()))?, partials.next().unwrap_or_default()))
         };
-        let call = Call::new(self, elements, operands, &maps);
+        let job = Job::new(self, elements, operands, &maps);
         let work = |_| {
-            if let Err(error) = call.work(&next) {
+            if let Err(error) = job.work(&next) {
                 lock().2 = Err(error);
             }
         };
@@ -134,7 +134,7 @@ impl Engine {
         Ok(())
     }
 
-    fn result_arrays(&self) -> impl Iterator<Item = &Array> {
+    pub(crate) fn result_arrays(&self) -> impl Iterator<Item = &Array> {
         self.results.iter().map(|&id| &self.plan.arrays[id])
     }
 
@@ -163,76 +163,5 @@ impl Engine {
             }
         }
         Ok(())
-    }
-}
-
-/// The rewrites that suit tiles, and would not suit a GPU.
-fn prepare(program: &Program) -> Program {
-    let program = math::expand(&passes::speculate_cheap_arms(program));
-    let program = passes::remove_dead_code(passes::remove_passthroughs(&passes::hoist_invariants(program)));
-    passes::remove_dead_code(passes::stride_cheap_loops(&program))
-}
-
-/// What one element costs, roughly, in simple operations.
-fn guess_price(insts: &[Inst]) -> usize {
-    const STEPS: usize = 16;
-    const MOVE: usize = 16;
-    let price = |inst: &Inst| match inst {
-        Inst::Apply { op, .. } => op.cost(),
-        Inst::Switch(switch) => switch.arms.iter().map(|arm| guess_price(&arm.insts)).fold(MOVE, usize::max),
-        Inst::Loop(repeat) => guess_price(&repeat.body.insts).saturating_add(MOVE).saturating_mul(STEPS),
-        _ => MOVE,
-    };
-    insts.iter().map(price).fold(0, usize::saturating_add)
-}
-
-/// What all threads of a call have in common.
-struct Call<'a> {
-    engine: &'a Engine,
-    operands: &'a [Operand<'a>],
-    result_maps: &'a [&'a RowMap],
-    tile: usize,
-    layout: LocalLayout,
-}
-
-impl<'a> Call<'a> {
-    fn new(engine: &'a Engine, elements: usize, operands: &'a [Operand], result_maps: &'a [&'a RowMap]) -> Self {
-        let is_broadcast = |space: &Space| match *space {
-            Space::Input(number) => needs_row_table(&operands[number].rows),
-            Space::Sum(number) => needs_row_table(result_maps[number]),
-            _ => false,
-        };
-        let (tile, start) = (engine.plan.tile.min(elements), engine.kernels.end().max(engine.plan.bytes));
-        let layout = LocalLayout::new(&engine.plan.arrays, start, tile, is_broadcast);
-        Self { engine, operands, result_maps, tile, layout }
-    }
-
-    /// Runs shares, each with its partial sums, until none is left. A thread that comes too late allocates nothing.
-    fn work<'s>(&self, next: &impl Fn() -> Option<(Share<'s>, &'s mut [f64])>) -> Result<(), Error> {
-        let Some(first) = next() else { return Ok(()) };
-        with_workspace(self.layout.end, |workspace| {
-            workspace.sink(self.engine.plan.lane_numbers.offset).set_all(self.tile, 0..self.tile as u32);
-            for (mut share, partial) in std::iter::once(first).chain(std::iter::from_fn(next)) {
-                while let Some(tile) = share.take(self.tile) {
-                    self.run_tile(workspace, tile, partial);
-                }
-            }
-        })
-    }
-
-    fn run_tile(&self, workspace: Region, tile: Share, mut partial: &mut [f64]) {
-        let Engine { plan, kernels, .. } = self.engine;
-        let results = tile.outputs.into_iter().zip(self.engine.result_arrays()).zip(self.result_maps);
-        let results = results.map(|(((bytes, _), array), map)| match array.space {
-            Space::Sum(_) => TileResult::sum(
-                partial.split_off_mut(..map.rows() * array.len).expect("a partial holds every sum"),
-                map,
-            ),
-            _ => TileResult::output(bytes),
-        });
-        let lanes = tile.elements.len();
-        let arrays =
-            Arrays::new(&plan.arrays, &self.layout, workspace, tile.elements, self.operands, results.collect());
-        Tile { kernels, workspace, arrays: &arrays }.run(&plan.steps, lanes);
     }
 }

@@ -7,12 +7,14 @@
 mod call;
 mod engine;
 mod interpreter;
+mod job;
 mod kernels;
 mod level;
 #[cfg(target_arch = "x86_64")]
 mod machine;
 mod memory;
 mod plan;
+mod prepare;
 mod shares;
 mod tile;
 mod workspace;

@@ -6,6 +6,7 @@
 mod captures;
 mod control;
 mod layout;
+mod liveness;
 mod planner;
 mod schedule;
 

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::captures::Captures;
 use super::layout::{Extent, Rows, Usage, place_frames};
+use super::liveness::Deaths;
 use super::schedule::{Item, Next, schedule};
 use super::{Access, Kernel, LANE_BLOCK, MAX_LANES, Node, NodeKind, Place, Plan, Row, SCALARS, Step};
 
@@ -261,37 +262,5 @@ impl Draft {
                 .push(Node { ty: planner.program.values.ty(value), kind: NodeKind::Read(planner.place(value)) });
             self.kernel.nodes.len() - 1
         })
-    }
-}
-
-/// When each value that a block defines is last needed. Item `i` happens at `2 * i`, and what it hands over to at
-/// `2 * i + 1`.
-struct Deaths {
-    times: FxHashMap<Value, usize>,
-    dying: Vec<Vec<Value>>,
-}
-
-impl Deaths {
-    fn of(items: &[Item], handovers: &[Handover]) -> Self {
-        let (mut times, mut defined) = (FxHashMap::default(), Vec::new());
-        for (at, (item, handover)) in items.iter().zip(handovers).enumerate() {
-            let (insts, control) = match item {
-                Item::Single(inst) => (std::slice::from_ref(inst), None),
-                Item::Fused(ops, Next::Control(inst)) => (&ops[..], Some(inst)),
-                Item::Fused(ops, _) => (&ops[..], None),
-            };
-            let mut note = |value, time| _ = times.insert(value, time);
-            for inst in insts {
-                inst.for_each_use(|value| note(value, 2 * at));
-                inst.defs().iter().for_each(|&def| note(def, 2 * at));
-            }
-            handover.moves.iter().map(|&(from, _)| from).chain(handover.mask).for_each(|value| note(value, 2 * at));
-            let results = control.iter().flat_map(|inst| inst.defs());
-            handover.held.iter().chain(results).for_each(|&value| note(value, 2 * at + 1));
-            defined.extend(insts.iter().chain(control).flat_map(|inst| inst.defs()));
-        }
-        let mut dying = vec![Vec::new(); 2 * items.len()];
-        defined.into_iter().for_each(|value: Value| dying[times[&value]].push(value));
-        Self { times, dying }
     }
 }

@@ -1,0 +1,39 @@
+//! Finds when a block is done with each of its values.
+
+use lanes_compiler::ir::Value;
+use rustc_hash::FxHashMap;
+
+use super::planner::Handover;
+use super::schedule::{Item, Next};
+
+/// When each value that a block defines is last needed. Item `i` happens at `2 * i`, and what it hands over to at
+/// `2 * i + 1`.
+pub(super) struct Deaths {
+    pub times: FxHashMap<Value, usize>,
+    pub dying: Vec<Vec<Value>>,
+}
+
+impl Deaths {
+    pub fn of(items: &[Item], handovers: &[Handover]) -> Self {
+        let (mut times, mut defined) = (FxHashMap::default(), Vec::new());
+        for (at, (item, handover)) in items.iter().zip(handovers).enumerate() {
+            let (insts, control) = match item {
+                Item::Single(inst) => (std::slice::from_ref(inst), None),
+                Item::Fused(ops, Next::Control(inst)) => (&ops[..], Some(inst)),
+                Item::Fused(ops, _) => (&ops[..], None),
+            };
+            let mut note = |value, time| _ = times.insert(value, time);
+            for inst in insts {
+                inst.for_each_use(|value| note(value, 2 * at));
+                inst.defs().iter().for_each(|&def| note(def, 2 * at));
+            }
+            handover.moves.iter().map(|&(from, _)| from).chain(handover.mask).for_each(|value| note(value, 2 * at));
+            let results = control.iter().flat_map(|inst| inst.defs());
+            handover.held.iter().chain(results).for_each(|&value| note(value, 2 * at + 1));
+            defined.extend(insts.iter().chain(control).flat_map(|inst| inst.defs()));
+        }
+        let mut dying = vec![Vec::new(); 2 * items.len()];
+        defined.into_iter().for_each(|value: Value| dying[times[&value]].push(value));
+        Self { times, dying }
+    }
+}

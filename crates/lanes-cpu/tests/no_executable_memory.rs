@@ -1,0 +1,19 @@
+//! A test binary of its own, since the process cannot undo the refusal.
+
+#![cfg(target_os = "linux")]
+
+use lanes_compiler::ir::Program;
+use lanes_cpu::{Engine, Level};
+
+#[test]
+fn the_interpreter_steps_in_where_executable_memory_is_refused() {
+    const PR_SET_MDWE: libc::c_int = 65;
+    const REFUSE_EXEC_GAIN: libc::c_ulong = 1;
+    #[allow(unsafe_code)]
+    // SAFETY: this request takes integers only, and restricts nothing but this process's later mappings.
+    let refused = unsafe { libc::prctl(PR_SET_MDWE, REFUSE_EXEC_GAIN, 0_usize, 0_usize, 0_usize) } == 0;
+    if !refused {
+        return eprintln!("skipped: this kernel cannot refuse executable memory");
+    }
+    assert!(Engine::new(&Program::default(), Level::detect().unwrap()).unwrap().is_interpreted());
+}
