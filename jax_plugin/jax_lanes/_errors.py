@@ -1,12 +1,14 @@
 """How the package says that it cannot run something natively."""
 
+import contextlib
 import inspect
 import os
 import warnings
 
 import jax
 
-_INTERNAL_PATHS = tuple(os.path.join(path, "") for path in (*jax.__path__, os.path.dirname(__file__)))
+_PACKAGES = [*jax.__path__, os.path.dirname(__file__)]
+_INTERNAL_PATHS = (contextlib.__file__, *(os.path.join(path, "") for path in _PACKAGES))
 
 
 class UnsupportedError(NotImplementedError):

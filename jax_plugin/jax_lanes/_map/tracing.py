@@ -40,6 +40,8 @@ class Traced:
         shared = [(var, value) for var, value in consts if not _is_small_host_array(value)]
         closed = jaxprs.with_inputs(jaxpr, fixed, [*(var for var, _ in shared), *jaxpr.invars])
         operands = [*(value for _, value in shared), *self._leaves]
+        if not jax.sharding.get_abstract_mesh().manual_axes:
+            closed = jaxprs.without_mesh(closed)  # What `f` closes over may be sharded, but an element sees it whole.
         if any(map(_is_opaque, [*closed.in_avals, *closed.out_avals])):
             closed, operands = _on_plain_arrays(closed), [_unwrap(x) for x in operands]
         operand_dims = ((),) * len(shared) + (self._grid,) * len(self._leaves)
