@@ -76,8 +76,18 @@ def _lower(jaxpr: ClosedJaxpr) -> tuple[ir.Module, Sequence[Any]]:
     module = lowered.compiler_ir("stablehlo")
     _register_passes()
     with module.context:
+        module.operation.walk(_spare_from_expansion)
         passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
     return module, _compat.hoisted_constants(lowered)
+
+
+def _spare_from_expansion(op: ir.Operation) -> ir.WalkResult:
+    """Hides, as custom calls, the functions that the compiler does faster or more accurately than MLIR would."""
+    if op.name in ("chlo.sinh", "chlo.cosh", "chlo.erf", "chlo.erfc", "chlo.lgamma"):
+        with ir.InsertionPoint(op), op.location:
+            call = stablehlo.CustomCallOp([op.result.type], list(op.operands), op.name)
+        op.result.replace_all_uses_with(call.results[0])
+    return ir.WalkResult.ADVANCE
 
 
 @functools.cache

@@ -9,6 +9,7 @@ mod erf;
 mod exp;
 mod float;
 mod gamma;
+mod hyperbolic;
 mod log;
 mod polynomial;
 mod power;
@@ -16,6 +17,7 @@ mod trigonometry;
 
 pub(crate) use erf::{erf, erfc};
 pub(crate) use gamma::{digamma, lgamma};
+pub(crate) use hyperbolic::{cosh, sinh};
 
 use crate::formula::{Term, formula};
 use crate::ir::{Args, Inst, Op, Program, Rewriter, Rule, rewrite};

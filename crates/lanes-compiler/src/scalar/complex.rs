@@ -68,11 +68,11 @@ impl<'f> Complex<'f> {
         self.re.eq(other.re).select(self.im.lt(other.im), self.re.lt(other.re))
     }
 
-    fn times_i(self) -> Self {
+    pub fn times_i(self) -> Self {
         complex(-self.im, self.re)
     }
 
-    fn over_i(self) -> Self {
+    pub fn over_i(self) -> Self {
         complex(self.im, -self.re)
     }
 
@@ -187,7 +187,7 @@ impl<'f> Complex<'f> {
         let fading = (self.re.abs().fma(-2.0, 2.0 * LN_2).exp() * sin * cos).unless(self.re.is_infinite(), 0.0);
         let far = complex(one.times_sign_of(self.re) + fading * 0.0, fading);
         let result = near.unless(self.re.abs().gt(20.0), far);
-        complex(result.re, result.im.unless(self.im.eq(0.0), self.im))
+        complex(result.re.unless(self.re.eq(0.0), self.re), result.im.unless(self.im.eq(0.0), self.im))
     }
 
     /// `-i log((x + i y) / sqrt(x² + y²))`, with `self` as `y`.

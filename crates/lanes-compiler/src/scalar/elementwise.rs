@@ -56,8 +56,8 @@ static TABLE: &[Elementwise] = table! {
     "add" 2: Exact(BOOL, op!(Or)), Rounded(INT, op!(Add)), Rounded(FLOAT, |x, _| real::add(x[0], x[1])),
         Rule::Complex(|z| z[0] + z[1]);
     "subtract" 2: Rounded(REAL, op!(Sub)), Rule::Complex(|z| z[0] - z[1]);
-    "multiply" 2: Exact(BOOL, op!(And)), Rounded(INT, op!(Mul)), Rounded(FLOAT, |x, _| real::multiply(x[0], x[1])),
-        Rule::Complex(|z| z[0] * z[1]);
+    "multiply" 2: Exact(BOOL, op!(And)), Rounded(INT, op!(Mul)),
+        Rounded(FLOAT, |x, dtype| real::multiply(x[0], x[1], dtype)), Rule::Complex(|z| z[0] * z[1]);
     "divide" 2: Rounded(SIGNED, op!(DivS)), Rounded(UNSIGNED, op!(DivU)),
         Rounded(FLOAT, |x, dtype| real::divide(x[0], x[1], dtype)), Rule::Complex(|z| z[0] / z[1]);
     "remainder" 2: Exact(SIGNED, op!(RemS)), Exact(UNSIGNED, op!(RemU)), Rounded(FLOAT, op!(Rem));
@@ -109,6 +109,8 @@ static TABLE: &[Elementwise] = table! {
     "tanh" 1: Rounded(FLOAT, op!(Tanh)), Rule::Complex(|z| z[0].tanh());
     "atan2" 2: Rounded(FLOAT, op!(Atan2)), Rule::Complex(|z| z[0].atan2(z[1]));
 
+    "chlo.sinh" 1: Rounded(FLOAT, |x, _| math::sinh(x[0])), Rule::Complex(|z| z[0].times_i().sin().over_i());
+    "chlo.cosh" 1: Rounded(FLOAT, |x, _| math::cosh(x[0])), Rule::Complex(|z| z[0].times_i().cos());
     "chlo.erf" 1: Rounded(FLOAT, |x, _| math::erf(x[0]));
     "chlo.erfc" 1: Rounded(FLOAT, |x, _| math::erfc(x[0]));
     "chlo.lgamma" 1: Rounded(FLOAT, |x, _| math::lgamma(x[0]));

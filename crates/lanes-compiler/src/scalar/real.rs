@@ -4,6 +4,11 @@ use super::DType;
 use crate::formula::Term;
 use crate::ir::{Op, Type};
 
+/// Whether XLA has put conversions to `f32` around an operation by the time that it simplifies.
+fn is_widened(dtype: DType) -> bool {
+    dtype.minifloat().is_some() && dtype != DType::F16
+}
+
 /// XLA drops an added zero, so -0 stays -0.
 pub fn add<'f>(x: Term<'f>, y: Term<'f>) -> Term<'f> {
     match (x.known(), y.known()) {
@@ -28,18 +33,19 @@ fn as_predicate(x: Term) -> Option<Term> {
 }
 
 /// XLA turns a product with a converted predicate into a selection, so a mask hides NaNs and infinities.
-pub fn multiply<'f>(x: Term<'f>, y: Term<'f>) -> Term<'f> {
+pub fn multiply<'f>(x: Term<'f>, y: Term<'f>, dtype: DType) -> Term<'f> {
     match (as_predicate(x), as_predicate(y)) {
+        _ if is_widened(dtype) => x * y,
         (_, Some(keep)) => keep.select(x, 0.0),
         (Some(keep), _) => keep.select(y, 0.0),
         _ => x * y,
     }
 }
 
-/// XLA multiplies by the reciprocal of a constant. It has widened every narrow float but `f16` by then.
+/// XLA multiplies by the reciprocal of a constant.
 pub fn divide<'f>(x: Term<'f>, y: Term<'f>, dtype: DType) -> Term<'f> {
     match (x.known(), y.known(), dtype.minifloat()) {
-        (None, Some(_), Some(format)) if dtype == DType::F16 => x * format.round(1.0 / y),
+        (None, Some(_), Some(format)) if !is_widened(dtype) => x * format.round(1.0 / y),
         (None, Some(_), _) => x * (1.0 / y),
         _ => x / y,
     }

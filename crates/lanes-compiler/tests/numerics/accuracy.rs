@@ -96,6 +96,8 @@ fn functions_of_one_argument() {
         ("cosine", libm::cos, 2.0),
         ("tan", libm::tan, 4.0),
         ("cbrt", libm::cbrt, 1.0),
+        ("chlo.sinh", libm::sinh, 4.0),
+        ("chlo.cosh", libm::cosh, 4.0),
         ("chlo.erf", libm::erf, 2.0),
         ("chlo.erfc", libm::erfc, 9.0),
     ];
