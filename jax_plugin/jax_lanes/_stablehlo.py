@@ -186,7 +186,9 @@ class _Writer:
             callee = attributes["callee" if name == "func.call" else "decomposition"].value
             return {"op": "call", "regions": [self._function(callee)]}
         if name == "custom_call" and "python" in attributes["call_target_name"].value:
-            return {"op": "callback"}  # Its attributes mean something in this process only.
+            # Its other attributes mean something in this process only.
+            has_effect = "has_side_effect" in attributes and attributes["has_side_effect"].value
+            return {"op": "callback", "attrs": {"has_side_effect": int(has_effect)}}
         entry: dict[str, Any] = {"op": name}
         if len(attributes):
             entry["attrs"] = {}
