@@ -4,11 +4,12 @@
 
 use std::panic::catch_unwind;
 
+use lanes_compiler::ir::{self, Inst, Program};
 use serde_json::{Value, json};
 
 use super::programs;
 
-/// Calls `receive` once with a JSON object: `{"error"}`, or `{"can_escape", "has_status", "listing"}`.
+/// Calls `receive` once with a JSON object: `{"error"}`, or what Python must know of the program.
 ///
 /// # Safety
 ///
@@ -32,9 +33,17 @@ fn inspect(text: &str, with_listing: bool) -> Value {
     match programs::compile(text) {
         Ok(compiled) => json!({
             "can_escape": compiled.escapes,
+            "diverges": compiled.diverges,
+            "has_loop": has_loop(&compiled.program),
             "has_status": compiled.has_status(),
             "listing": with_listing.then(|| compiled.program.to_string()),
         }),
         Err(error) => json!({ "error": error.to_string() }),
     }
+}
+
+fn has_loop(program: &Program) -> bool {
+    let mut found = false;
+    ir::walk(&program.body, &mut |inst| found |= matches!(inst, Inst::Loop(_)));
+    found
 }

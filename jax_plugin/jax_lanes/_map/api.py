@@ -143,9 +143,9 @@ def _is_left_to_vmap(traced: Traced, engine: Engine, max_steps: int | None) -> b
         return False
     if max_steps is not None and any(jaxprs.is_loop(eqn) for eqn in jaxprs.walk(traced.jaxpr)):
         return False
-    if engine == "xla" or not traits.engine_pays(traced.jaxpr) or traits.reaches_outside(traced.jaxpr):
+    if engine == "xla" or not traits.engine_may_pay(traced.jaxpr) or traits.reaches_outside(traced.jaxpr):
         return True
-    return not isinstance(native.compile_element(traced.call(engine, max_steps)[0]), native.Program)
+    return plan.is_faster_under_vmap(traced.call(engine, max_steps)[0])
 
 
 def _is_left_to_lax_map(traced: Traced, engine: Engine, max_steps: int | None) -> bool:

@@ -50,6 +50,9 @@ class Program:
     """Constants that go after the call's own operands."""
     can_escape: bool
     """Whether an element can reach a Python callback, and must then be run again by XLA."""
+    diverges: bool
+    """Whether an element's data can decide a branch or the length of a loop."""
+    has_loop: bool
     has_status: bool
 
     def listing(self) -> str:
@@ -79,7 +82,8 @@ def _compile(request: _Request) -> Program | str:
     reply = _inspect(element.text)
     if "error" in reply:
         return _inspect(element.text_with_lines()).get("error", reply["error"])
-    return Program(element.text, element.tables, reply["can_escape"], reply["has_status"])
+    del reply["listing"]
+    return Program(element.text, element.tables, **reply)
 
 
 _Receiver = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)

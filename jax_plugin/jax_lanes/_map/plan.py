@@ -34,17 +34,24 @@ def decide(call: Call, platform: str | None) -> Plan:
         return _plain(call, platform, 'engine="xla" was asked for')
     if backend is None:
         return _plain(call, platform, "this platform has no native back end")
-    branches = traits.needs_own_steps(jaxpr)
-    if call.engine == "auto" and not (branches or any(call.summed) or traits.engine_pays(jaxpr)):
+    if call.engine == "auto" and not any(call.summed) and is_faster_under_vmap(call):
         return Plan("vmap", "it has no data-dependent control flow, and jax.vmap fuses with its neighbours")
     program = backend.obstacle() or native.compile_element(call)
     if isinstance(program, native.Program):
-        reason = "it has data-dependent control flow" if branches else "it works on small arrays or in a loop"
-        return Plan("native", reason, program)
+        why = "it has data-dependent control flow" if program.diverges else "it is faster there than under jax.vmap"
+        return Plan("native", why, program)
     if call.engine == "native":
         raise refusal(program)
     plain = _plain(call, platform, program)
-    return dataclasses.replace(plain, is_fallback=branches or plain.way == "loop")
+    return dataclasses.replace(plain, is_fallback=plain.way == "loop" or traits.needs_own_steps(jaxpr))
+
+
+def is_faster_under_vmap(call: Call) -> bool:
+    jaxpr = call.element.portable
+    if traits.needs_own_steps(jaxpr):
+        return False
+    program = traits.engine_may_pay(jaxpr) and native.compile_element(call)
+    return not (isinstance(program, native.Program) and traits.engine_pays(jaxpr, program))
 
 
 def _plain(call: Call, platform: str | None, reason: str) -> Plan:

@@ -11,11 +11,25 @@ from jax.interpreters import batching
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
+from jax_lanes._map.native import Program
 
-# These are lowered to loops or to one LAPACK call per element, at which the engine beats `jax.vmap`.
+# These become short loops or one LAPACK call per element in XLA, and straight code in the engine.
 _SLOW_UNDER_VMAP = frozenset(
-    {"scan", "igamma", "igammac", "igamma_grad_a", "regularized_incomplete_beta", "random_gamma", "random_gamma_grad"}
-    | {"lu", "cholesky", "triangular_solve", "eigh", "qr", "geqrf"}
+    {"scan", "threefry2x32", "random_bits", "random_split", "random_fold_in"}
+    | {"lu", "cholesky", "triangular_solve", "eigh", "qr", "geqrf", "svd"}
+)
+# Any other primitive may become a loop when it is lowered, as `random_poisson` does. Only the compiler can tell.
+_STRAIGHT = frozenset(
+    """
+    abs acos acosh add add_any and argmax argmin asin asinh atan atan2 atanh bitcast_convert_type broadcast_in_dim cbrt
+    ceil checkpoint clamp closed_call clz complex concatenate conj conv_general_dilated convert_element_type copy cos
+    cosh cummax cummin cumprod cumsum custom_jvp_call custom_vjp_call device_put digamma div dot_general dynamic_slice
+    dynamic_update_slice eq erf erf_inv erfc exp exp2 expm1 fft floor fma gather ge gt imag integer_pow iota is_finite
+    jit le lgamma log log1p log2 logistic lt max min mul ne neg nextafter not or pad population_count pow pvary real
+    reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem remat2 reshape rev round rsqrt scatter
+    scatter-add select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice sort split sqrt
+    square squeeze stack stop_gradient sub tan tanh transpose unstack xor
+    """.split()  # noqa: SIM905
 )
 # Past this many values in one array, XLA vectorises within the element, which is as good and needs less memory.
 _LARGEST_SMALL_ARRAY = 256
@@ -34,11 +48,21 @@ def vmap_gives_same_values(jaxpr: ClosedJaxpr) -> bool:
     )
 
 
-def engine_pays(jaxpr: ClosedJaxpr) -> bool:
-    """Whether the engine is faster than `jax.vmap` on a function without data-dependent control flow."""
-    eqns = list(jaxprs.walk(jaxpr))
-    largest = max((math.prod(getattr(var.aval, "shape", ())) for eqn in eqns for var in eqn.outvars), default=0)
-    return largest <= _LARGEST_SMALL_ARRAY and any(eqn.primitive.name in _SLOW_UNDER_VMAP for eqn in eqns)
+def engine_may_pay(jaxpr: ClosedJaxpr) -> bool:
+    """Whether it is worth compiling a function that shows no data-dependent control flow."""
+    names = {eqn.primitive.name for eqn in jaxprs.walk(jaxpr)} - _STRAIGHT
+    return bool(names - _SLOW_UNDER_VMAP) or (bool(names) and _is_small(jaxpr))
+
+
+def engine_pays(jaxpr: ClosedJaxpr, program: Program) -> bool:
+    """Whether the engine is faster than `jax.vmap` on such a function."""
+    slow = program.has_loop or any(eqn.primitive.name in _SLOW_UNDER_VMAP for eqn in jaxprs.walk(jaxpr))
+    return program.diverges or (slow and _is_small(jaxpr))
+
+
+def _is_small(jaxpr: ClosedJaxpr) -> bool:
+    shapes = (getattr(var.aval, "shape", ()) for eqn in jaxprs.walk(jaxpr) for var in eqn.outvars)
+    return all(math.prod(shape) <= _LARGEST_SMALL_ARRAY for shape in shapes)
 
 
 def calls_python(jaxpr: ClosedJaxpr) -> bool:
