@@ -81,9 +81,12 @@ fn diagonalize<'f>(band: Band<'_, 'f>, sides: Sides<'_, 'f>) -> Term<'f> {
     info
 }
 
+/// The second tolerance is LAPACK's, since one step more or less can turn a sign.
 fn is_negligible([link, before, after]: [Term; 3]) -> Term {
     let (epsilon, tiny) = epsilon_and_tiny(link);
-    link.abs().le((before.abs() + after.abs()).fma(2.0 * epsilon, tiny))
+    let (link, before, after) = (link.abs(), before.abs(), after.abs());
+    let is_rounding_error = link.le((before + after).fma(epsilon, tiny));
+    is_rounding_error | link.le(before.min(after) * (link.by_width(5.0, 49.0) * epsilon))
 }
 
 /// The signed singular values, larger first, of `[[f, g], [0, h]]` with `|f| >= |h|`, and its two rotations.

@@ -1,4 +1,4 @@
-//! `exp`, `expm1` and `tanh`.
+//! `exp`, `exp2`, `expm1` and `tanh`.
 
 use std::f64::consts::{LN_2, LOG2_E};
 
@@ -58,6 +58,13 @@ pub fn exp_of_sum<'f>(x: Term<'f>, tail: Option<Term<'f>>) -> Term<'f> {
 
 pub fn exp(x: Term) -> Term {
     exp_of_sum(x, None)
+}
+
+pub fn exp2(x: Term) -> Term {
+    let (beyond_range, shifter) = (x.by_width(160.0, 1100.0), x.shifter() + f64::from(2 * x.exponent_bias()));
+    let x = x.max(-beyond_range).min(beyond_range);
+    let shifted = x + shifter;
+    Reduced { biased: shifted.bits(), rest: (x - (shifted - shifter)) * LN_2 }.exp()
 }
 
 fn expm1_of_moderate(x: Term) -> Term {

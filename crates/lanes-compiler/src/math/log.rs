@@ -1,6 +1,6 @@
-//! `log` and `log1p`, and a logarithm in two words for `pow`.
+//! `log`, `log2` and `log1p`, and a logarithm in two words for `pow`.
 
-use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 use super::coefficients::{ATANH, ATANH_FINE, LOG1P};
 use super::polynomial::evaluate;
@@ -61,9 +61,20 @@ pub fn is_extreme(x: Term) -> Term {
 }
 
 /// Zeros and negative numbers are common under a `where`, so they are no case for a patch.
+fn where_positive<'f>(x: Term<'f>, logarithm: Term<'f>) -> Term<'f> {
+    x.gt(0.0).select(logarithm, x.eq(0.0).select(x.like(f64::NEG_INFINITY), f64::NAN))
+}
+
 fn logarithm<'f>(x: Term<'f>, fraction: Term<'f>) -> Term<'f> {
-    let usual = Split::new(x).minus_k().fma(-LN_2, log1p_of_fraction(fraction));
-    x.gt(0.0).select(usual, x.eq(0.0).select(x.like(f64::NEG_INFINITY), f64::NAN))
+    where_positive(x, Split::new(x).minus_k().fma(-LN_2, log1p_of_fraction(fraction)))
+}
+
+/// No lane operation stands behind this one for a patch to call, so it has every case itself.
+pub fn log2(x: Term) -> Term {
+    let is_subnormal = x.lt(x.smallest_normal());
+    let split = Split::new(x.unless(is_subnormal, x * x.integer_binade()));
+    let k = is_subnormal.select(x.like(-f64::from(x.mantissa_bits())), 0.0) - split.minus_k();
+    where_positive(x, log1p_of_fraction(split.fraction()).fma(LOG2_E, k).unless(x.eq(f64::INFINITY), x))
 }
 
 pub fn log(x: Term) -> Term {

@@ -16,8 +16,10 @@ mod power;
 mod trigonometry;
 
 pub(crate) use erf::{erf, erfc};
+pub(crate) use exp::exp2;
 pub(crate) use gamma::{digamma, lgamma};
 pub(crate) use hyperbolic::{cosh, sinh};
+pub(crate) use log::log2;
 
 use crate::formula::{Term, formula};
 use crate::ir::{Args, Inst, Op, Program, Rewriter, Rule, rewrite};

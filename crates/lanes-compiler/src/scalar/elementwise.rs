@@ -1,5 +1,7 @@
 //! The table of elementwise operations that have no attributes.
 
+use std::f64::consts::{LN_2, LOG2_E};
+
 use super::complex::Complex;
 use super::{DType, Kind, Parts, Scalar, TypeError, integer, real};
 use crate::formula::{Term, formula};
@@ -99,6 +101,8 @@ static TABLE: &[Elementwise] = table! {
         Rounded(FLOAT, |x, _| real::power(x[0], x[1])), Rule::Complex(|z| z[0].pow(z[1]));
     "exponential" 1: Rounded(FLOAT, op!(Exp)), Rule::Complex(|z| z[0].exp());
     "exponential_minus_one" 1: Rounded(FLOAT, op!(Expm1)), Rule::Complex(|z| z[0].expm1());
+    "exp2" 1: Rounded(FLOAT, |x, _| math::exp2(x[0])), Rule::Complex(|z| z[0].map(|part| part * LN_2).exp());
+    "log2" 1: Rounded(FLOAT, |x, _| math::log2(x[0])), Rule::Complex(|z| z[0].log().map(|part| part * LOG2_E));
     "log" 1: Rounded(FLOAT, op!(Log)), Rule::Complex(|z| z[0].log());
     "log_plus_one" 1: Rounded(FLOAT, op!(Log1p)), Rule::Complex(|z| z[0].log1p());
     "logistic" 1: Rounded(FLOAT, |x, _| 1.0 / (1.0 + (-x[0]).exp())),

@@ -89,6 +89,8 @@ fn functions_of_one_argument() {
     let functions: [(_, Reference, _); _] = [
         ("exponential", libm::exp, 1.0),
         ("exponential_minus_one", libm::expm1, 2.0),
+        ("exp2", libm::exp2, 1.5),
+        ("log2", libm::log2, 3.0),
         ("tanh", libm::tanh, 3.0),
         ("log", libm::log, 2.0),
         ("log_plus_one", libm::log1p, 2.0),
@@ -144,10 +146,12 @@ fn pow() {
 }
 
 #[test]
-fn whole_powers_and_cube_roots_are_exact() {
+fn whole_powers_logarithms_and_cube_roots_are_exact() {
     for dtype in FLOATS {
         let powers = (-40..=200).flat_map(|x| (0..=24).map(move |y| (f64::from(x), f64::from(y))));
         check(("power", dtype, None), libm::pow, 0.0, powers.filter(|&(x, y)| x.powf(y).abs() <= 16777216.0));
+        check(("exp2", dtype, None), |x, _| x.exp2(), 0.0, (-149..128).map(|x| (f64::from(x), 0.0)));
+        check(("log2", dtype, None), |x, _| x.log2(), 0.0, (-149..128).map(|x| (f64::from(x).exp2(), 0.0)));
         check(("cbrt", dtype, None), |x, _| x.cbrt().round(), 0.0, (1..256).map(|x| (f64::from(x * x * x), 0.0)));
     }
 }
