@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jax_lanes import _demo, _info
+from jax_lanes._plugins import bindings
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,10 +20,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     info = commands.add_parser("info", help="print the versions, the SIMD level and the number of threads")
     info.set_defaults(run=lambda options: print(_info.describe()))
 
+    generate = commands.add_parser("bindings", help="print a typed Python module for a plugin built with xla-ffi")
+    generate.add_argument("library", type=Path, metavar="LIBRARY", help="the plugin's shared library")
+    generate.set_defaults(run=lambda options: bindings.run(options.library))
+
     options = parser.parse_args(arguments)
     try:
         return options.run(options) or 0
-    except OSError as error:
+    except (OSError, ValueError) as error:
         parser.exit(1, f"{parser.prog}: error: {error}\n")
 
 

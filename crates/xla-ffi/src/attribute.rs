@@ -7,7 +7,8 @@ use std::ops::Deref;
 use serde::Serialize;
 
 use crate::raw::Frame;
-use crate::{DType, Error, Result};
+use crate::verify::{count, same_bytes};
+use crate::{DType, Error, Result, Scalar};
 
 /// An attribute as XLA passes it.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +46,25 @@ pub enum AttributeType {
     Scalar,
 }
 
+impl AttributeType {
+    /// Whether a value is of this type, for where the Rust type is not at hand: defaults, and shape inference.
+    pub(crate) const fn admits(self, value: Value<'_>) -> bool {
+        match (self, value) {
+            (Self::Int { min, max }, Value::Scalar(scalar)) => {
+                matches!(scalar.to_integer(), Some(value) if min as i128 <= value && value <= max as i128)
+            }
+            (Self::Float, Value::Scalar(scalar)) => scalar.to_f64().is_some(),
+            (Self::Enum { choices }, Value::String(text)) => 0 < count!(c in choices, same_bytes(c.as_bytes(), text)),
+            (Self::Dtype, Value::String(text)) => Self::Enum { choices: DType::NAMES }.admits(Value::String(text)),
+            (Self::Bool, Value::Scalar(Scalar::Bool(_)))
+            | (Self::String, Value::String(_))
+            | (Self::Ints, Value::Ints(_) | Value::Array(..))
+            | (Self::Scalar, Value::Scalar(_) | Value::Array(DType::F32 | DType::F64, _)) => true,
+            _ => false,
+        }
+    }
+}
+
 impl Display for AttributeType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -68,12 +88,23 @@ pub trait Attribute<'a>: Sized {
 
     #[doc(hidden)]
     fn from_value(value: Value<'a>) -> Option<Self>;
+
+    /// For a list that was computed, and so cannot be borrowed from the frame.
+    #[doc(hidden)]
+    fn from_ints(_: Vec<i64>) -> Option<Self> {
+        None
+    }
 }
 
 impl<'a> Value<'a> {
     #[inline]
     pub(crate) fn parse<A: Attribute<'a>>(self, name: &str) -> Result<A> {
-        A::from_value(self).ok_or_else(|| Error::invalid_argument(format!("{name} must be {}, got {self}", A::TYPE)))
+        A::from_value(self).ok_or_else(|| self.mismatch(name, A::TYPE))
+    }
+
+    #[cold]
+    pub(crate) fn mismatch(self, name: &str, expected: AttributeType) -> Error {
+        Error::invalid_argument(format_args!("{name} must be {expected}, got {self}"))
     }
 }
 
@@ -98,76 +129,6 @@ impl<'a> Attributes<'a> {
     }
 }
 
-macro_rules! scalars {
-    ($($variant:ident($type:ty)),*) => {
-        /// An attribute that is a scalar of any type, and keeps that type.
-        #[derive(Clone, Copy, Debug, PartialEq)]
-        #[non_exhaustive]
-        pub enum Scalar {
-            $(#[doc = concat!("A `", stringify!($type), "`.")] $variant($type),)*
-        }
-
-        impl Scalar {
-            /// The type that it came as.
-            pub fn dtype(self) -> DType {
-                match self {
-                    $(Self::$variant(_) => DType::$variant,)*
-                }
-            }
-
-            pub(crate) fn from_bytes(dtype: DType, bytes: &[u8]) -> Option<Self> {
-                match dtype {
-                    $(DType::$variant => bytemuck::checked::try_pod_read_unaligned(bytes).ok().map(Self::$variant),)*
-                    _ => None,
-                }
-            }
-        }
-
-        impl Display for Scalar {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                match self {
-                    $(Self::$variant(value) => value.fmt(f),)*
-                }
-            }
-        }
-
-        $(impl From<$type> for Scalar {
-            fn from(value: $type) -> Self {
-                Self::$variant(value)
-            }
-        })*
-    };
-}
-
-scalars!(Bool(bool), I8(i8), I16(i16), I32(i32), I64(i64), U8(u8), U16(u16), U32(u32), U64(u64), F32(f32), F64(f64));
-
-impl Scalar {
-    /// The value, if it is of an integer type.
-    pub fn to_integer(self) -> Option<i128> {
-        Some(match self {
-            Self::I8(value) => value.into(),
-            Self::I16(value) => value.into(),
-            Self::I32(value) => value.into(),
-            Self::I64(value) => value.into(),
-            Self::U8(value) => value.into(),
-            Self::U16(value) => value.into(),
-            Self::U32(value) => value.into(),
-            Self::U64(value) => value.into(),
-            Self::Bool(_) | Self::F32(_) | Self::F64(_) => return None,
-        })
-    }
-
-    /// The nearest `f64`. A bool is 0 or 1.
-    pub fn to_f64(self) -> f64 {
-        match self {
-            Self::Bool(value) => value.into(),
-            Self::F32(value) => value.into(),
-            Self::F64(value) => value,
-            integer => integer.to_integer().unwrap_or_default() as f64,
-        }
-    }
-}
-
 /// An attribute that is a list of integers. It dereferences to `[i64]`, which as a parameter would be an operand.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IntList<'a>(Cow<'a, [i64]>);
@@ -180,13 +141,24 @@ impl Deref for IntList<'_> {
     }
 }
 
-impl<'a> IntList<'a> {
-    fn from_array(dtype: DType, bytes: &'a [u8]) -> Option<Self> {
+impl<'a> Attribute<'a> for IntList<'a> {
+    const TYPE: AttributeType = AttributeType::Ints;
+
+    fn from_value(value: Value<'a>) -> Option<Self> {
+        let (dtype, bytes) = match value {
+            Value::Ints(ints) => return Some(Self(ints.into())),
+            Value::Array(dtype, bytes) => (dtype, bytes),
+            _ => return None,
+        };
         if let (DType::I64, Ok(ints)) = (dtype, bytemuck::try_cast_slice(bytes)) {
             return Some(Self(Cow::Borrowed(ints)));
         }
         let widen = |bytes| Scalar::from_bytes(dtype, bytes)?.to_integer()?.try_into().ok();
-        bytes.chunks(dtype.size()?).map(widen).collect::<Option<Vec<i64>>>().map(|ints| Self(ints.into()))
+        Self::from_ints(bytes.chunks(dtype.size()?).map(widen).collect::<Option<_>>()?)
+    }
+
+    fn from_ints(ints: Vec<i64>) -> Option<Self> {
+        Some(Self(ints.into()))
     }
 }
 
@@ -208,22 +180,24 @@ macro_rules! attributes {
 
 attributes! {
     bool: AttributeType::Bool, { Value::Scalar(Scalar::Bool(value)) => Some(value) }
-    f32: AttributeType::Float, { Value::Scalar(scalar) => (scalar.dtype() != DType::Bool).then(|| scalar.to_f64() as f32) }
-    f64: AttributeType::Float, { Value::Scalar(scalar) => (scalar.dtype() != DType::Bool).then(|| scalar.to_f64()) }
-    Scalar: AttributeType::Scalar, { Value::Scalar(scalar) => Some(scalar) }
+    f32: AttributeType::Float, { Value::Scalar(scalar) => scalar.to_f64().map(|value| value as f32) }
+    f64: AttributeType::Float, { Value::Scalar(scalar) => scalar.to_f64() }
+    Scalar: AttributeType::Scalar, {
+        Value::Scalar(scalar) => Some(scalar),
+        // JAX cannot lower these as scalars.
+        Value::Array(DType::U64, bytes) => Scalar::from_bytes(DType::U64, bytes),
+        Value::Array(DType::F32, parts) => Scalar::from_bytes(DType::C64, parts),
+        Value::Array(DType::F64, parts) => Scalar::from_bytes(DType::C128, parts)
+    }
     &'a str: AttributeType::String, { Value::String(text) => str::from_utf8(text).ok() }
     DType: AttributeType::Dtype, { Value::String(name) => DType::from_name(str::from_utf8(name).ok()?) }
-    IntList<'a>: AttributeType::Ints, {
-        Value::Array(dtype, bytes) => IntList::from_array(dtype, bytes),
-        Value::Ints(ints) => Some(IntList(ints.into()))
-    }
 }
 
 macro_rules! integer_attributes {
     ($($type:ty),*) => {
         attributes! {$(
             $type: AttributeType::Int { min: <$type>::MIN as i64, max: <$type>::MAX as u64 }, {
-                Value::Scalar(scalar) => scalar.to_integer()?.try_into().ok()
+                value @ (Value::Scalar(_) | Value::Array(..)) => Scalar::from_value(value)?.to_integer()?.try_into().ok()
             }
         )*}
     };

@@ -124,8 +124,7 @@ pub enum Identical {
 pub fn no_overlap(buffer: &impl MaybeBuffer, other: &impl MaybeBuffer, identical: Identical) -> Result<()> {
     check(buffer.info(), |b| {
         let other = other.info()?;
-        let (ours, theirs) = (b.addresses(), other.addresses());
-        let overlap = ours.start.max(theirs.start) < ours.end.min(theirs.end);
-        (overlap && !(identical == Identical::Allowed && ours == theirs)).then(|| format!("overlaps {other} in memory"))
+        let is_allowed = identical == Identical::Allowed && b.addresses() == other.addresses();
+        (b.overlaps(other) && !is_allowed).then(|| format!("overlaps {other} in memory"))
     })
 }

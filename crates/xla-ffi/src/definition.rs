@@ -4,8 +4,10 @@ use serde::Serialize;
 
 use crate::attribute::{AttributeType, Value};
 use crate::call::Call;
+use crate::export::Export;
 use crate::raw::runtime::AnyState;
-use crate::{Attributes, DType, Result};
+use crate::signature::Signature;
+use crate::{Attributes, DType, Inputs, Result};
 
 /// A function marked with [`#[handler]`](crate::handler), which implements this for a type of the function's name.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a handler", note = "mark the function with `#[handler]`")]
@@ -23,85 +25,135 @@ pub enum Platform {
 
 pub struct Definition {
     pub name: &'static str,
+    /// The function's path in Rust.
+    pub path: &'static str,
     /// The name that XLA knows the handler by.
     pub target: &'static str,
     pub doc: &'static str,
     pub platform: Platform,
+    pub signature: Option<Signature>,
+    // Functions, so that handlers can be each other's derivatives.
+    pub vjp: Option<fn() -> Export>,
+    pub jvp: Option<fn() -> Export>,
     /// One for each type that the function's type parameter stands for; never empty.
     pub variants: &'static [Variant],
 }
 
 pub struct Variant {
+    /// The type parameter, if there is one.
+    pub dtype: Option<DType>,
     pub params: &'static [Param],
     pub run: fn(&mut Call<'_>) -> Result<()>,
 }
 
+/// A parameter. It refers to others by their index.
 pub struct Param {
     pub name: &'static str,
     pub kind: Kind,
     pub default: Option<Value<'static>>,
+    pub axis_of: Option<usize>,
+    pub shape: Option<ShapeRule>,
+    pub dtype: Option<DtypeRule>,
+}
+
+pub enum ShapeRule {
+    Of(usize),
+    /// Gives one shape for each buffer of the result.
+    Function(fn(&Inputs<'_>) -> Result<Vec<Vec<usize>>>),
+}
+
+pub enum DtypeRule {
+    /// That of the first of these operands and attributes that is present.
+    Of(&'static [usize]),
+    Fixed(DType),
 }
 
 /// What a parameter's type says about it.
 #[derive(Clone, Copy)]
 pub struct Kind {
-    pub role: Role,
-    pub arity: Arity,
+    pub(crate) role: Role,
+    pub(crate) arity: Arity,
     /// The element type, if this is a typed buffer.
-    pub dtype: Option<DType>,
+    pub(crate) dtype: Option<DType>,
+    /// Whether this is a buffer of rank 0.
+    pub(crate) is_scalar: bool,
 }
 
-pub type BuildState = fn(&Attributes<'_>) -> Result<AnyState>;
+pub(crate) type BuildState = fn(&Attributes<'_>) -> Result<AnyState>;
 
 #[derive(Clone, Copy)]
-pub enum Role {
+pub(crate) enum Role {
     Operand,
     Result,
     InPlace,
     Attribute(AttributeType),
     State(BuildState),
-    /// Something that the library or XLA provides, such as the pool.
+    Scratch,
+    /// Something else that XLA provides, such as the pool.
     Service,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Arity {
+pub(crate) enum Arity {
     One,
     Optional,
     List,
 }
 
+/// One of the two lists of buffers in a call frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Operands,
+    Results,
+}
+
 impl Definition {
     /// The parameters, which differ between variants only in their dtypes.
     #[inline]
-    pub(crate) fn params(&self) -> &'static [Param] {
+    pub const fn params(&self) -> &'static [Param] {
         self.variants[0].params
     }
 
+    /// Whether a parameter's elements have the function's type parameter as their type.
+    #[inline]
+    pub(crate) fn is_generic(&self, index: usize) -> bool {
+        self.variants.get(1).is_some_and(|other| other.params[index].kind.dtype != self.params()[index].kind.dtype)
+    }
+
+    #[inline]
     pub(crate) fn state(&self) -> Option<BuildState> {
         self.params().iter().find_map(|param| if let Role::State(build) = param.kind.role { Some(build) } else { None })
     }
 }
 
 impl Param {
-    pub const fn new(name: &'static str, kind: Kind) -> Self {
-        Self { name, kind, default: None }
+    /// Whether `attribute` is `num_<name>`, which says how many buffers a list or an option has.
+    #[inline]
+    pub(crate) fn is_counted_by(&self, attribute: &[u8]) -> bool {
+        self.kind.arity != Arity::One && attribute.strip_prefix(b"num_") == Some(self.name.as_bytes())
     }
 }
 
 impl Kind {
-    pub(crate) const fn new(role: Role, dtype: Option<DType>) -> Self {
-        Self { role, arity: Arity::One, dtype }
+    pub(crate) const fn new(role: Role) -> Self {
+        Self { role, arity: Arity::One, dtype: None, is_scalar: false }
+    }
+
+    pub(crate) const fn typed(role: Role, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..Self::new(role) }
     }
 
     #[inline]
-    pub(crate) const fn is_operand(&self) -> bool {
-        matches!(self.role, Role::Operand | Role::InPlace)
+    pub const fn is_on(&self, side: Side) -> bool {
+        matches!(
+            (self.role, side),
+            (Role::InPlace, _) | (Role::Operand, Side::Operands) | (Role::Result, Side::Results)
+        )
     }
 
     #[inline]
-    pub(crate) const fn is_result(&self) -> bool {
-        matches!(self.role, Role::Result | Role::InPlace)
+    pub const fn attribute_type(&self) -> Option<AttributeType> {
+        if let Role::Attribute(kind) = self.role { Some(kind) } else { None }
     }
 }

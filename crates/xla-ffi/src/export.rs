@@ -1,21 +1,31 @@
-//! What a library shows to Python.
+//! What a library shows to Python: three C functions.
+#![allow(unsafe_code)]
 
 use std::ffi::{CString, c_char};
 use std::sync::OnceLock;
 
-use serde_json::json;
-
 use crate::definition::{Definition, Handler};
+use crate::manifest;
+use crate::raw::deferred;
 use crate::raw::entry::{Entry, entry};
 
-/// Makes a `cdylib` a plugin with the given handlers. Use it once, anywhere in the crate.
+/// Makes a `cdylib` a plugin with the given handlers and their derivatives. Use it once, anywhere in the crate.
+///
+/// ```
+/// #[xla_ffi::handler(signature = "()->()")]
+/// fn square(x: &f64, y: &mut f64) {
+///     *y = x * x;
+/// }
+///
+/// xla_ffi::export!(square);
+/// ```
 #[macro_export]
 macro_rules! export {
     ($($handler:path),* $(,)?) => {
         const _: () = {
-            use $crate::__private::{Entry, Export, Library};
+            use $crate::__private as __x;
 
-            static LIBRARY: Library = Library::new(&[$(Export::of::<$handler>()),*]);
+            static LIBRARY: __x::Library = __x::Library::new(&[$(__x::Export::of::<$handler>()),*]);
 
             #[unsafe(no_mangle)]
             extern "C" fn xla_ffi_manifest() -> *const ::core::ffi::c_char {
@@ -23,44 +33,91 @@ macro_rules! export {
             }
 
             #[unsafe(no_mangle)]
-            extern "C" fn xla_ffi_entry(index: usize) -> ::core::option::Option<Entry> {
-                LIBRARY.entry(index)
+            extern "C" fn xla_ffi_entry(handler: usize, flavour: usize) -> ::core::option::Option<__x::Entry> {
+                LIBRARY.entry(handler, flavour)
+            }
+
+            #[unsafe(no_mangle)]
+            extern "C" fn xla_ffi_infer(handler: usize, question: __x::Text, reply: __x::Reply) {
+                LIBRARY.infer(handler, question, reply)
             }
         };
     };
 }
 
+#[derive(Clone, Copy)]
 pub struct Export {
-    definition: &'static Definition,
-    entry: Entry,
+    pub(crate) definition: &'static Definition,
+    /// The handler itself, then the two halves of a call that is split over shards.
+    pub(crate) entries: [Entry; 3],
 }
 
 impl Export {
     pub const fn of<H: Handler>() -> Self {
-        Self { definition: H::DEFINITION, entry: entry::<H> }
+        Self { definition: H::DEFINITION, entries: [entry::<H>, deferred::defer::<H>, deferred::raise] }
+    }
+
+    /// Constants have no identity, so handlers are told apart by their path.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.definition.path == other.definition.path
     }
 }
 
+/// A C string that lives until the function that receives it returns. Only foreign code can make one.
+#[repr(transparent)]
+pub struct Text(*const c_char);
+
+/// Receives an answer, which it must copy.
+pub type Reply = extern "C" fn(*const c_char);
+
 pub struct Library {
-    exports: &'static [Export],
-    manifest: OnceLock<CString>,
+    listed: &'static [Export],
+    contents: OnceLock<(Vec<Export>, CString)>,
 }
 
 impl Library {
-    pub const fn new(exports: &'static [Export]) -> Self {
-        Self { exports, manifest: OnceLock::new() }
+    pub const fn new(listed: &'static [Export]) -> Self {
+        Self { listed, contents: OnceLock::new() }
+    }
+
+    /// All handlers, those that are only derivatives last, and their manifest.
+    fn contents(&self) -> &(Vec<Export>, CString) {
+        self.contents.get_or_init(|| {
+            let mut exports = Vec::new();
+            let add = |exports: &mut Vec<Export>, export: Export| {
+                if !exports.iter().any(|known| known.is(&export)) {
+                    exports.push(export);
+                }
+            };
+            self.listed.iter().for_each(|&export| add(&mut exports, export));
+            let (listed, mut next) = (exports.len(), 0);
+            while let Some(&Export { definition, .. }) = exports.get(next) {
+                [definition.vjp, definition.jvp].into_iter().flatten().for_each(|link| add(&mut exports, link()));
+                next += 1;
+            }
+            let manifest = c_string(&manifest::manifest(&exports, listed));
+            (exports, manifest)
+        })
     }
 
     pub fn manifest(&self) -> *const c_char {
-        let describe = |Export { definition, .. }: &Export| {
-            let Definition { name, target, platform, doc, .. } = definition;
-            json!({"name": name, "target": target, "platform": platform, "doc": doc, "stateful": definition.state().is_some()})
-        };
-        let write = || json!({"version": 1, "handlers": self.exports.iter().map(describe).collect::<Vec<_>>()});
-        self.manifest.get_or_init(|| CString::new(write().to_string()).unwrap_or_default()).as_ptr()
+        self.contents().1.as_ptr()
     }
 
-    pub fn entry(&self, index: usize) -> Option<Entry> {
-        self.exports.get(index).map(|export| export.entry)
+    pub fn entry(&self, handler: usize, flavour: usize) -> Option<Entry> {
+        self.contents().0.get(handler)?.entries.get(flavour).copied()
     }
+
+    pub fn infer(&self, handler: usize, question: Text, reply: Reply) {
+        if let Some(export) = self.contents().0.get(handler).filter(|_| !question.0.is_null()) {
+            // SAFETY: that is what a `Text` is.
+            let question = unsafe { std::ffi::CStr::from_ptr(question.0) };
+            reply(c_string(&manifest::answer(export.definition, question.to_bytes())).as_ptr());
+        }
+    }
+}
+
+/// JSON escapes every NUL, so this cannot fail.
+fn c_string(json: &serde_json::Value) -> CString {
+    CString::new(json.to_string()).unwrap_or_default()
 }

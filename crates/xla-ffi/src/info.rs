@@ -83,6 +83,11 @@ impl<'a> BufferInfo<'a> {
     pub(crate) fn addresses(&self) -> Range<usize> {
         self.address..self.address + self.byte_len()
     }
+
+    #[inline]
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.address.max(other.address) < self.addresses().end.min(other.addresses().end)
+    }
 }
 
 impl Display for BufferInfo<'_> {

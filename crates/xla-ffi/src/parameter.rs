@@ -6,7 +6,7 @@ use crate::call::Call;
 use crate::cuda::{Device, DeviceBuffer, DeviceOutput, Stream, Workspace};
 use crate::definition::{Arity, Kind, Role};
 use crate::{AnyBuffer, AnyOutput, Attribute, Buffer, Element, Error, InPlace, Instantiate, Output};
-use crate::{Pool, Result, Scratch, State};
+use crate::{Pool, Result, Scratch, State, check};
 
 /// Marks the parameters of a handler on the host.
 pub enum Cpu {}
@@ -26,12 +26,12 @@ pub trait Parameter<'a, On>: Sized {
 }
 
 macro_rules! parameters {
-    ($([$($generics:tt)*] $type:ty, $on:ty, $role:expr, $dtype:expr, |$call:ident| $decode:expr;)*) => {$(
+    ($([$($generics:tt)*] $type:ty, $on:ty, $kind:expr, |$call:ident| $decode:expr;)*) => {$(
         #[diagnostic::do_not_recommend]
         impl<'a, $($generics)*> Parameter<'a, $on> for $type {
-            const KIND: Kind = Kind::new($role, $dtype);
+            const KIND: Kind = $kind;
 
-            #[inline]
+            #[inline(always)]
             fn decode($call: &mut Call<'a>) -> Result<Self> {
                 $decode
             }
@@ -40,61 +40,97 @@ macro_rules! parameters {
 }
 
 parameters! {
-    [] AnyBuffer<'a>, Cpu, Role::Operand, None, |call| call.lender.operand(call.label());
-    [T: Element] Buffer<'a, T>, Cpu, Role::Operand, Some(T::DTYPE), |call| AnyBuffer::decode(call)?.typed();
-    [T: Element] &'a [T], Cpu, Role::Operand, Some(T::DTYPE), |call| Ok(Buffer::decode(call)?.as_slice());
+    [] AnyBuffer<'a>, Cpu, Kind::new(Role::Operand), |call| call.lender.operand(call.label());
+    [T: Element] Buffer<'a, T>, Cpu, Kind::typed(Role::Operand, T::DTYPE), |call| AnyBuffer::decode(call)?.typed();
+    [T: Element] &'a [T], Cpu, Buffer::<T>::KIND, |call| Ok(Buffer::decode(call)?.as_slice());
 
-    [] AnyOutput<'a>, Cpu, Role::Result, None, |call| call.lender.result(call.label());
-    [T: Element] Output<'a, T>, Cpu, Role::Result, Some(T::DTYPE), |call| AnyOutput::decode(call)?.typed();
-    [T: Element] InPlace<'a, T>, Cpu, Role::InPlace, Some(T::DTYPE), |call| call.lender.in_place(call.label());
-    [T: Element] &'a mut [T], Cpu, Role::Result, Some(T::DTYPE), |call| Ok(Output::decode(call)?.zeroed());
+    [] AnyOutput<'a>, Cpu, Kind::new(Role::Result), |call| call.lender.result(call.label());
+    [T: Element] Output<'a, T>, Cpu, Kind::typed(Role::Result, T::DTYPE), |call| AnyOutput::decode(call)?.typed();
+    [T: Element] &'a mut [T], Cpu, Output::<T>::KIND, |call| Ok(Output::decode(call)?.zeroed());
+    [T: Element] InPlace<'a, T>, Cpu, Kind::typed(Role::InPlace, T::DTYPE), |call| call.lender.in_place(call.label());
 
-    [] Pool<'a>, Cpu, Role::Service, None, |call| Ok(Pool(Some(call.frame.runtime())));
-    [On] &'a mut Scratch, On, Role::Service, None, |call| {
-        call.scratch.take().ok_or_else(|| Error::internal("a handler takes at most one Scratch"))
+    [A: Attribute<'a>, On] A, On, Kind::new(Role::Attribute(A::TYPE)), |call| call.attribute();
+    [] Pool<'a>, Cpu, Kind::new(Role::Service), |call| Ok(Pool(Some(call.inputs.frame.runtime())));
+    [On] &'a mut Scratch, On, Kind::new(Role::Scratch), |call| {
+        Ok(call.scratch.take().expect("#[handler] allows one Scratch"))
     };
-    [A: Attribute<'a>, On] A, On, Role::Attribute(A::TYPE), None, |call| call.attribute();
-    [S: Instantiate, On] State<'a, S>, On, Role::State(|given| Ok(Box::new(S::instantiate(given)?))), None, |call| {
-        let state = call.frame.runtime().state(call.definition.platform)?.downcast_ref();
-        state.map(State).ok_or_else(|| Error::internal("a handler takes at most one State"))
+    [S: Instantiate, On] State<'a, S>, On, Kind::new(Role::State(|given| Ok(Box::new(S::instantiate(given)?)))), |call| {
+        let state = call.inputs.frame.runtime().state(call.inputs.definition.platform)?.downcast_ref();
+        state.map(State).ok_or_else(|| Error::internal("the state is another handler's"))
     };
 
-    [] DeviceBuffer<'a>, Cuda, Role::Operand, None, |call| Ok(Self { info: call.lender.raw_operand(call.label())?.info });
-    [] DeviceOutput<'a>, Cuda, Role::Result, None, |call| Ok(Self { info: call.lender.raw_result(call.label())?.info });
-    [] Stream<'a>, Cuda, Role::Service, None, |call| Ok(Stream(call.frame.runtime().stream()?, PhantomData));
-    [] Device, Cuda, Role::Service, None, |call| call.frame.runtime().device_ordinal().map(Device);
-    [] Workspace<'a>, Cuda, Role::Service, None, |call| {
-        Ok(Workspace { runtime: call.frame.runtime(), operation: call.definition.name, this_thread: PhantomData })
+    [] DeviceBuffer<'a>, Cuda, Kind::new(Role::Operand), |call| {
+        Ok(Self { info: call.lender.raw_operand(call.label())?.info })
     };
+    [] DeviceOutput<'a>, Cuda, Kind::new(Role::Result), |call| {
+        Ok(Self { info: call.lender.raw_result(call.label())?.info })
+    };
+    [] Stream<'a>, Cuda, Kind::new(Role::Service), |call| Ok(Stream(call.inputs.frame.runtime().stream()?, PhantomData));
+    [] Device, Cuda, Kind::new(Role::Service), |call| call.inputs.frame.runtime().device_ordinal().map(Device);
+    [] Workspace<'a>, Cuda, Kind::new(Role::Service), |call| {
+        let (runtime, operation) = (call.inputs.frame.runtime(), call.inputs.definition.name);
+        Ok(Workspace { runtime, operation, this_thread: PhantomData })
+    };
+}
+
+// One type at a time, since `&T` for any `T` would overlap the attributes.
+macro_rules! scalar_parameters {
+    ($($type:ty),*) => {
+        parameters! {$(
+            [] &'a $type, Cpu, Kind { is_scalar: true, ..Buffer::<$type>::KIND }, |call| {
+                let buffer = Buffer::decode(call)?;
+                check::rank(&buffer, 0).map(|()| &buffer.as_slice()[0])
+            };
+            [] &'a mut $type, Cpu, Kind { is_scalar: true, ..Output::<$type>::KIND }, |call| {
+                let output = Output::decode(call)?;
+                check::rank(&output, 0).map(|()| &mut output.zeroed()[0])
+            };
+        )*}
+    };
+}
+
+crate::number::for_elements!(scalar_parameters);
+
+impl Kind {
+    pub(crate) const fn optional(self) -> Self {
+        match (self.role, self.arity) {
+            (Role::Operand | Role::Result | Role::Attribute(_), Arity::One) => Self { arity: Arity::Optional, ..self },
+            _ => panic!("only an operand, a result or an attribute can be optional"),
+        }
+    }
 }
 
 #[diagnostic::do_not_recommend]
 impl<'a, P: Parameter<'a, On>, On> Parameter<'a, On> for Option<P> {
-    const KIND: Kind = match P::KIND {
-        Kind { role: Role::Operand | Role::Attribute(_), arity: Arity::One, .. } => {
-            Kind { arity: Arity::Optional, ..P::KIND }
-        }
-        _ => panic!("only an operand or an attribute can be optional"),
-    };
+    const KIND: Kind = P::KIND.optional();
 
     fn decode(call: &mut Call<'a>) -> Result<Self> {
         (call.count() > 0).then(|| P::decode(call)).transpose()
     }
 }
 
+/// What a `Vec` parameter can hold. A list of integers is an [`IntList`](crate::IntList).
+pub trait Listable {}
+
+impl Listable for AnyBuffer<'_> {}
+impl Listable for AnyOutput<'_> {}
+impl Listable for DeviceBuffer<'_> {}
+impl Listable for DeviceOutput<'_> {}
+impl<T> Listable for Buffer<'_, T> {}
+impl<T> Listable for Output<'_, T> {}
+impl<T> Listable for &[T] {}
+impl<T> Listable for &mut [T] {}
+
 #[diagnostic::do_not_recommend]
-impl<'a, P: Parameter<'a, On>, On> Parameter<'a, On> for Vec<P> {
-    const KIND: Kind = match P::KIND {
-        Kind { role: Role::Operand | Role::Result, arity: Arity::One, .. } => Kind { arity: Arity::List, ..P::KIND },
-        _ => panic!("a Vec holds operands or results; a list of integers is an IntList"),
-    };
+impl<'a, P: Parameter<'a, On> + Listable, On> Parameter<'a, On> for Vec<P> {
+    const KIND: Kind = Kind { arity: Arity::List, ..P::KIND };
 
     fn decode(call: &mut Call<'a>) -> Result<Self> {
         let count = call.count();
         let mut list = Vec::new();
         list.try_reserve_exact(count)?;
         for position in 0..count {
-            call.position = Some(position as u32);
+            call.position = position;
             list.push(P::decode(call)?);
         }
         Ok(list)

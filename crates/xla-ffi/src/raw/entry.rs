@@ -14,7 +14,7 @@ pub type Entry = unsafe extern "C" fn(*mut sys::XLA_FFI_CallFrame) -> *mut sys::
 
 /// The oldest API whose structs are laid out as this crate expects: that of jax 0.10.
 const OLDEST_VERSION: (i32, i32) = (0, 3);
-const OWN_VERSION: (i32, i32) = (sys::XLA_FFI_API_MAJOR as i32, sys::XLA_FFI_API_MINOR as i32);
+pub(crate) const OWN_VERSION: (i32, i32) = (sys::XLA_FFI_API_MAJOR as i32, sys::XLA_FFI_API_MINOR as i32);
 
 /// Serves the metadata query and every stage of `H`.
 ///
@@ -23,45 +23,52 @@ const OWN_VERSION: (i32, i32) = (sys::XLA_FFI_API_MAJOR as i32, sys::XLA_FFI_API
 /// `frame` must keep the promises of XLA's header, with buffers on the platform of `H`.
 pub unsafe extern "C" fn entry<H: Handler>(frame: *mut sys::XLA_FFI_CallFrame) -> *mut sys::XLA_FFI_Error {
     // SAFETY: the caller's word.
-    let (raw, frame) = unsafe { (&*frame, Frame::new(&*frame)) };
-    let definition = H::DEFINITION;
-    let outcome = catch_panic(|| {
-        // The metadata query claims to be an execution, so it is looked for first.
-        // SAFETY: the frame is valid.
-        if let Some(metadata) = unsafe { metadata_query(raw) } {
-            let (major_version, minor_version) = agree_on_version(frame.runtime().version())?;
-            let version = super::xla_struct!(XLA_FFI_Api_Version { major_version, minor_version });
-            // SAFETY: XLA passed this struct to be filled in.
-            unsafe { ((*metadata).api_version, (*metadata).traits) = (version, 0) };
-            return Ok(());
-        }
-        match raw.stage {
-            sys::XLA_FFI_ExecutionStage_EXECUTE => {
-                let (copies, mut scratch) = (Scratch::new(definition.name), Scratch::new(definition.name));
-                // SAFETY: this is the frame's only lender, and the caller vouches for the platform.
-                let lender = unsafe { Lender::new(frame, definition.platform, &copies) };
-                Call::execute(definition, frame, lender, &mut scratch)
-            }
-            sys::XLA_FFI_ExecutionStage_INSTANTIATE => instantiate(definition, frame),
-            _ => Ok(()),
-        }
-    });
-    match outcome {
-        Ok(()) => std::ptr::null_mut(),
-        Err(error) => frame.runtime().create_error(&error.within(definition.name)),
-    }
+    unsafe { reply(Frame::new(&*frame), serve::<H>(&*frame)) }
+}
+
+#[inline]
+pub(super) fn reply(frame: Frame<'_>, outcome: Result<()>) -> *mut sys::XLA_FFI_Error {
+    outcome.err().map_or(std::ptr::null_mut(), |error| frame.runtime().create_error(&error))
 }
 
 /// # Safety
 ///
-/// The frame's extension must be null or be what its type says.
-#[inline]
-unsafe fn metadata_query(frame: &sys::XLA_FFI_CallFrame) -> Option<*mut sys::XLA_FFI_Metadata> {
-    let extension = frame.extension_start;
+/// As for [`entry`].
+#[inline(always)]
+pub(super) unsafe fn serve<H: Handler>(raw: &sys::XLA_FFI_CallFrame) -> Result<()> {
     // SAFETY: the caller's word.
+    let (handshake, frame) = unsafe { (handshake(raw), Frame::new(raw)) };
+    // The metadata query claims to be an execution, so it comes first.
+    let outcome = handshake.unwrap_or_else(|| {
+        catch_panic(|| match raw.stage {
+            sys::XLA_FFI_ExecutionStage_EXECUTE => {
+                let (copies, mut scratch) = (Scratch::new(H::DEFINITION.name), Scratch::new(H::DEFINITION.name));
+                // SAFETY: this is the frame's only lender, and the caller vouches for the platform.
+                let lender = unsafe { Lender::new(frame, H::DEFINITION.platform, &copies) };
+                Call::execute(H::DEFINITION, frame, lender, &mut scratch)
+            }
+            sys::XLA_FFI_ExecutionStage_INSTANTIATE => instantiate(H::DEFINITION, frame),
+            _ => Ok(()),
+        })
+    });
+    outcome.map_err(|error| error.within(H::DEFINITION.name))
+}
+
+/// Answers the metadata query, if that is what the frame is.
+///
+/// # Safety
+///
+/// The frame must keep the promises of XLA's header.
+#[inline]
+pub(super) unsafe fn handshake(frame: &sys::XLA_FFI_CallFrame) -> Option<Result<()>> {
+    // SAFETY: an extension is what its type says, and XLA passed the metadata to be filled in.
     unsafe {
-        (extension.as_ref()?.type_ == sys::XLA_FFI_Extension_Metadata)
-            .then(|| (*extension.cast::<sys::XLA_FFI_Metadata_Extension>()).metadata)
+        frame.extension_start.as_ref().filter(|extension| extension.type_ == sys::XLA_FFI_Extension_Metadata)?;
+        let metadata = (*frame.extension_start.cast::<sys::XLA_FFI_Metadata_Extension>()).metadata;
+        Some(agree_on_version(Frame::new(frame).runtime().version()).map(|(major_version, minor_version)| {
+            (*metadata).api_version = super::xla_struct!(XLA_FFI_Api_Version { major_version, minor_version });
+            (*metadata).traits = 0;
+        }))
     }
 }
 

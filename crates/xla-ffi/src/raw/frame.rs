@@ -5,10 +5,11 @@ use std::ffi::c_void;
 use xla_ffi_sys as sys;
 
 use super::Runtime;
-use crate::attribute::{Scalar, Value};
+use crate::attribute::Value;
+use crate::definition::Side;
 use crate::info::Label;
 use crate::shape::batch_size;
-use crate::{BufferInfo, DType, Result};
+use crate::{BufferInfo, DType, Result, Scalar};
 
 /// The operands, results and attributes of one call.
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ unsafe fn slice<'a, T>(start: *const T, len: impl TryInto<usize>) -> &'a [T] {
 impl<'a> Frame<'a> {
     /// # Safety
     ///
-    /// The frame must keep the promises of XLA's header for `'a`, and no other `Frame` may be made of it meanwhile.
+    /// The frame must keep the promises of XLA's header for `'a`.
     #[inline]
     pub unsafe fn new(frame: &'a sys::XLA_FFI_CallFrame) -> Self {
         Self(frame)
@@ -49,32 +50,21 @@ impl<'a> Frame<'a> {
     }
 
     #[inline]
-    pub fn operand_count(self) -> usize {
-        self.0.args.size.max(0) as usize
+    pub fn count(self, side: Side) -> usize {
+        (if side == Side::Operands { self.0.args.size } else { self.0.rets.size }).max(0) as usize
     }
 
-    #[inline]
-    pub fn result_count(self) -> usize {
-        self.0.rets.size.max(0) as usize
-    }
-
-    #[inline]
-    pub fn operand(self, index: usize, label: Label) -> Result<RawBuffer<'a>> {
-        let args = &self.0.args;
+    #[inline(always)]
+    pub fn buffer(self, side: Side, index: usize, label: Label) -> Result<RawBuffer<'a>> {
+        let sys::XLA_FFI_CallFrame { args, rets, .. } = self.0;
+        let (types, entries, size, wanted) = match side {
+            Side::Operands => (args.types, args.args, args.size, sys::XLA_FFI_ArgType_BUFFER),
+            Side::Results => (rets.types, rets.rets, rets.size, sys::XLA_FFI_RetType_BUFFER),
+        };
         // SAFETY: both arrays have `size` entries, and an entry of that type points to a buffer.
         unsafe {
-            let is_buffer = slice(args.types, args.size).get(index) == Some(&sys::XLA_FFI_ArgType_BUFFER);
-            buffer(slice(args.args, args.size).get(index).filter(|_| is_buffer), label)
-        }
-    }
-
-    #[inline]
-    pub fn result(self, index: usize, label: Label) -> Result<RawBuffer<'a>> {
-        let rets = &self.0.rets;
-        // SAFETY: as for operands.
-        unsafe {
-            let is_buffer = slice(rets.types, rets.size).get(index) == Some(&sys::XLA_FFI_RetType_BUFFER);
-            buffer(slice(rets.rets, rets.size).get(index).filter(|_| is_buffer), label)
+            let is_buffer = slice(types, size).get(index) == Some(&wanted);
+            buffer(slice(entries, size).get(index).filter(|_| is_buffer), label)
         }
     }
 

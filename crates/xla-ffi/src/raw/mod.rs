@@ -2,10 +2,15 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod borrow;
+pub(crate) mod deferred;
 pub(crate) mod entry;
 mod frame;
 pub(crate) mod runtime;
+pub(crate) mod stand_in;
+pub(crate) mod synthetic;
 pub(crate) mod tasks;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use frame::{Frame, RawBuffer};
 pub(crate) use runtime::Runtime;

@@ -1,0 +1,75 @@
+"""An empty handler beside one in C++, and the example's solver beside JAX's. Needs cargo and a C++ compiler."""
+
+import ctypes
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax import lax
+
+import jax_lanes as lanes
+from _timing import Run, compiled, race, report
+
+ROOT = Path(__file__).parents[1]
+CALLS_PER_STEP, STEPS = 50, 200
+
+
+def build(*arguments: str) -> str:
+    command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics", *arguments]
+    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    artifacts = [message for message in map(json.loads, output.splitlines()) if "target" in message]
+    return next(artifact["filenames"][0] for artifact in artifacts if "cdylib" in artifact["target"]["crate_types"])
+
+
+def register_cpp_handler() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        library, source = f"{folder}/empty.so", str(ROOT / "benchmarks/empty_handler.cc")
+        flags = ["-std=c++17", "-O3", "-DNDEBUG", "-w", "-shared", "-fPIC", f"-I{jax.ffi.include_dir()}"]
+        subprocess.run(["c++", *flags, source, "-o", library], check=True)
+        jax.ffi.register_ffi_target("cpp.nothing", jax.ffi.pycapsule(ctypes.CDLL(library).nothing))
+
+
+def many_calls(target: str) -> Run:
+    """A chain of calls in one executable, so that Python's dispatch does not hide them."""
+
+    def step(_: jax.Array, x: jax.Array) -> jax.Array:
+        for _call in range(CALLS_PER_STEP):
+            x = jax.ffi.ffi_call(target, jax.ShapeDtypeStruct(x.shape, x.dtype))(x, order=1)
+        return x
+
+    return compiled(lambda x: lax.fori_loop(0, STEPS, step, x), np.zeros(4, "float32"))
+
+
+def empty_handlers() -> None:
+    lanes.load(build("--package=xla-ffi", "--example=empty"))
+    register_cpp_handler()
+    targets = {"C++": "cpp.nothing", "Rust": "empty.nothing", "Rust with a signature": "empty.nothing_with_signature"}
+    times = race({name: many_calls(target) for name, target in targets.items()}, "empty handler", rounds=20)
+    for name, time in times.items():
+        nanoseconds = time * 1e9 / (CALLS_PER_STEP * STEPS)
+        print(f"empty handler, {name:22}{nanoseconds:6.0f} ns a call, {time / times['C++']:.2f} times C++", flush=True)
+
+
+def solver() -> None:
+    solve = lanes.load(build("--manifest-path=examples/batched_linalg/Cargo.toml")).tridiagonal_solve
+
+    def peer(lower: jax.Array, diag: jax.Array, upper: jax.Array, rhs: jax.Array) -> jax.Array:
+        return lax.linalg.tridiagonal_solve(lower, diag, upper, rhs[..., None])[..., 0]
+
+    for dtype in ("float32", "float64"):
+        lower, upper, rhs = np.random.default_rng(0).random((3, 100_000, 16)).astype(dtype)
+        lower[:, 0] = upper[:, -1] = 0
+        system = lower, 3 + lower, upper, rhs
+        runs = {"lanes": compiled(solve, *system), "lax.linalg": compiled(peer, *system)}
+        np.testing.assert_allclose(runs["lanes"](), runs["lax.linalg"](), atol=100 * np.finfo(dtype).eps)
+        report(f"100,000 systems of 16, {dtype}", race(runs, dtype, rounds=10))
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_platforms", "cpu")
+    empty_handlers()
+    solver()

@@ -1,0 +1,8 @@
+use xla_ffi::*;
+
+#[derive(Enum)]
+enum Mode {
+    Clip(f32),
+}
+
+fn main() {}

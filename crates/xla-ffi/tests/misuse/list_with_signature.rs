@@ -1,0 +1,6 @@
+use xla_ffi::*;
+
+#[handler(signature = "(n)->(n)")]
+fn f(_xs: Vec<&[f32]>, _y: &mut [f32]) {}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use xla_ffi::*;
+
+#[handler(signature = "(n)->()")]
+fn f(_x: &f32, _y: &mut f32) {}
+
+fn main() {}

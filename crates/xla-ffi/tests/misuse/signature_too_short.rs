@@ -1,0 +1,6 @@
+use xla_ffi::*;
+
+#[handler(signature = "(n)->(n)")]
+fn f(_x: &[f32], _y: &[f32], _z: &mut [f32]) {}
+
+fn main() {}

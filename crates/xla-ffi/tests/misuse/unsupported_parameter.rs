@@ -1,0 +1,6 @@
+use xla_ffi::*;
+
+#[handler]
+fn f(_name: String, _y: &mut [f32]) {}
+
+fn main() {}

@@ -1,0 +1,1 @@
+"""Turns the handlers of a Rust plugin into JAX functions."""

@@ -1,0 +1,200 @@
+"""Differentiates a plugin's function through the handlers that it declares as its `jvp` and `vjp`.
+
+The JVP is the call plus a primitive that is linear in the tangents. Evaluated, that is the `jvp` handler; transposed,
+it is the `vjp` handler. Where only one of them exists, the other is found by running it on each basis vector.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.interpreters import ad, mlir
+
+from jax_lanes._manifest import Buffer, Handler
+from jax_lanes._plugins.call import Call, apply, batched_primitive, bind, by_name, plugin_p, result_avals
+
+_MOST_BASIS_VECTORS = 10_000
+"""Each costs a call, so the time grows with the square of this."""
+
+Vectors = dict[int, jax.Array]
+"""Tangents or cotangents of a call's operands or results, by position. Those left out are zero."""
+
+
+def _derivatives(call: Call) -> tuple[Handler | None, Handler | None]:
+    jvp, vjp = (None if i is None else call.library.handlers[i] for i in (call.handler.jvp, call.handler.vjp))
+    return jvp, vjp
+
+
+def _mentions(derivatives: Sequence[Buffer], buffer: Buffer) -> bool:
+    return any(derivative.name == f"d_{buffer.name}" for derivative in derivatives)
+
+
+def _differentiable_results(call: Call) -> list[int]:
+    jvp, vjp = _derivatives(call)
+    return [
+        index
+        for index, (buffer, (dtype, _)) in enumerate(zip(call.results, call.result_types, strict=True))
+        if jnp.issubdtype(dtype, jnp.inexact)
+        and (not jvp or _mentions(jvp.results, buffer))
+        and (not vjp or _mentions(vjp.operands, buffer))
+    ]
+
+
+@dataclass(frozen=True)
+class _Point:
+    """A call with its operands and results, at which it is linearised."""
+
+    call: Call
+    rank: int
+    operands: Sequence[jax.Array]
+    results: Sequence[jax.Array]
+
+    @staticmethod
+    def split(arrays: Sequence[Any], call: Call, rank: int) -> tuple[_Point, Sequence[Any]]:
+        """The point and the tangents among the arrays of `_tangent_p`."""
+        middle, end = len(call.operands), len(call.operands) + len(call.results)
+        return _Point(call, rank, arrays[:middle], arrays[middle:end]), arrays[end:]
+
+    def linear_map(self, vectors: Vectors, wanted: Sequence[int], *, forward: bool) -> Vectors:
+        """Maps tangents of operands to those of the `wanted` results, or cotangents the other way."""
+        jvp, vjp = _derivatives(self.call)
+        if derivative := (jvp if forward else vjp):
+            return self._run(derivative, vectors, wanted, forward)
+        arrays = self.results if forward else self.operands
+        if (size := sum(math.prod(arrays[index].shape[self.rank :]) for index in wanted)) > _MOST_BASIS_VECTORS:
+            raise NotImplementedError(
+                f"{self.call.handler.name} declares no {'jvp' if forward else 'vjp'}, and to derive it would take "
+                f"{size} calls; declare one in #[handler(...)]"
+            )
+
+        def transposed(index: int) -> jax.Array:
+            def opposite(basis: jax.Array) -> Vectors:
+                return self.linear_map({index: basis}, [*vectors], forward=not forward)
+
+            return _transpose_by_basis(opposite, arrays[index], vectors, self.rank)
+
+        return {index: transposed(index) for index in wanted}
+
+    def _run(self, derivative: Handler, vectors: Vectors, wanted: Sequence[int], forward: bool) -> Vectors:
+        call = self.call
+        sides = [
+            (call.handler.operands, call.operands, self.operands),
+            (call.handler.results, call.results, self.results),
+        ]
+        (parameters, owners, primals), (_, image_owners, image_primals) = sides if forward else sides[::-1]
+        dense = [vectors[index] if index in vectors else jnp.zeros_like(x) for index, x in enumerate(primals)]
+        # Where a name could mean two things, an operand hides a result, and a derivative hides both.
+        given = by_name(*sides[1]) | by_name(*sides[0])
+        given |= {f"d_{name}": arrays for name, arrays in by_name(parameters, owners, dense).items()}
+        declared = {attribute.name for attribute in derivative.attributes}
+        attributes = {a.name: a.default for a in call.handler.attributes if a.default} | dict(call.attributes)
+        images = apply(
+            call.library, derivative, given, {n: v for n, v in attributes.items() if n in declared}, self.rank
+        )
+
+        def image(index: int) -> jax.Array:
+            owner, primal = image_owners[index], image_primals[index]
+            x = images[f"d_{owner.name}"][index - image_owners.index(owner)]
+            got, expected = (f"{y.dtype}{list(y.shape[self.rank :])}" for y in (x, primal))
+            if got != expected:
+                raise TypeError(f"{derivative.name}: d_{owner.name} is {got}, but {owner.name} is {expected}")
+            return x
+
+        return {index: image(index) for index in wanted}
+
+
+def _transpose_by_basis(f: Callable[[jax.Array], Vectors], like: jax.Array, vectors: Vectors, rank: int) -> jax.Array:
+    """The transpose of the linear `f`, whose argument is `like`, applied to `vectors`."""
+    core = like.shape[rank:]
+
+    def component(index: jax.Array, unit: complex) -> jax.Array:
+        basis = jnp.where(jnp.arange(math.prod(core)) == index, unit, 0).astype(like.dtype)
+        products = [image * vectors[key] for key, image in f(basis.reshape((1,) * rank + core)).items()]
+        return sum(product.real.sum(range(rank, product.ndim)) for product in products).astype(like.dtype)  # type: ignore[union-attr]
+
+    def entry(index: jax.Array) -> jax.Array:
+        return component(index, 1) - 1j * component(index, 1j) if jnp.iscomplexobj(like) else component(index, 1)
+
+    entries = jnp.moveaxis(lax.map(entry, jnp.arange(math.prod(core))), 0, -1)
+    return entries.reshape(entries.shape[:rank] + core)
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call, rank: int) -> Any:
+    results = bind(plugin_p, primals, call=call, rank=rank)
+    images = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    perturbed = tuple(
+        index for index, t in enumerate(tangents) if type(t) is not ad.Zero and jnp.issubdtype(t.dtype, jnp.inexact)
+    )
+    if perturbed and (wanted := _differentiable_results(call)):
+        _check_differentiable(call, perturbed)
+        arrays = [*primals, *results, *(tangents[index] for index in perturbed)]
+        for index, image in zip(
+            wanted, bind(_tangent_p, arrays, call=call, rank=rank, perturbed=perturbed), strict=True
+        ):
+            images[index] = image  # type: ignore[call-overload]
+    return results, images
+
+
+def _check_differentiable(call: Call, perturbed: Sequence[int]) -> None:
+    jvp, vjp = _derivatives(call)
+    if not (jvp or vjp):
+        raise NotImplementedError(
+            f"{call.handler.name} has no derivative; declare a vjp or a jvp in #[handler(...)], or use stop_gradient"
+        )
+    for buffer in (call.operands[index] for index in perturbed):
+        if (jvp and not _mentions(jvp.operands, buffer)) or (vjp and not _mentions(vjp.results, buffer)):
+            raise NotImplementedError(
+                f"{call.handler.name} has no derivative with respect to {buffer.name}; "
+                f"give its derivatives a parameter d_{buffer.name}, or use stop_gradient"
+            )
+
+
+def _push(*arrays: jax.Array, call: Call, rank: int, perturbed: tuple[int, ...]) -> list[jax.Array]:
+    point, tangents = _Point.split(arrays, call, rank)
+    images = point.linear_map(dict(zip(perturbed, tangents, strict=True)), _differentiable_results(call), forward=True)
+    # A derivative that ignores some operands returns a narrower batch.
+    avals = _tangent_avals(*map(jax.typeof, arrays), call=call, rank=rank)
+    return [
+        x if x.shape == aval.shape else x + ad.zeros_like_aval(aval)
+        for x, aval in zip(images.values(), avals, strict=True)
+    ]
+
+
+def _pull(cotangents: Sequence[Any], *arrays: Any, call: Call, rank: int, perturbed: tuple[int, ...]) -> list[Any]:
+    point, tangents = _Point.split(arrays, call, rank)
+    vectors = dict(zip(_differentiable_results(call), map(ad.instantiate_zeros, cotangents), strict=True))
+    unknown = {index: t.aval for index, t in zip(perturbed, tangents, strict=True) if ad.is_undefined_primal(t)}
+    images = point.linear_map(vectors, [*unknown], forward=False)
+
+    def summed(index: int) -> jax.Array:
+        shared = [axis for axis in range(rank) if unknown[index].shape[axis] != images[index].shape[axis]]
+        return images[index].sum(shared, keepdims=True) if shared else images[index]
+
+    return [None] * (len(arrays) - len(tangents)) + [summed(index) if index in unknown else None for index in perturbed]
+
+
+def _tangent_avals(*avals: Any, call: Call, rank: int, **_: Any) -> list[Any]:
+    return result_avals(avals, [call.result_types[index] for index in _differentiable_results(call)], rank)
+
+
+def _tangent_jvp(primals: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> Any:
+    live = {index: t for index, t in enumerate(tangents) if type(t) is not ad.Zero}
+
+    def push(changed: Vectors) -> list[jax.Array]:
+        return _push(*(changed.get(index, x) for index, x in enumerate(primals)), **parameters)
+
+    return jax.jvp(push, ({index: primals[index] for index in live},), (live,))
+
+
+_tangent_p = batched_primitive("lanes_plugin_tangent")
+_tangent_p.def_abstract_eval(_tangent_avals)
+mlir.register_lowering(_tangent_p, mlir.lower_fun(_push, multiple_results=True))
+ad.primitive_jvps[_tangent_p] = _tangent_jvp
+ad.primitive_transposes[_tangent_p] = _pull
+ad.primitive_jvps[plugin_p] = _jvp
