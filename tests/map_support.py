@@ -1,0 +1,83 @@
+"""What the tests of map share: the reference, some functions, and a way to start another interpreter."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+import jax_lanes as lanes
+
+native = functools.partial(lanes.map, engine="native")
+
+
+def reference(f, *xs):
+    return jax.jit(lambda *xs: lax.map(lambda element: f(*element), xs))(*xs)
+
+
+def assert_same(got, want, rtol=1e-10):
+    """One structure, with equal shapes and dtypes; integers exactly, floats within `rtol`."""
+    assert jax.tree.structure(got) == jax.tree.structure(want)
+    for g, w in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
+        g, w = np.asarray(g), np.asarray(w)
+        assert (g.shape, g.dtype) == (w.shape, w.dtype)
+        if w.dtype.kind in "biu":
+            np.testing.assert_array_equal(g, w)
+        else:
+            np.testing.assert_allclose(g, w, rtol=rtol, atol=rtol / 10)
+
+
+def native_calls(f, *args):
+    return jax.jit(f).lower(*args).as_text().count("custom_call @lanes_map")
+
+
+@contextlib.contextmanager
+def counting_compilations():
+    """Gives a list that grows by one whenever XLA compiles."""
+    events = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def start_python(source, *args):
+    """Another interpreter, in 64-bit mode, that can import this module."""
+    path = [Path(__file__).parent, Path(lanes.__file__).parents[1], *sys.path]
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path)), "JAX_ENABLE_X64": "1", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
+    return subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def output_of(process, timeout=120):
+    try:
+        out, errors = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return out
+
+
+def collatz(start):
+    def step(state):
+        return jnp.where(state[0] & 1, 3 * state[0] + 1, state[0] >> 1), state[1] + 1
+
+    return lax.while_loop(lambda state: state[0] != 1, step, (start, 0))[1]
+
+
+def root(x):
+    """The square root by Heron's method, whose derivatives of every order are known."""
+    return lax.while_loop(lambda r: jnp.abs(r * r - x) > 1e-14 * x, lambda r: (r + x / r) / 2, 1 + x)

@@ -1,0 +1,137 @@
+"""Derivatives of map."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jax_lanes as lanes
+from map_support import assert_same, native, native_calls, reference, root
+
+XS = np.linspace(0.5, 40, 13)
+
+
+@jax.custom_vjp
+def clipped(x):
+    return x
+
+
+clipped.defvjp(lambda x: (x, None), lambda _, cotangent: (jnp.clip(cotangent, -1, 1),))
+
+
+def total(f, mapper=native):
+    return lambda *xs: mapper(f, *xs).sum()
+
+
+def test_three_orders_through_a_while_loop():
+    derivative, want = total(root), [XS**-0.5 / 2, -(XS**-1.5) / 4, 3 * XS**-2.5 / 8]
+    for expected in want:
+        gradient = jax.jit(jax.grad(derivative))
+        assert_same(gradient(XS), expected, rtol=1e-8)
+        derivative = lambda xs, gradient=gradient: gradient(xs).sum()  # noqa: E731
+
+
+def test_value_and_gradient_go_through_the_loop_once():
+    run = jax.value_and_grad(total(root, lanes.map))
+    assert native_calls(run, XS) == 1
+    assert_same(run(XS), (np.sqrt(XS).sum(), XS**-0.5 / 2), rtol=1e-8)
+
+
+@pytest.mark.parametrize("engine", ["native", "xla"])
+def test_untaken_branches_and_finished_elements_add_no_nan(engine):
+    def loss(w, xs):
+        def f(x):
+            x = lax.cond(x > 0, lambda: jnp.sqrt(w * x), lambda: w * x)
+            return lax.while_loop(lambda v: v > 1, lambda v: w * jnp.sqrt(v - 1), x)
+
+        return lanes.map(f, xs, engine=engine).sum()
+
+    xs = np.array([-2.0, 1.5, 300.0])
+    want = jax.jacfwd(lambda w: loss(w, xs))(1.0)
+    assert np.isfinite(want)
+    assert_same(jax.grad(loss)(1.0, xs), want)
+    np.testing.assert_allclose(want, (loss(1 + 1e-7, xs) - loss(1 - 1e-7, xs)) / 2e-7, rtol=1e-6)
+
+
+def test_a_long_loop_is_replayed_and_a_carry_that_only_steers_adds_no_nan():
+    def f(v, steps):
+        def step(state):
+            v, _, i = state
+            return v + 1e-4 * jnp.sin(jnp.roll(v, 1)), jnp.linalg.norm(v - v), i + 1
+
+        return lax.while_loop(lambda state: (state[1] < 1) & (state[2] < steps), step, (v, 0.0, 0))[0][3]
+
+    vs, steps = np.random.default_rng(0).normal(size=(5, 17)), np.array([0, 1, 2, 37, 17_000])
+    assert_same(jax.grad(total(f))(vs, steps), jax.jacfwd(total(f, reference))(vs, steps))
+
+
+def test_a_custom_vjp_inside_a_while_loop_is_honoured():
+    def f(x):
+        return lax.while_loop(lambda v: v < 10, lambda v: clipped(v) * 3, x)
+
+    assert jax.grad(total(f))(np.array([0.1, 11.0])).tolist() == [1, 1]
+    assert jax.grad(lambda xs: total(f)(xs) / 100)(np.array([2.0])).tolist() == [0.09]
+
+
+def test_a_custom_jvp_is_honoured_even_if_its_rule_has_a_loop():
+    doubled = jax.custom_jvp(root)
+    doubled.defjvp(lambda xs, ts: jax.jvp(root, xs, (2 * ts[0],)))
+    assert_same(jax.grad(total(jax.checkpoint(doubled)))(XS), XS**-0.5, rtol=1e-8)
+
+
+def test_complex_and_half_precision():
+    def f(w, z):
+        return jnp.abs(lax.while_loop(lambda v: jnp.abs(v) < 5, lambda v: v * v.conj() * z + w, z))
+
+    def loss(mapper, w, zs):
+        return mapper(functools.partial(f, w), zs).sum()
+
+    zs = np.array([1.2 + 0.3j, 0.4 - 1.5j])
+    got_w, got_z = jax.grad(functools.partial(loss, native), (0, 1))(0.5, zs)
+    by_parts = jax.jacfwd(lambda w, re, im: loss(reference, w, re + 1j * im), (0, 1, 2))(0.5, zs.real, zs.imag)
+    assert_same((got_w, got_z), (by_parts[0], by_parts[1] - 1j * by_parts[2]))
+    # Summed in half precision, the ones would stop counting at 2048.
+    summed = jax.grad(lambda w: native(lambda x: w * x, np.ones(4096, "f2")).astype("f4").sum())(np.float16(1))
+    assert (summed.dtype, summed) == (np.float16, 4096)
+
+
+def table_gradient(mapper):
+    def loss(table, index):
+        return (mapper(lambda i: lax.cond(i % 2 == 0, lambda: table[i], lambda: -table[i // 2]), index) ** 2).sum()
+
+    return jax.jit(jax.grad(loss))
+
+
+def test_a_table_s_gradient_is_summed_in_the_engine():
+    rng = np.random.default_rng(0)
+    table, index = rng.random(50_000), rng.integers(0, 50_000, 3000)
+    assert_same(table_gradient(native)(table, index), table_gradient(reference)(table, index))
+    memory = table_gradient(native).lower(table, index).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 4 * (table.nbytes + index.nbytes)
+
+
+def test_a_large_table_may_be_read_before_a_loop_but_not_in_it():
+    table, index = jnp.linspace(1, 2, 10_000), np.array([0, 9999, 0])
+    got = jax.grad(lambda table: total(lambda i: root(table[i]))(index))(table)
+    assert_same(got, np.bincount(index) / (2 * np.sqrt(table)), rtol=1e-8)
+
+    def walk(table):
+        return total(lambda x: lax.while_loop(lambda v: v < 9, lambda v: v + table[v.astype(int)], x))(XS)
+
+    with pytest.raises(lanes.UnsupportedError, match=r"test_map_derivatives\.py.*10000 values.*stop_gradient"):
+        jax.grad(walk)(table)
+    assert jax.jvp(walk, (table,), (table,))[1] > 0
+
+
+def test_a_linear_function_can_be_transposed():
+    def linear(mapper):
+        return jax.linear_transpose(lambda xs, w: mapper(lambda x: 2 * x + w.sum(), xs), XS, np.ones(2))(XS)
+
+    assert_same(linear(native), linear(lambda f, xs: jax.vmap(f)(xs)))
+
+
+def test_no_elements_give_a_zero_gradient():
+    assert jax.grad(lambda w: total(lambda x: root(w * x))(np.ones(0)))(2.0) == 0
