@@ -1,0 +1,109 @@
+"""What the compiler promises about size: work that does not grow with an array, and quick refusals past the limits."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from map_support import assert_same, native, reference
+
+import jax_lanes as lanes
+
+# More than any element may hold, so a function that runs natively on such a table has not copied it.
+HUGE = 600_000
+
+
+def listing(f, *xs):
+    explanation = lanes.explain(f, *xs)
+    assert explanation.engine == "native"
+    return str(explanation)
+
+
+def test_views_of_a_table_are_read_in_place():
+    table = jnp.arange(HUGE, dtype="float32")
+
+    def f(i):
+        grid = table.reshape(1000, -1)
+        views = [grid.T[::-1, 1::3], jnp.sqrt(grid.astype("float64")) * 2, jnp.broadcast_to(table, (3, HUGE))]
+        views += [jnp.pad(grid, 1), jnp.concatenate([grid, -grid]), grid.at[i, 0].set(-1), jnp.roll(grid, 1, 0)]
+        return [view[i % len(view), i % 7] for view in views], (table * i).max(), grid[i] @ grid[0].astype("float64")
+
+    assert_same(native(f, np.arange(0, 999, 111)), reference(f, np.arange(0, 999, 111)))
+
+
+USES = {
+    "entries": lambda t, i: t[i] * t[i + 1],
+    "gather": lambda t, i: (t[jnp.arange(5) * i] ** 2).sum(),
+    "slices": lambda t, i: t[3:9].sum() * lax.dynamic_slice(t[::2], [i], [4]).prod(),
+    "views": lambda t, i: t.reshape(1000, -1).T[::-1][i, 2] * t.reshape(3, -1)[1][i],
+    "function of the table": lambda t, i: jnp.exp(t / 2).astype("float32")[i] + jnp.where(t > 0, t, -2 * t)[i],
+    "branches": lambda t, i: lax.switch(i % 3, [lambda: t[i], lambda: 0.0, lambda: t[2] * t[i // 2]]) * t[0],
+    "scan": lambda t, i: lax.fori_loop(0, 40, lambda k, s: lax.cond(k < i, lambda: s * t[k], lambda: s + t[i]), t[i]),
+}
+
+
+def test_no_element_holds_the_cotangent_of_a_table():
+    table, index = np.random.default_rng(0).normal(size=HUGE), np.array([0, 7, 7, 500, 20])
+
+    def gradient(mapper):
+        return jax.jit(jax.grad(lambda t: mapper(lambda i: sum(use(t, i) for use in USES.values()), index).sum()))(table)
+
+    assert_same(gradient(native), gradient(reference), rtol=1e-6)
+
+
+def test_an_update_in_a_loop_copies_nothing():
+    def f(count):
+        def step(k, history):
+            history = lax.cond(k % 2 == 0, lambda: history.at[k].set(history[k - 1] + 1), lambda: history)
+            history = lax.fori_loop(0, k % 3, lambda i, inner: inner.at[k, i].add(k), history)
+            return jnp.where(history[k, 0] > 3, history.at[k + 1, 1].set(-1), history)
+
+        return lax.fori_loop(0, count, step, jnp.zeros((2048, 2)))
+
+    counts = np.array([0, 5, 2047])
+    assert_same(native(f, counts), reference(f, counts))
+    assert len(re.findall(r"^local\d+:", listing(f, counts), re.MULTILINE)) == 1
+
+
+def test_short_fixed_loops_unroll_and_long_ones_do_not():
+    def loops(f):
+        text = listing(lambda x: lax.cond(x > 0, f, lambda x: x, x), np.arange(3))
+        return text.count("= loop"), text.count("\n")
+
+    count, lines = loops(lambda x: lax.fori_loop(0, 100_000, lambda k, y: y * 3 + k, x))
+    assert count == 1 and lines < 40
+    assert loops(lambda x: jax.random.bits(jax.random.key(x)).astype(int))[0] == 0
+
+
+def test_loops_and_branches_nest_64_deep():
+    def nest(depth, x):
+        if depth == 0:
+            return x + 1
+        if depth % 2:
+            return lax.cond(x > -depth, lambda x: nest(depth - 1, x), lambda x: x + 1, x)
+        return lax.while_loop(lambda y: y <= x, lambda y: nest(depth - 1, y), x)
+
+    assert native(lambda x: nest(64, x), np.array([5, -30])).tolist() == [6, -29]
+
+
+def test_an_array_past_the_limit_is_refused_with_the_user_s_line():
+    def f(x):
+        y = x + jnp.arange(HUGE)
+        return jnp.cumsum(y)[x]
+
+    line = f.__code__.co_firstlineno + 2
+    with pytest.raises(lanes.UnsupportedError, match=rf"test_limits\.py:{line}: .*{HUGE} values"):
+        native(f, np.arange(3))
+
+
+def test_a_long_function_of_vectors_stays_compact():
+    def f(x):
+        y = x + jnp.arange(250.0)
+        for _ in range(500):
+            y = jnp.abs(y - 100) + 3
+        return lax.cond(x > 1, y.sum, y.max)
+
+    assert_same(native(f, np.arange(3.0)), jax.vmap(f)(np.arange(3.0)))
+    assert listing(f, np.arange(3.0)).count("\n") < 50_000
