@@ -74,6 +74,26 @@ def test_empty_scalar_and_threaded_sizes(shapes):
     assert_same_bits(lanes.choose(index, choices), np.asarray(np.choose(index, choices)))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int32"])
+def test_long_look_ups_with_every_mode(dtype):
+    index = random_bits(5000, "uint8").astype(dtype)
+    for table in (random_bits(200, "float32"), random_bits((200, 3), "uint8")):
+        at = index.reshape(-1, *[1] * (table.ndim - 1))
+        assert_same_bits(lanes.choose(at, table, mode="wrap"), table[index % 200])
+        assert_same_bits(lanes.choose(at, table, mode="clip"), table[np.minimum(index, 199)])
+        with pytest.raises(ValueError, match=rf"position \[{np.argmax(index >= 200)}\b"):
+            lanes.choose(at, table)
+
+
+@pytest.mark.parametrize("bad", [3, 256, -256])
+@pytest.mark.parametrize("position", [0, 2000, 5002])
+def test_a_bad_index_among_few_dense_choices(bad, position):
+    index = rng.integers(0, 3, 5003, np.int32)
+    index[position] = bad
+    with pytest.raises(ValueError, match=rf"index {bad} at position \[{position}\]"):
+        lanes.choose(index, np.zeros((3, 5003), np.float32))
+
+
 def test_pixels_split_across_threads():
     labels, layers = rng.integers(0, 3, (500, 401, 1)), [random_bits((500, 401, 3), "uint8") for _ in range(3)]
     assert_same_bits(lanes.choose(labels, layers), np.choose(labels, layers))

@@ -186,3 +186,33 @@ def test_other_platforms_get_plain_jax(mode, layout):
 def test_raise_cannot_be_exported_for_a_platform_without_a_handler():
     with pytest.raises(ValueError, match='mode="clip"'):
         jax.export.export(jax.jit(lanes.choose), platforms=["tpu"])(np.zeros(3, int), [1.0, 2.0])
+
+
+@pytest.mark.parametrize("mode", ["raise", "wrap", "clip"])
+def test_inside_map(mode):
+    table, rows, xs = rng.random(5), rng.random((5, 3)), rng.random(50)
+    index = rng.integers(0, 5, 50) if mode == "raise" else rng.integers(-9, 9, 50)
+
+    def f(choose, i, x):
+        return choose(i, [x, -x, 0.0, x * x, 1.0], mode=mode), choose(i, table, mode=mode), choose(i, rows, mode=mode)
+
+    got = lanes.map(functools.partial(f, lanes.choose), index, xs, engine="native")
+    assert_close(got, jax.tree.map(lambda *c: np.stack(c), *map(functools.partial(f, np.choose), index, xs)))
+
+
+def test_a_bad_index_inside_map_fails_only_where_it_is_reached():
+    def guarded(limit):
+        def f(i):
+            return lax.cond(i < limit, lambda: lanes.choose(i, [1.0, 2.0]), lambda: 0.0)
+
+        return lanes.map(f, np.array([0, 1, 7]), engine="native").tolist()
+
+    assert guarded(2) == [1, 2, 0]
+    with pytest.raises(Exception, match=r"index 7 .* out of range for 2 choices"):
+        guarded(9)
+
+
+def test_the_gradient_of_a_table_inside_map():
+    index, table = rng.integers(0, 5, 50), rng.random(5)
+    got = jax.grad(lambda t: lanes.map(lambda i: lanes.choose(i, t) ** 3, index, engine="native").sum())(table)
+    assert_close(got, jax.grad(cubed_sum(jnp_wrap))(table, index))

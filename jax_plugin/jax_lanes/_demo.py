@@ -17,16 +17,20 @@ from jax_lanes._race import compiled, race
 WIDTH, HEIGHT, MAX_STEPS = 960, 640, 512
 # Fusing a multiply-add changes the last bit, which is enough to move a pixel on the edge of the set.
 EDGE_SHARE = 0.01
+# From 113,383 on, a Collatz sequence can overflow 32 bits.
+COLLATZ_STARTS = 100_000
+
+Orbit = tuple[jax.Array, jax.Array, jax.Array]
 
 
 def escape_time(x: jax.Array, y: jax.Array) -> jax.Array:
     """How many steps of z -> z² + c keep z small."""
 
-    def is_small(state: tuple[jax.Array, ...]) -> jax.Array:
+    def is_small(state: Orbit) -> jax.Array:
         a, b, steps = state
         return (a * a + b * b <= 4) & (steps < MAX_STEPS)
 
-    def step(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def step(state: Orbit) -> Orbit:
         a, b, steps = state
         return a * a - b * b + x, 2 * a * b + y, steps + 1
 
@@ -34,7 +38,7 @@ def escape_time(x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 def collatz_steps(start: jax.Array) -> jax.Array:
-    def step(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def step(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         value, steps = state
         return jnp.where(value & 1, 3 * value + 1, value >> 1), steps + 1
 
@@ -49,7 +53,8 @@ def run(picture: Path) -> None:
     grid = np.meshgrid(np.linspace(-2.3, 1, WIDTH, dtype="f4"), np.linspace(-1.1, 1.1, HEIGHT, dtype="f4"))
     plane = [axis.ravel() for axis in grid]
     steps = _compare_map(f"map: Mandelbrot set, {WIDTH} x {HEIGHT}", escape_time, plane, EDGE_SHARE)
-    _compare_map("map: Collatz steps of 100,000 numbers", collatz_steps, [np.arange(1, 100_001, dtype="i4")], 0)
+    starts = np.arange(1, COLLATZ_STARTS + 1, dtype="i4")
+    _compare_map(f"map: Collatz steps of {COLLATZ_STARTS:,} numbers", collatz_steps, [starts], 0)
 
     layers = _layers(16)
     labels = np.where(steps == MAX_STEPS, 0, 1 + (4 * np.log(steps + 1)).astype("i4") % (len(layers) - 1))

@@ -41,15 +41,30 @@ pub struct Block {
 }
 
 impl Block {
-    /// Becomes the largest block that starts at item `position` of the result and has at most `limit` items.
-    pub fn move_to(&mut self, plan: &Plan, position: usize, limit: usize) {
+    /// Becomes the largest block that follows this one, at item `position` of the result, and has at most `limit` items.
+    /// Within a long row it has at most `most_picks` picks.
+    pub fn advance(&mut self, plan: &Plan, position: usize, limit: usize, most_picks: usize) {
+        let (height, width) = last_two(&plan.dims, 1);
+        // Most blocks just follow the last one along its row.
+        if self.rows == 1
+            && self.index.step != 0
+            && let [column, ..] = &mut self.reversed_corner[..]
+            && *column + self.columns < width
+        {
+            *column += self.columns;
+            self.layouts
+                .iter_mut()
+                .chain([&mut self.index])
+                .for_each(|access| access.start = access.at(0, self.columns));
+            self.columns = (width - *column).min(limit).min(most_picks);
+            return;
+        }
         self.reversed_corner.clear();
         self.reversed_corner.extend(coordinates(&plan.dims, position));
         self.index = Access::new(&plan.index, &self.reversed_corner);
         self.layouts.clear();
         self.layouts.extend(plan.layouts.iter().map(|strides| Access::new(strides, &self.reversed_corner)));
 
-        let (height, width) = last_two(&plan.dims, 1);
         let corner = |axis: usize| self.reversed_corner.get(axis).copied().unwrap_or(0);
         let (row, column) = (corner(1), corner(0));
         let one_pick_a_row = self.index.step == 0 && width >= SHORT_ROW;
@@ -57,7 +72,7 @@ impl Block {
             let picks_in_a_row = if one_pick_a_row { 1 } else { width };
             ((height - row).min(limit / width).min(MAX_PICKS / picks_in_a_row), width)
         } else {
-            (1, (width - column).min(limit).min(if one_pick_a_row { usize::MAX } else { MAX_PICKS }))
+            (1, (width - column).min(limit).min(if one_pick_a_row { usize::MAX } else { most_picks }))
         };
     }
 

@@ -4,6 +4,7 @@ mod block;
 mod picks;
 mod prefetch;
 mod strategies;
+mod table;
 #[cfg(test)]
 mod tests;
 mod vectors;
@@ -14,10 +15,13 @@ use lanes_cpu::Level;
 
 use self::block::{Block, MAX_PICKS};
 pub use self::picks::Indices;
-use self::strategies::{Sources, Staging};
-use self::vectors::Planes;
+use self::strategies::{Sources, Staging, Traffic, room};
+use self::table::Table;
 use super::mode::Mode;
-use super::plan::{Choices, Plan};
+use super::plan::Plan;
+
+/// Indices and choices are read in turns. Turns of this length keep all their streams flowing at once.
+const BURST_BYTES: usize = 1024;
 
 /// Some index is out of range in [`Mode::Raise`].
 #[derive(Debug, PartialEq, Eq)]
@@ -33,7 +37,7 @@ pub struct Job<'a> {
     mode: Mode,
     level: Level,
     item_bytes: usize,
-    planes: Option<Planes>,
+    table: Option<Table>,
     fill: Fill,
 }
 
@@ -54,8 +58,8 @@ impl<'a> Job<'a> {
             plan.fold_tuples();
             item_bytes = tuple_bytes;
         }
-        let planes = small_table(&plan, buffers, item_bytes, level);
-        Some(Self { plan, indices, buffers, mode, level, item_bytes, planes, fill: kernel(item_bytes)? })
+        let job = Self { plan, indices, buffers, mode, level, item_bytes, table: None, fill: kernel(item_bytes)? };
+        Some(Self { table: Table::new(&job), ..job })
     }
 
     /// The unit in which the result may be split.
@@ -73,19 +77,6 @@ impl<'a> Job<'a> {
         let index = (!self.indices.bytes(position, 1).is_empty()).then(|| self.indices.value(position))?;
         self.mode.pick(index, self.plan.count())
     }
-}
-
-/// The choices ready for shuffling, if each is one item and the result is long enough to repay that.
-fn small_table(plan: &Plan, buffers: &[&[u8]], item_bytes: usize, level: Level) -> Option<Planes> {
-    let count = plan.count();
-    let is_table = plan.layouts.iter().flatten().all(|&stride| stride == 0);
-    let pays =
-        count <= Planes::capacity(level, item_bytes) && matches!(plan.dims[..], [len] if len >= count * item_bytes);
-    let entry = |pick| match plan.choices {
-        Choices::Listed(_) => buffers[pick],
-        Choices::Stacked { stride, .. } => &buffers[0][pick * stride * item_bytes..],
-    };
-    (is_table && pays).then(|| Planes::new((0..count).map(entry), item_bytes))
 }
 
 /// The sizes of the element types, and of their triples, such as pixels and points.
@@ -106,13 +97,19 @@ fn kernel(item_bytes: usize) -> Option<Fill> {
 
 fn fill<const N: usize>(job: &Job, mut position: usize, out: &mut [MaybeUninit<u8>]) -> Result<(), BadIndex> {
     let Job { plan, indices, mode, level, .. } = job;
+    let mut rest = out.as_chunks_mut::<N>().0;
+    if let Some(Table::ByByte(table)) = &job.table {
+        table.look_up(indices.bytes(position, rest.len()), rest);
+        return Ok(());
+    }
     let count = plan.count();
     // A table too long for 32-bit picks misses the cache on every load, so going item by item costs little more.
     let item_by_item = count > picks::MAX_COUNT;
-    let (mut block, mut picks, mut staging) = (Block::default(), [0; MAX_PICKS], Staging::default());
-    let mut rest = out.as_chunks_mut::<N>().0;
+    let (mut block, mut picks, mut staging) = (Block::default(), Vec::new(), Staging::default());
+    let picks_in_a_burst = (BURST_BYTES / N.max(indices.bytes(0, 1).len()).next_power_of_two()).clamp(128, MAX_PICKS);
+    let (mut most_picks, mut all_in_range) = (MAX_PICKS, true);
     while !rest.is_empty() {
-        block.move_to(plan, position, if item_by_item { 1 } else { rest.len() });
+        block.advance(plan, position, if item_by_item { 1 } else { rest.len() }, most_picks);
         let out;
         (out, rest) = rest.split_at_mut(block.rows * block.columns);
         position += out.len();
@@ -121,11 +118,21 @@ fn fill<const N: usize>(job: &Job, mut position: usize, out: &mut [MaybeUninit<u
             sources.copy(job.peek(block.index.start).ok_or(BadIndex)?, 0, 0, out);
             continue;
         }
-        let picks = &mut picks[..block.index_len()];
+        if all_in_range && let Some(indices) = sources.indices_fit_to_blend() {
+            all_in_range = sources.blend_by(indices, &mut staging.choices, out);
+            if all_in_range {
+                most_picks = MAX_PICKS;
+                continue;
+            }
+        }
+        let picks = room(&mut picks, block.index_len());
         if !indices.resolve(*level, *mode, count as u32, block.index.start, picks) {
             return Err(BadIndex);
         }
-        sources.fill(picks, &mut staging, out);
+        most_picks = match sources.fill(picks, &mut staging, out) {
+            Traffic::Streams => picks_in_a_burst,
+            Traffic::Other => MAX_PICKS,
+        };
     }
     Ok(())
 }

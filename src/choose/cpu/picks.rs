@@ -3,11 +3,13 @@
 //! The loops have no branches, so the compiler vectorises them. They only note that some index was out of range;
 //! which one is sought on failure.
 
-use std::ops::Not;
+use std::ops::{BitOr, BitXor, Not};
 
 use fearless_simd::dispatch;
 use lanes_cpu::Level;
 
+use super::block::MAX_PICKS;
+use super::prefetch;
 use crate::choose::mode::Mode;
 
 /// The most choices that [`Indices::resolve`] serves; [`wrap`] needs the top bit.
@@ -19,6 +21,9 @@ pub trait Indices: Sync {
     fn bytes(&self, start: usize, len: usize) -> &[u8];
 
     fn value(&self, position: usize) -> i128;
+
+    /// The index that is stored as `byte`, if indices have one byte.
+    fn value_of_byte(&self, byte: u8) -> Option<i128>;
 
     /// Fills `picks` from the indices at `start` and after. Returns false if `mode` refuses one of them.
     fn resolve(&self, level: Level, mode: Mode, count: u32, start: usize, picks: &mut [u32]) -> bool;
@@ -33,8 +38,13 @@ impl<I: Integer> Indices for &[I] {
         self[position].into()
     }
 
+    fn value_of_byte(&self, byte: u8) -> Option<i128> {
+        bytemuck::try_cast::<u8, I>(byte).ok().map(Into::into)
+    }
+
     fn resolve(&self, level: Level, mode: Mode, count: u32, start: usize, picks: &mut [u32]) -> bool {
         let indices = &self[start..start + picks.len()];
+        prefetch::range(self, start + 2 * MAX_PICKS, picks.len());
         dispatch!(level.simd(), _ => {
             let clipped = clip(indices, count, picks);
             if clipped && mode == Mode::Wrap {
@@ -45,7 +55,17 @@ impl<I: Integer> Indices for &[I] {
     }
 }
 
-pub trait Integer: bytemuck::Pod + Default + Ord + Sync + Not<Output = Self> + Into<i128> + TryFrom<u32> {
+pub trait Integer:
+    bytemuck::Pod
+    + Default
+    + Ord
+    + Sync
+    + Not<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+    + Into<i128>
+    + TryFrom<u32>
+{
     const MAX: Self;
 }
 
@@ -62,12 +82,13 @@ integers!(i8 u8 i16 u16 i32 u32 i64 u64);
 #[inline(always)]
 fn clip<I: Integer>(indices: &[I], count: u32, picks: &mut [u32]) -> bool {
     let (zero, last) = (I::default(), I::try_from(count - 1).unwrap_or(I::MAX));
-    let (mut lowest, mut highest) = (zero, zero);
+    let mut moved = zero;
     for (pick, &index) in picks.iter_mut().zip(indices) {
-        (lowest, highest) = (lowest.min(index), highest.max(index));
-        *pick = index.max(zero).min(last).into() as u32;
+        let clipped = index.max(zero).min(last);
+        moved = moved | (clipped ^ index);
+        *pick = clipped.into() as u32;
     }
-    lowest < zero || highest > last
+    moved != zero
 }
 
 /// A true modulo by Barrett's reduction, since there is no vector division.

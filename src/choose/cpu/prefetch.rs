@@ -1,9 +1,11 @@
 //! Asks for memory before it is needed.
 //!
-//! The hardware follows streams by itself, but it cannot guess which choice comes next.
+//! The hardware cannot guess which choice comes next, and it falls behind on streams that are read in turns.
 #![allow(unsafe_code)]
 
-const LINE: usize = 64;
+pub const LINE: usize = 64;
+/// How many bytes ahead of a stream to ask.
+pub const AHEAD: usize = 2048;
 
 /// Prefetches the cache line of item `at`, which need not exist.
 #[inline(always)]

@@ -4,8 +4,10 @@
 
 use std::mem::MaybeUninit;
 
-use super::block::{Access, Block, MAX_PICKS, SHORT_ROW};
-use super::vectors::{self, Changes, Planes};
+use super::block::{Access, Block, SHORT_ROW};
+use super::prefetch::LINE;
+use super::table::{Planes, Table};
+use super::vectors::{self, Changes};
 use super::{Job, prefetch};
 use crate::choose::plan::Choices;
 
@@ -17,6 +19,15 @@ const FEW_CHOICES: usize = 16;
 const GATHER_AHEAD: usize = 128;
 /// The vector kernels take items of up to this many bytes.
 const WIDEST_LANE: usize = 8;
+const PAGE: usize = 4096;
+
+/// How a strategy reads memory, which decides the best length of the next block.
+pub enum Traffic {
+    /// Choices in order, best in short turns with the indices.
+    Streams,
+    /// Here and there, or from a table, best in long blocks.
+    Other,
+}
 
 /// An item of the result, which starts uninitialised.
 pub type Slot<const N: usize> = [MaybeUninit<u8>; N];
@@ -25,8 +36,8 @@ pub type Slot<const N: usize> = [MaybeUninit<u8>; N];
 #[derive(Default)]
 pub struct Staging {
     picks: Vec<u32>,
-    selectors: Vec<u8>,
-    choices: Vec<u8>,
+    resized: Vec<u8>,
+    pub choices: Vec<u8>,
 }
 
 /// The choices of a job, as seen from one block.
@@ -38,23 +49,34 @@ pub struct Sources<'a, const N: usize> {
 impl<const N: usize> Sources<'_, N> {
     const FITS_A_LANE: bool = N.is_power_of_two() && N <= WIDEST_LANE;
 
-    pub fn fill(&self, picks: &[u32], staging: &mut Staging, out: &mut [Slot<N>]) {
+    pub fn fill(&self, picks: &[u32], staging: &mut Staging, out: &mut [Slot<N>]) -> Traffic {
         let Block { rows, columns, index, .. } = *self.block;
         if Self::FITS_A_LANE
-            && let Some(planes) = &self.job.planes
+            && let Some(Table::Planes(planes)) = &self.job.table
         {
-            return self.permute(planes, picks, staging, out);
-        }
-        if rows == 1
+            self.permute(planes, picks, staging, out);
+            Traffic::Other
+        } else if rows == 1
             && index.step != 0
             && let Some(changes) = Changes::find(self.job.level, picks, columns / LONG_RUN)
         {
-            return self.copy_runs(&changes, picks, out);
+            if changes.count() == 0 {
+                self.copy_uniform(picks[0] as usize, out);
+                return Traffic::Streams;
+            }
+            self.copy_runs(&changes, picks, out);
+            Traffic::Other
+        } else if self.are_few() && (index.step != 0 || columns < SHORT_ROW) {
+            self.blend(picks, staging, out);
+            Traffic::Streams
+        } else {
+            self.fill_by_rows(picks, out);
+            Traffic::Other
         }
-        let long_uniform_rows = index.step == 0 && columns >= SHORT_ROW;
-        if Self::FITS_A_LANE && !long_uniform_rows && self.job.plan.count() <= FEW_CHOICES && !self.is_table() {
-            return self.blend(picks, staging, out);
-        }
+    }
+
+    fn fill_by_rows(&self, picks: &[u32], out: &mut [Slot<N>]) {
+        let Block { columns, index, .. } = *self.block;
         for (row, out) in out.chunks_exact_mut(columns).enumerate() {
             let picks = &picks[row * index.row_step..];
             match index.step {
@@ -79,6 +101,10 @@ impl<const N: usize> Sources<'_, N> {
         }
     }
 
+    fn are_few(&self) -> bool {
+        Self::FITS_A_LANE && self.job.plan.count() <= FEW_CHOICES && self.job.table.is_none() && !self.is_table()
+    }
+
     /// Whether the choices are adjacent items that stay the same along a row.
     fn is_table(&self) -> bool {
         matches!(self.job.plan.choices, Choices::Stacked { stride: 1, .. }) && self.block.layouts[0].step == 0
@@ -99,59 +125,70 @@ impl<const N: usize> Sources<'_, N> {
         }
     }
 
-    /// The picks change seldom. Each run comes from another place, so it has to be asked for early.
+    /// All picks are the same. The index a page ahead tells which choice to prefetch.
+    fn copy_uniform(&self, pick: usize, out: &mut [Slot<N>]) {
+        let (items, access) = self.source(pick);
+        if access.step != 1 {
+            return self.copy(pick, 0, 0, out);
+        }
+        let ahead = (PAGE / N).max(out.len());
+        let (upcoming, later) = self.source(self.job.peek(self.block.index.start + ahead).unwrap_or(pick));
+        let upcoming = upcoming.get(later.at(0, ahead)..).unwrap_or_default().as_flattened();
+        let bytes = items[access.start..][..out.len()].as_flattened();
+        vectors::copy_ahead_of(self.job.level, bytes, upcoming, out.as_flattened_mut());
+    }
+
+    /// The picks change seldom. Each run comes from another place, so all are asked for before the first is copied.
     fn copy_runs(&self, changes: &Changes, picks: &[u32], out: &mut [Slot<N>]) {
-        let len = picks.len();
-        changes.for_each_run(len, |start, end| {
+        changes.for_each_run(picks.len(), |start, end| {
             let (items, access) = self.source(picks[start] as usize);
-            if start > 0 {
-                prefetch::range(items, access.at(0, start), (end - start) * access.step.min(1));
-            }
+            prefetch::range(items, access.at(0, start), (end - start) * access.step.min(1));
         });
-        changes.for_each_run(len, |start, end| {
-            let (items, access) = self.source(picks[start] as usize);
-            if access.step == 1
-                && end == len
-                && let Some(pick) = self.job.peek(self.block.index.start + len)
-            {
-                let (upcoming, ahead) = self.source(pick);
-                vectors::copy_ahead_of(
-                    self.job.level,
-                    items[access.at(0, start)..access.at(0, end)].as_flattened(),
-                    upcoming.get(ahead.at(0, len)..).unwrap_or_default().as_flattened(),
-                    out[start..].as_flattened_mut(),
-                );
-            } else {
-                self.copy(picks[start] as usize, 0, start, &mut out[start..end]);
-            }
-        });
+        changes
+            .for_each_run(picks.len(), |start, end| self.copy(picks[start] as usize, 0, start, &mut out[start..end]));
     }
 
     /// The choices are a small table, the same for the whole result.
     fn permute(&self, planes: &Planes, picks: &[u32], staging: &mut Staging, out: &mut [Slot<N>]) {
-        let selectors = room(&mut staging.selectors, picks.len());
-        vectors::spread::<1>(self.job.level, picks, selectors.as_chunks_mut().0);
-        planes.look_up::<N>(self.job.level, selectors, out.as_flattened_mut());
+        let resized = room(&mut staging.resized, picks.len());
+        vectors::resize::<1>(self.job.level, picks, resized.as_chunks_mut().0);
+        planes.look_up::<N>(self.job.level, resized, out.as_flattened_mut());
     }
 
-    /// There are few choices. Whatever is broadcast is written out first, for this block alone.
+    /// The block's indices, if [`Self::blend_by`] can take them as they lie in memory, which saves a pass, and they do
+    /// not seem to come in runs.
+    pub fn indices_fit_to_blend(&self) -> Option<&[u8]> {
+        let Block { rows, columns, index, .. } = *self.block;
+        if !(cfg!(target_endian = "little") && self.are_few() && self.block.is_dense(index)) {
+            return None;
+        }
+        let indices = self.job.indices.bytes(index.start, rows * columns);
+        let head = indices.get(..LONG_RUN / 2 * N)?;
+        (indices.len() == rows * columns * N && head[N..] != head[..head.len() - N]).then_some(indices)
+    }
+
+    /// There are few choices, so all are read.
     fn blend(&self, picks: &[u32], staging: &mut Staging, out: &mut [Slot<N>]) {
-        let (count, len) = (self.job.plan.count(), out.len());
-        debug_assert!(len <= MAX_PICKS);
-        let mut streams = [&[][..]; FEW_CHOICES];
+        let access = Access { start: 0, ..self.block.index };
+        let picks = self.block.densely(picks, access, || room(&mut staging.picks, out.len()));
+        let resized = room(&mut staging.resized, out.len() * N);
+        vectors::resize::<N>(self.job.level, picks, resized.as_chunks_mut().0);
+        let in_range = self.blend_by(resized, &mut staging.choices, out);
+        debug_assert!(in_range);
+    }
+
+    /// Returns false if a pick is out of range. A broadcast choice is written out first, for this block alone.
+    pub fn blend_by(&self, picks: &[u8], staging: &mut Vec<u8>, out: &mut [Slot<N>]) -> bool {
+        let (count, bytes) = (self.job.plan.count(), out.len() * N);
         let all_dense = self.block.layouts.iter().all(|&access| self.block.is_dense(access));
-        let mut rooms = room(&mut staging.choices, if all_dense { 0 } else { count * len * N }).chunks_mut(len * N);
+        let mut rooms = room(staging, if all_dense { 0 } else { count * bytes }).chunks_mut(bytes);
+        let mut streams = [&[][..]; FEW_CHOICES];
         for (pick, stream) in streams[..count].iter_mut().enumerate() {
             let (items, access) = self.source(pick);
             *stream =
                 self.block.densely(items, access, || rooms.next().unwrap_or_default().as_chunks_mut().0).as_flattened();
         }
-        let picks =
-            self.block.densely(picks, Access { start: 0, ..self.block.index }, || room(&mut staging.picks, len));
-        let selectors = room(&mut staging.selectors, len * N);
-        vectors::spread::<N>(self.job.level, picks, selectors.as_chunks_mut().0);
-        let upcoming = self.job.indices.bytes(self.block.index.start + self.block.index_len(), self.block.index_len());
-        vectors::blend(self.job.level, &streams[..count], selectors, upcoming, out.as_flattened_mut());
+        vectors::blend(self.job.level, N, &streams[..count], picks, out.as_flattened_mut())
     }
 
     /// Any other table: one load for each item.
@@ -184,11 +221,15 @@ impl<const N: usize> Sources<'_, N> {
 }
 
 #[inline(always)]
-fn put<const N: usize>(slot: &mut Slot<N>, item: [u8; N]) {
+pub fn put<const N: usize>(slot: &mut Slot<N>, item: [u8; N]) {
     slot.write_copy_of_slice(&item);
 }
 
-fn room<T: Copy + Default>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
-    buffer.resize(len.max(buffer.len()), T::default());
-    &mut buffer[..len]
+/// `len` items of `buffer`, starting on a cache line, since a vector that straddles two costs double.
+pub fn room<T: Copy + Default>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
+    if buffer.len() < len + LINE {
+        buffer.resize(len + LINE, T::default());
+    }
+    let start = buffer.as_ptr().align_offset(LINE).min(LINE);
+    &mut buffer[start..start + len]
 }

@@ -35,7 +35,7 @@ fn collapsed(result: &[usize], mask: u32) -> Vec<usize> {
 fn result_dims() -> impl Strategy<Value = Vec<usize>> {
     prop_oneof![
         prop::collection::vec(1..5usize, 0..5),
-        (1..2500usize).prop_map(|len| vec![len]),
+        (1..5000usize).prop_map(|len| vec![len]),
         (1..1200usize, 1..5usize).prop_map(|(rows, columns)| vec![rows, columns]),
         (1..3usize, 1..8usize, 1..200usize).prop_map(|(planes, rows, columns)| vec![planes, rows, columns]),
     ]
@@ -47,19 +47,27 @@ proptest! {
     #[test]
     fn random_calls_match_the_oracle(
         result in result_dims(),
-        count in prop_oneof![1..18usize, 1..300usize],
+        count in prop_oneof![2 => 1..18usize, 1 => 1..300usize],
         width in prop::sample::select(&[1usize, 2, 4, 8, 16][..]),
         run_len in prop::sample::select(&[1usize, 1, 30, 100, 5000][..]),
         stack_axis in prop::option::of(0..5usize),
         masks in prop::array::uniform3(prop_oneof![Just(0u32), 0..16u32]),
+        index_width in prop::sample::select(&[1usize, 4, 4, 8][..]),
+        strays in prop::sample::select(&[0u32, 1, 1000][..]),
         mut rng in Just(()).prop_perturb(|(), rng| rng),
     ) {
         let size = |dims: &[usize]| dims.iter().product::<usize>();
         let varying = if count > 1 && stack_axis.is_none() { 3 } else { 2 };
         let result = collapsed(&result, masks[..varying].iter().fold(!0, |all, mask| all & mask));
         let index_dims = collapsed(&result, masks[0]);
-        let runs = std::iter::repeat_with(|| std::iter::repeat_n((rng.next_u32() % 1000) as i32 - 500, run_len));
+        let mut draw = || {
+            let (is_stray, bits) = (rng.next_u32() % 1000 < strays, rng.next_u32());
+            let index = if is_stray { bits as i32 % 5 * 256 + (bits >> 28) as i32 } else { (bits % count as u32) as i32 };
+            if index_width == 1 { i32::from(index as i8) } else { index }
+        };
+        let runs = std::iter::repeat_with(|| std::iter::repeat_n(draw(), run_len));
         let indices: Vec<i32> = runs.flatten().take(size(&index_dims)).collect();
+        let (narrow, wide): (Vec<i8>, Vec<i64>) = indices.iter().map(|&index| (index as i8, i64::from(index))).unzip();
         let shapes: Vec<_> = (0..count).map(|k| collapsed(&result, masks[1 + k % (varying - 1)])).collect();
         let choices: Vec<_> = shapes.iter().map(|dims| random_bytes(&mut rng, size(dims) * width)).collect();
 
@@ -83,8 +91,8 @@ proptest! {
                 }
                 None => Plan::listed(&index_dims, shapes.iter().map(Vec::as_slice), &result),
             };
-            let indices = &indices[..];
-            let job = Job::new(plan.unwrap(), &indices, &buffers, width, Mode::Wrap, level).unwrap();
+            let indices: &dyn Indices = match index_width { 1 => &&narrow[..], 4 => &&indices[..], _ => &&wide[..] };
+            let job = Job::new(plan.unwrap(), indices, &buffers, width, Mode::Wrap, level).unwrap();
             let cut = rng.next_u32() as usize % (want.len() / job.item_bytes()) * job.item_bytes();
             prop_assert!(run(&job, want.len(), cut).unwrap() == want, "differs at {}", level.name());
         }

@@ -1,0 +1,119 @@
+//! Small look-up tables, rearranged once for a whole call.
+
+use std::mem::MaybeUninit;
+
+use fearless_simd::dispatch;
+use fearless_simd::prelude::*;
+use lanes_cpu::Level;
+
+use super::Job;
+use super::prefetch::{self, AHEAD, LINE};
+use super::strategies::{Slot, put};
+use crate::choose::plan::Choices;
+
+pub enum Table {
+    Planes(Planes),
+    ByByte(ByByte),
+}
+
+impl Table {
+    /// `None` unless each choice is one item and the result is long enough to repay the work.
+    pub fn new(job: &Job) -> Option<Self> {
+        let &Job { ref plan, buffers, item_bytes, .. } = job;
+        let (count, &[len]) = (plan.count(), &plan.dims[..]) else { return None };
+        if plan.layouts.iter().any(|strides| strides[0] != 0) || len < count.min(256) * item_bytes {
+            return None;
+        }
+        let entry = |pick| match plan.choices {
+            Choices::Listed(_) => buffers[pick],
+            Choices::Stacked { stride, .. } => &buffers[0][pick * stride * item_bytes..][..item_bytes],
+        };
+        if count <= Planes::capacity(job.level, item_bytes) {
+            return Some(Self::Planes(Planes::new((0..count).map(entry), item_bytes)));
+        }
+        let mut entries = Vec::new();
+        for byte in 0..=u8::MAX {
+            entries.extend_from_slice(entry(job.mode.pick(job.indices.value_of_byte(byte)?, count)?));
+        }
+        Some(Self::ByByte(ByByte(entries)))
+    }
+}
+
+/// The entry for every value of a one-byte index, with the mode already applied, so that nothing is left to check.
+pub struct ByByte(Vec<u8>);
+
+impl ByByte {
+    pub fn look_up<const N: usize>(&self, indices: &[u8], out: &mut [Slot<N>]) {
+        let entries = &self.0.as_chunks::<N>().0[..256];
+        out.iter_mut().zip(indices).for_each(|(out, &index)| put(out, entries[usize::from(index)]));
+    }
+}
+
+/// A small table, transposed: plane `b` holds byte `b` of every entry, so that a byte shuffle looks up many at once.
+pub struct Planes {
+    planes: Vec<[u8; 256]>,
+    count: usize,
+}
+
+impl Planes {
+    /// The most entries of `item_bytes` each for which shuffles beat loads.
+    fn capacity(level: Level, item_bytes: usize) -> usize {
+        match (level.name(), item_bytes) {
+            ("avx512", 1 | 2 | 4 | 8) => 256,
+            ("avx2" | "neon", 1 | 2 | 4) => 64,
+            _ => 0,
+        }
+    }
+
+    /// There may be at most [`Self::capacity`] entries.
+    fn new<'a>(entries: impl ExactSizeIterator<Item = &'a [u8]>, item_bytes: usize) -> Self {
+        let mut table = Self { planes: vec![[0; 256]; item_bytes], count: entries.len() };
+        for (pick, entry) in entries.enumerate() {
+            table.planes.iter_mut().zip(entry).for_each(|(plane, &byte)| plane[pick] = byte);
+        }
+        table
+    }
+
+    pub fn look_up<const N: usize>(&self, level: Level, picks: &[u8], out: &mut [MaybeUninit<u8>]) {
+        dispatch!(level.simd(), simd => self.kernel::<_, N>(simd, picks, out));
+    }
+
+    #[inline(always)]
+    fn kernel<S: Simd, const N: usize>(&self, simd: S, picks: &[u8], out: &mut [MaybeUninit<u8>]) {
+        let (len, planes) = (S::u8s::LEN, &self.planes[..N]);
+        for (picks, out) in picks.chunks_exact(len).zip(out.chunks_exact_mut(len * N)) {
+            for line in (0..out.len()).step_by(LINE) {
+                prefetch::item(out, line + AHEAD);
+            }
+            let picks = S::u8s::from_slice(simd, picks);
+            let mut vectors = [picks; N];
+            for (vector, plane) in vectors.iter_mut().zip(planes) {
+                *vector = shuffle_pair(simd, plane, picks);
+                if self.count > 2 * len {
+                    let upper = shuffle_pair(simd, &plane[2 * len..], picks - (2 * len) as u8);
+                    *vector = picks.simd_lt((2 * len) as u8).select(*vector, upper);
+                }
+            }
+            // Each perfect shuffle brings the bytes of an item one step closer together.
+            for _ in 0..N.ilog2() {
+                let apart = vectors;
+                for at in 0..N / 2 {
+                    (vectors[2 * at], vectors[2 * at + 1]) = apart[at].interleave(apart[at + N / 2]);
+                }
+            }
+            for (out, vector) in out.chunks_exact_mut(len).zip(&vectors) {
+                out.write_copy_of_slice(vector.as_slice());
+            }
+        }
+        for at in (picks.len() - picks.len() % len) * N..out.len() {
+            out[at].write(planes[at % N][usize::from(picks[at / N])]);
+        }
+    }
+}
+
+/// Looks `picks` up in the first two vectors of `bytes`.
+#[inline(always)]
+fn shuffle_pair<S: Simd>(simd: S, bytes: &[u8], picks: S::u8s) -> S::u8s {
+    let len = S::u8s::LEN;
+    S::u8s::from_slice(simd, &bytes[..len]).concat_swizzle_dyn(S::u8s::from_slice(simd, &bytes[len..2 * len]), picks)
+}
