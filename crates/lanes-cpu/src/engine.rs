@@ -1,7 +1,5 @@
 //! Runs a program over all the elements of a call.
 
-use std::sync::{Mutex, PoisonError};
-
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::{Array, Cell, Program, Space};
 
@@ -19,6 +17,7 @@ const SHARE_PRICE: usize = 1 << 19;
 
 /// A program, made ready for one instruction set.
 pub struct Engine {
+    pub(crate) level: Level,
     pub(crate) plan: Plan,
     pub(crate) kernels: Kernels,
     /// The fewest elements that are worth a share of their own.
@@ -31,19 +30,19 @@ pub struct Engine {
 impl Engine {
     /// Compiles to machine code where it can.
     pub fn new(program: &Program, level: Level) -> Result<Self, Error> {
-        Self::build(program, |plan| Kernels::fastest(plan, level))
+        Self::build(program, level, |plan| Kernels::fastest(plan, level))
     }
 
     /// Never makes machine code.
     pub fn interpreted(program: &Program, level: Level) -> Result<Self, Error> {
-        Self::build(program, |plan| Kernels::interpreted(plan, level))
+        Self::build(program, level, Kernels::interpreted)
     }
 
     pub fn is_interpreted(&self) -> bool {
         matches!(self.kernels, Kernels::Interpreted(..))
     }
 
-    fn build(program: &Program, compile: impl FnOnce(&Plan) -> Kernels) -> Result<Self, Error> {
+    fn build(program: &Program, level: Level, compile: impl FnOnce(&Plan) -> Kernels) -> Result<Self, Error> {
         program.verify()?;
         let program = prepare(program);
         let least_share = (SHARE_PRICE / guess_price(&program.body).max(1)).max(16);
@@ -62,7 +61,7 @@ impl Engine {
             numbered.sort_unstable();
             numbered.into_iter().map(|(_, id)| id).collect()
         });
-        Ok(Self { plan, kernels, least_share, operands, results })
+        Ok(Self { level, plan, kernels, least_share, operands, results })
     }
 
     /// Runs `elements` elements, and writes every byte of every target.
@@ -76,7 +75,7 @@ impl Engine {
         self.check("operand", &self.operands, elements, operands.iter().map(|it| (it.bytes.len(), &it.rows)))?;
         self.check("result", &self.results, elements, targets.iter().map(|it| (it.bytes.len(), &it.rows)))?;
         let (mut all, mut sums, mut maps) =
-            (Share { elements: 0..elements, outputs: Vec::new() }, Vec::new(), Vec::new());
+            (Share { elements: 0..elements, outputs: Default::default() }, Vec::new(), Vec::new());
         for (Target { bytes, rows }, array) in targets.iter_mut().zip(self.result_arrays()) {
             if let Space::Sum(_) = array.space {
                 sums.push((Sink::new(bytes), array.cell, rows.rows() * array.len));
@@ -102,23 +101,7 @@ impl Engine {
             }
         };
         let mut partials = try_zeroed::<f64>(cells.saturating_mul(shares))?;
-        let queue = Mutex::new((all, partials.chunks_mut(cells.max(1)), Ok(())));
-        let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);
-        let next = || {
-            let (all, partials, _) = &mut *lock();
-            Some((all.take(dealing.next_size(all.elements.len()))?, partials.next().unwrap_or_default()))
-        };
-        let job = Job::new(self, elements, operands, &maps);
-        let work = |_| {
-            if let Err(error) = job.work(&next) {
-                lock().2 = Err(error);
-            }
-        };
-        match shares.min(pool.threads()) {
-            0 | 1 => work(0),
-            threads => pool.for_each(threads, &work),
-        }
-        std::mem::replace(&mut lock().2, Ok(()))?;
+        Job::new(self, elements, operands, &maps).run(all, partials.chunks_mut(cells.max(1)), dealing, shares, pool)?;
 
         let mut first = 0;
         for (sink, cell, count) in sums {

@@ -1,13 +1,17 @@
 //! What each thread does in a call: takes shares, cuts them into tiles and runs those.
 
+use std::slice::ChunksMut;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::Space;
+use smallvec::SmallVec;
 
 use crate::memory::Region;
-use crate::shares::Share;
+use crate::shares::{Dealing, Share};
 use crate::tile::{Arrays, LocalLayout, Tile, TileResult, needs_row_table};
 use crate::workspace::with_workspace;
-use crate::{Engine, Error, Operand};
+use crate::{Engine, Error, Operand, Pool};
 
 /// What all threads of a call have in common.
 pub struct Job<'a> {
@@ -30,8 +34,30 @@ impl<'a> Job<'a> {
         Self { engine, operands, result_maps, tile, layout }
     }
 
+    /// Deals out `all` to at most `most_threads` threads. If there are sums, each share takes the next of `partials`.
+    pub fn run(
+        &self,
+        all: Share,
+        partials: ChunksMut<f64>,
+        dealing: Dealing,
+        most_threads: usize,
+        pool: &dyn Pool,
+    ) -> Result<(), Error> {
+        let (queue, failure) = (Mutex::new((all, partials)), OnceLock::new());
+        let next = || {
+            let (all, partials) = &mut *queue.lock().unwrap_or_else(PoisonError::into_inner);
+            Some((all.take(dealing.next_size(all.elements.len()))?, partials.next().unwrap_or_default()))
+        };
+        let work = |_| _ = self.work(&next).map_err(|error| failure.set(error));
+        match most_threads.min(pool.threads()) {
+            0 | 1 => work(0),
+            threads => pool.for_each(threads, &work),
+        }
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
     /// Runs shares, each with its partial sums, until none is left. A thread that comes too late allocates nothing.
-    pub fn work<'s>(&self, next: &impl Fn() -> Option<(Share<'s>, &'s mut [f64])>) -> Result<(), Error> {
+    fn work<'s, 'p>(&self, next: &impl Fn() -> Option<(Share<'s>, &'p mut [f64])>) -> Result<(), Error> {
         let Some(first) = next() else { return Ok(()) };
         with_workspace(self.layout.end, |workspace| {
             workspace.sink(self.engine.plan.lane_numbers.offset).set_all(self.tile, 0..self.tile as u32);
@@ -44,7 +70,7 @@ impl<'a> Job<'a> {
     }
 
     fn run_tile(&self, workspace: Region, tile: Share, mut partial: &mut [f64]) {
-        let Engine { plan, kernels, .. } = self.engine;
+        let Engine { level, plan, kernels, .. } = self.engine;
         let results = tile.outputs.into_iter().zip(self.engine.result_arrays()).zip(self.result_maps);
         let results = results.map(|(((bytes, _), array), map)| match array.space {
             Space::Sum(_) => TileResult::sum(
@@ -54,8 +80,14 @@ impl<'a> Job<'a> {
             _ => TileResult::output(bytes),
         });
         let lanes = tile.elements.len();
-        let arrays =
-            Arrays::new(&plan.arrays, &self.layout, workspace, tile.elements, self.operands, results.collect());
-        Tile { kernels, workspace, arrays: &arrays }.run(&plan.steps, lanes);
+        let arrays = Arrays::new(
+            &plan.arrays,
+            &self.layout,
+            workspace,
+            tile.elements,
+            self.operands,
+            &results.collect::<SmallVec<[_; 8]>>(),
+        );
+        Tile { level: *level, kernels, workspace, arrays: &arrays }.run(&plan.steps, lanes);
     }
 }

@@ -10,21 +10,22 @@ use crate::plan::Plan;
 pub enum Kernels {
     #[cfg(target_arch = "x86_64")]
     Machine(Executable),
-    Interpreted(Level, Vec<Interpreted>),
+    Interpreted(Vec<Interpreted>),
 }
 
 impl Kernels {
     /// Machine code, unless the level has no encoder or the system refuses executable memory.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
     pub fn fastest(plan: &Plan, level: Level) -> Self {
         #[cfg(target_arch = "x86_64")]
         if let Some(executable) = Executable::compile(&plan.kernels, level, plan.bytes) {
             return Self::Machine(executable);
         }
-        Self::interpreted(plan, level)
+        Self::interpreted(plan)
     }
 
-    pub fn interpreted(plan: &Plan, level: Level) -> Self {
-        Self::Interpreted(level, plan.kernels.iter().map(|kernel| Interpreted::new(kernel, plan.bytes)).collect())
+    pub fn interpreted(plan: &Plan) -> Self {
+        Self::Interpreted(plan.kernels.iter().map(|kernel| Interpreted::new(kernel, plan.bytes)).collect())
     }
 
     /// Where their scratch ends in the workspace.
@@ -32,16 +33,16 @@ impl Kernels {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Machine(executable) => executable.end(),
-            Self::Interpreted(_, kernels) => kernels.iter().map(|kernel| kernel.end).max().unwrap_or(0),
+            Self::Interpreted(kernels) => kernels.iter().map(|kernel| kernel.end).max().unwrap_or(0),
         }
     }
 
     #[inline]
-    pub fn run(&self, kernel: usize, workspace: Region, lanes: usize) {
+    pub fn run(&self, kernel: usize, level: Level, workspace: Region, lanes: usize) {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Machine(executable) => executable.run(kernel, workspace, lanes),
-            Self::Interpreted(level, kernels) => kernels[kernel].run(*level, workspace, lanes),
+            Self::Interpreted(kernels) => kernels[kernel].run(level, workspace, lanes),
         }
     }
 }

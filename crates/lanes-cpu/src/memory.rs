@@ -60,6 +60,16 @@ fn check(within_bounds: bool) {
     }
 }
 
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has the instruction, and it neither faults nor changes anything, for any address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+}
+
 impl<'a> Source<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { start: bytes.as_ptr(), bytes: bytes.len(), borrow: PhantomData }
@@ -69,6 +79,18 @@ impl<'a> Source<'a> {
     pub fn skip(self, bytes: usize) -> Self {
         check(bytes <= self.bytes);
         Self { start: self.start.wrapping_add(bytes), bytes: self.bytes - bytes, ..self }
+    }
+
+    #[inline(always)]
+    pub fn take(self, bytes: usize) -> Self {
+        check(bytes <= self.bytes);
+        Self { bytes, ..self }
+    }
+
+    /// A hint that these bytes are wanted soon. They may lie outside the view.
+    #[inline(always)]
+    pub fn prefetch(self, offset: usize) {
+        prefetch(self.start.wrapping_add(offset));
     }
 
     #[inline(always)]
@@ -88,6 +110,11 @@ impl<'a> Source<'a> {
 }
 
 impl<'a> Sink<'a> {
+    #[inline(always)]
+    pub fn over<T: Pod>(values: &'a mut [T]) -> Self {
+        Self { start: values.as_mut_ptr().cast(), bytes: size_of_val(values), borrow: PhantomData }
+    }
+
     pub fn new(bytes: &'a mut [MaybeUninit<u8>]) -> Self {
         Self { start: bytes.as_mut_ptr().cast(), bytes: bytes.len(), borrow: PhantomData }
     }
@@ -96,6 +123,18 @@ impl<'a> Sink<'a> {
     pub fn skip(self, bytes: usize) -> Self {
         check(bytes <= self.bytes);
         Self { start: self.start.wrapping_add(bytes), bytes: self.bytes - bytes, ..self }
+    }
+
+    #[inline(always)]
+    pub fn take(self, bytes: usize) -> Self {
+        check(bytes <= self.bytes);
+        Self { bytes, ..self }
+    }
+
+    /// A hint that these bytes are wanted soon. They may lie outside the view.
+    #[inline(always)]
+    pub fn prefetch(self, offset: usize) {
+        prefetch(self.start.wrapping_add(offset));
     }
 
     #[inline(always)]
@@ -147,7 +186,7 @@ impl<'a> Sink<'a> {
 
 impl<'a> Region<'a> {
     pub fn new(bytes: &'a mut [u8]) -> Self {
-        Self(Sink { start: bytes.as_mut_ptr(), bytes: bytes.len(), borrow: PhantomData })
+        Self(Sink::over(bytes))
     }
 
     #[inline(always)]
@@ -182,7 +221,9 @@ mod tests {
 
     #[test]
     fn every_access_is_checked() {
-        let accesses: [fn(Region); 8] = [
+        let accesses: [fn(Region); 10] = [
+            |region| _ = region.source(1).take(8),
+            |region| _ = region.sink(1).take(8),
             |region| region.sink(0).combine::<u32, u64, u32>(2, [region.source(0); 3], &|a, _, _| a),
             |region| _ = region.source(9),
             |region| _ = region.sink(9),

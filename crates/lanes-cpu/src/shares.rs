@@ -3,6 +3,8 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 /// Partial sums may take this much memory, however many threads there are.
 const PARTIAL_BYTES: usize = 64 << 20;
 const MAX_PARTIALS: usize = 64;
@@ -11,7 +13,7 @@ const MAX_PARTIALS: usize = 64;
 pub struct Share<'a> {
     pub elements: Range<usize>,
     /// For each result, the bytes of these elements and the size of one. A sum has none.
-    pub outputs: Vec<(&'a mut [MaybeUninit<u8>], usize)>,
+    pub outputs: SmallVec<[(&'a mut [MaybeUninit<u8>], usize); 4]>,
 }
 
 impl<'a> Share<'a> {

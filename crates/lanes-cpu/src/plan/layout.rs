@@ -1,5 +1,7 @@
 //! Hands out the rows of a frame, and sizes frames to the caches.
 
+use lanes_compiler::ir::{Array, Space};
+
 use super::{LANE_BLOCK, MAX_LANES, Row};
 use crate::workspace::ALIGNMENT;
 
@@ -30,6 +32,17 @@ impl Extent {
     pub fn offset(self, unit: usize) -> usize {
         self.start + unit * (4 * self.capacity + ALIGNMENT)
     }
+}
+
+/// A tile shrinks so that its elements' own arrays stay in the second-level cache, though only huge locals take it
+/// below a few vectors.
+pub(super) fn most_lanes(arrays: &[Array]) -> usize {
+    let bytes = |counts: fn(&Space) -> bool| {
+        arrays.iter().filter(|array| counts(&array.space)).map(Array::bytes).fold(1, usize::saturating_add)
+    };
+    let own = bytes(|space| matches!(space, Space::Local | Space::Input(_) | Space::Output(_)));
+    let least = if bytes(|space| *space == Space::Local) > OUTER_BYTES / 4 { LANE_BLOCK } else { 4 * LANE_BLOCK };
+    (OUTER_BYTES / own).clamp(least, MAX_LANES)
 }
 
 /// Each frame starts where its parent ends, so siblings share memory. Parents come first in `usages`.

@@ -20,7 +20,7 @@ impl Deaths {
             let (insts, control) = match item {
                 Item::Single(inst) => (std::slice::from_ref(inst), None),
                 Item::Fused(ops, Next::Control(inst)) => (&ops[..], Some(inst)),
-                Item::Fused(ops, _) => (&ops[..], None),
+                Item::Cells(ops) | Item::Fused(ops, _) => (&ops[..], None),
             };
             let mut note = |value, time| _ = times.insert(value, time);
             for inst in insts {

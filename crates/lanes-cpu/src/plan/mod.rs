@@ -107,10 +107,34 @@ pub enum Step {
 
 #[derive(Debug)]
 pub enum Access {
-    Load { dst: Row, array: ArrayId, index: Place },
-    Store { array: ArrayId, index: Place, value: Place },
-    Fill { array: ArrayId, value: Place },
-    Copy { to: ArrayId, from: ArrayId },
+    Load {
+        dst: Row,
+        array: ArrayId,
+        index: Place,
+    },
+    Store {
+        array: ArrayId,
+        index: Place,
+        value: Place,
+    },
+    /// Several cells of an input, at indices that are within it.
+    LoadCells {
+        array: ArrayId,
+        cells: Vec<(usize, Row)>,
+    },
+    /// Several cells of an output, at indices that are within it.
+    StoreCells {
+        array: ArrayId,
+        cells: Vec<(usize, Row)>,
+    },
+    Fill {
+        array: ArrayId,
+        value: Place,
+    },
+    Copy {
+        to: ArrayId,
+        from: ArrayId,
+    },
 }
 
 /// Carries a value between a frame and the one around it.

@@ -1,17 +1,14 @@
 //! Turns blocks into steps, giving each value a place for as long as it is needed.
 
-use lanes_compiler::ir::{Inst, Program, Space, Type, Value};
+use lanes_compiler::ir::{Inst, Program, Type, Value};
 use lanes_compiler::passes::Uniformity;
 use rustc_hash::FxHashMap;
 
 use super::captures::Captures;
-use super::layout::{Extent, Rows, Usage, place_frames};
+use super::layout::{Extent, Rows, Usage, most_lanes, place_frames};
 use super::liveness::Deaths;
 use super::schedule::{Item, Next, schedule};
-use super::{Access, Kernel, LANE_BLOCK, MAX_LANES, Node, NodeKind, Place, Plan, Row, SCALARS, Step};
-
-/// A tile shrinks so that its elements' local arrays fit in this, though not below `LANE_BLOCK` lanes.
-const LOCAL_BYTES: usize = 1 << 20;
+use super::{Access, Kernel, MAX_LANES, Node, NodeKind, Place, Plan, Row, SCALARS, Step};
 
 /// What a kernel does for the step after it.
 #[derive(Default)]
@@ -69,10 +66,8 @@ impl Plan {
             planner.usages[0].units = planner.rows.units;
             (steps, lane_numbers, planner.kernels, planner.usages, planner.scalars_end)
         };
-        let locals = program.arrays.iter().filter(|array| array.space == Space::Local);
-        let local_bytes = locals.fold(1_usize, |sum, array| sum.saturating_add(array.bytes()));
         let (.., usages, scalars_end) = run(&[]);
-        let extents = place_frames(&usages, scalars_end, (LOCAL_BYTES / local_bytes).clamp(LANE_BLOCK, MAX_LANES));
+        let extents = place_frames(&usages, scalars_end, most_lanes(&program.arrays));
         let (steps, lane_numbers, kernels, ..) = run(&extents);
         let ends = extents.iter().zip(&usages).map(|(extent, usage)| extent.offset(usage.units));
         let bytes = ends.max().expect("there is an outermost frame");
@@ -128,7 +123,7 @@ impl Planner<'_> {
 
     /// Plans a block. Values from outside it keep their places; its own give theirs back after their last use.
     pub fn block(&mut self, insts: &[Inst], ending: Handover) -> Vec<Step> {
-        let items = schedule(insts, self.uniformity);
+        let items = schedule(insts, self.program, self.uniformity);
         let mut ending = Some(ending);
         let handover = |item: &Item| match item {
             Item::Fused(_, Next::Control(inst)) => self.handover_to(inst),
@@ -141,6 +136,7 @@ impl Planner<'_> {
         for (at, (item, handover)) in items.iter().zip(&handovers).enumerate() {
             match item {
                 Item::Single(inst) => steps.push(self.single(inst)),
+                Item::Cells(insts) => steps.push(self.cells(insts)),
                 Item::Fused(ops, next) => {
                     let outlives = |value| deaths.times[&value] > 2 * at;
                     self.fused(ops, handover, &deaths.dying[2 * at], outlives, &mut steps);
@@ -149,7 +145,7 @@ impl Planner<'_> {
                     }
                 }
             }
-            if matches!(item, Item::Single(_)) {
+            if !matches!(item, Item::Fused(..)) {
                 self.release(&deaths.dying[2 * at]);
             }
             // The frame's exits read what the last item holds, and nothing takes a row before they do.
@@ -186,6 +182,26 @@ impl Planner<'_> {
             Inst::Copy { to, from } => Access::Copy { to, from },
             Inst::Switch(_) | Inst::Loop(_) => unreachable!("control flow follows a kernel"),
         };
+        self.access(access)
+    }
+
+    fn cells(&mut self, insts: &[&Inst]) -> Step {
+        let array = insts[0].read().or(insts[0].written()).expect("a cell belongs to an array");
+        let last = self.program.array(array).len as u64 - 1;
+        let cell = |inst: &&Inst| {
+            let (index, row) = match **inst {
+                Inst::Load { dst, index, .. } => (index, self.new_row(dst)),
+                Inst::Store { index, value, .. } => (index, self.row(value)),
+                _ => unreachable!("a cell is loaded or stored"),
+            };
+            (self.program.values.constant(index).expect("a cell's index is constant").min(last) as usize, row)
+        };
+        let cells = insts.iter().map(cell).collect();
+        let loads = insts[0].read().is_some();
+        self.access(if loads { Access::LoadCells { array, cells } } else { Access::StoreCells { array, cells } })
+    }
+
+    fn access(&self, access: Access) -> Step {
         Step::Access(access, (self.rows.frame != 0).then(|| self.row(self.lane)))
     }
 

@@ -1,6 +1,8 @@
 //! Orders a block so that its arithmetic falls into few, long kernels.
 
-use lanes_compiler::ir::{Inst, Value};
+use std::collections::BTreeMap;
+
+use lanes_compiler::ir::{ArrayId, Inst, Program, Space, Value};
 use lanes_compiler::passes::Uniformity;
 use rustc_hash::FxHashSet;
 
@@ -10,6 +12,8 @@ const MAX_KERNEL: usize = 600;
 pub(super) enum Item<'a> {
     /// A scalar operation or a memory access.
     Single(&'a Inst),
+    /// Loads from one input, or stores of varying values to one output, at constant indices.
+    Cells(Vec<&'a Inst>),
     /// Arithmetic, perhaps none, whose kernel also prepares what comes next.
     Fused(Vec<&'a Inst>, Next<'a>),
 }
@@ -43,7 +47,7 @@ impl<'a> Pending<'a> {
     }
 }
 
-pub(super) fn schedule<'a>(insts: &'a [Inst], uniformity: &Uniformity) -> Vec<Item<'a>> {
+pub(super) fn schedule<'a>(insts: &'a [Inst], program: &Program, uniformity: &Uniformity) -> Vec<Item<'a>> {
     let (mut items, mut pending) = (Vec::new(), Pending::default());
     for inst in insts {
         let (mut needs_kernel, mut needs_load) = (false, false);
@@ -76,5 +80,42 @@ pub(super) fn schedule<'a>(insts: &'a [Inst], uniformity: &Uniformity) -> Vec<It
         }
     }
     pending.flush(&mut items, Next::EndOfBlock);
-    items
+
+    let (mut grouped, mut singles) = (Vec::with_capacity(items.len()), Vec::new());
+    for item in items {
+        if let Item::Single(inst) = item {
+            singles.push(inst);
+        } else {
+            group_cells(std::mem::take(&mut singles), program, uniformity, &mut grouped);
+            grouped.push(item);
+        }
+    }
+    grouped
+}
+
+/// Among the steps between two kernels, gathers the loads of each input in front and the stores to each output behind.
+fn group_cells<'a>(singles: Vec<&'a Inst>, program: &Program, uniformity: &Uniformity, items: &mut Vec<Item<'a>>) {
+    let array_of_cell = |inst: &Inst| {
+        let (array, index) = match *inst {
+            Inst::Load { array, index, .. } => (array, index),
+            Inst::Store { array, index, value } if uniformity.varies(value) => (array, index),
+            _ => return None,
+        };
+        let is_buffer = matches!(program.array(array).space, Space::Input(_) | Space::Output(_));
+        (is_buffer && program.array(array).len > 1 && program.values.constant(index).is_some()).then_some(array)
+    };
+    let mut groups: BTreeMap<ArrayId, Vec<&Inst>> = BTreeMap::new();
+    let mut others = Vec::new();
+    for inst in singles {
+        // Any other write to an output must stay behind the stores that came before it.
+        let overtaken =
+            inst.written().filter(|_| array_of_cell(inst).is_none()).and_then(|array| groups.remove(&array));
+        others.extend(overtaken.map(Item::Cells));
+        match array_of_cell(inst) {
+            Some(array) => groups.entry(array).or_default().push(inst),
+            None => others.push(Item::Single(inst)),
+        }
+    }
+    let (loads, stores): (Vec<_>, Vec<_>) = groups.into_values().partition(|group| group[0].read().is_some());
+    items.extend(loads.into_iter().map(Item::Cells).chain(others).chain(stores.into_iter().map(Item::Cells)));
 }

@@ -22,9 +22,9 @@ macro_rules! by_cell {
 
 /// The lanes that make an access.
 #[derive(Clone, Copy)]
-struct Lanes<'a> {
-    tile: &'a Tile<'a>,
-    count: usize,
+pub(super) struct Lanes<'a> {
+    pub tile: &'a Tile<'a>,
+    pub count: usize,
     /// Their places in the tile, if those are not 0, 1, 2 and so on.
     places: Option<Source<'a>>,
 }
@@ -34,6 +34,8 @@ impl Tile<'_> {
         let lanes = Lanes { tile: self, count, places: places.map(|row| self.workspace.source(row.offset)) };
         let (Access::Load { array, .. }
         | Access::Store { array, .. }
+        | Access::LoadCells { array, .. }
+        | Access::StoreCells { array, .. }
         | Access::Fill { array, .. }
         | Access::Copy { to: array, .. }) = *access;
         let view = self.arrays.view(array);
@@ -44,6 +46,8 @@ impl Tile<'_> {
             }
             Access::Store { index, value, .. } if view.sums => lanes.add(view, index, value, f64::from_bits),
             Access::Store { index, value, .. } => by_cell!(view.cell, lanes.store(view, index, value)),
+            Access::LoadCells { ref cells, .. } => by_cell!(view.cell, lanes.load_cells(view, cells)),
+            Access::StoreCells { ref cells, .. } => by_cell!(view.cell, lanes.store_cells(view, cells)),
             Access::Fill { value, .. } => by_cell!(view.cell, lanes.fill(view, value)),
             Access::Copy { from, .. } => by_cell!(view.cell, lanes.copy(view, self.arrays.view(from))),
         }
@@ -62,7 +66,7 @@ impl View<'_> {
     }
 
     #[inline(always)]
-    fn read<C: Word, L: Word>(&self, cell: usize) -> u64 {
+    pub fn read<C: Word, L: Word>(&self, cell: usize) -> u64 {
         L::truncate(self.source.get::<C>(cell).into()).into()
     }
 }
@@ -70,7 +74,7 @@ impl View<'_> {
 impl Lanes<'_> {
     /// A lane's cell at index 0.
     #[inline(always)]
-    fn first_cell(self, view: &View, lane: usize) -> usize {
+    pub fn first_cell(self, view: &View, lane: usize) -> usize {
         let place = self.places.map_or(lane, |places| places.get::<u32>(lane) as usize);
         view.rows.map_or(place, |rows| rows.get::<u64>(place) as usize) * view.row_stride
     }
@@ -96,7 +100,16 @@ impl Lanes<'_> {
     fn for_each_cell(self, view: &View, index: Place, mut visit: impl FnMut(usize, usize)) {
         let Place::Row(row) = index else {
             let offset = view.clamp(self.tile.scalar(index)) * view.index_stride;
-            return (0..self.count).for_each(|lane| visit(lane, self.first_cell(view, lane) + offset));
+            // A loop is probably walking along each element's own part of a buffer, in more streams than the CPU follows.
+            let walks = view.row_stride > 1 && offset.is_multiple_of(8);
+            return (0..self.count).for_each(|lane| {
+                let cell = self.first_cell(view, lane) + offset;
+                if walks {
+                    view.source.prefetch((cell + 16) * view.cell.bytes());
+                    view.sink.prefetch((cell + 16) * view.cell.bytes());
+                }
+                visit(lane, cell);
+            });
         };
         let indices = self.tile.workspace.source(row.offset);
         match (view.row_stride, row.wide) {
@@ -156,24 +169,6 @@ impl Lanes<'_> {
         for lane in 0..self.count {
             let cells = view.sink.skip(self.first_cell(&view, lane) * size_of::<C>());
             cells.set_all(view.len, std::iter::repeat(C::truncate(values(lane).into())));
-        }
-    }
-
-    /// Takes the lanes a cache line's worth at a time, which suits both a local's layout and a buffer's.
-    fn copy<C: Word, L: Word>(self, to: View, from: View) {
-        const GROUP: usize = 8;
-        for first in (0..self.count).step_by(GROUP) {
-            let lanes = first..self.count.min(first + GROUP);
-            let mut starts = [(0, 0); GROUP];
-            for (start, lane) in starts.iter_mut().zip(lanes.clone()) {
-                *start = (self.first_cell(&to, lane), self.first_cell(&from, lane));
-            }
-            for index in 0..to.len {
-                for (target, source) in &starts[..lanes.len()] {
-                    let bits = from.read::<C, L>(source + index * from.index_stride);
-                    to.sink.set(target + index * to.index_stride, C::truncate(bits));
-                }
-            }
         }
     }
 }

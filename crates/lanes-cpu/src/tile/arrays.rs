@@ -63,7 +63,7 @@ impl<'a> Arrays<'a> {
         workspace: Region<'a>,
         elements: Range<usize>,
         operands: &'a [Operand],
-        results: Vec<TileResult<'a>>,
+        results: &[TileResult<'a>],
     ) -> Self {
         let view = |(array, &offset): (&'a Array, &usize)| {
             let mut view = View {

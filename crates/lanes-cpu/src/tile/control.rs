@@ -1,7 +1,11 @@
 //! Switches and loops on which lanes disagree.
 
+use fearless_simd::{Simd, SimdBase, dispatch};
+
 use super::Tile;
 use super::lanes::{Selection, numbers, transfer};
+use super::mask::Picked;
+use crate::memory::Sink;
 use crate::plan::{Drain, Frame, LISTS, Partition, Place, Row};
 
 impl Tile<'_> {
@@ -16,7 +20,7 @@ impl Tile<'_> {
             None => {
                 let mut listed = 0;
                 for (arm, frame) in partition.arms.iter().enumerate() {
-                    listed += frame.as_ref().map_or(0, |_| self.list_lanes(0..lanes, arm == 1, order.skip(4 * listed)));
+                    listed += frame.as_ref().map_or(0, |_| self.list(lanes, arm == 1, order.skip(4 * listed)));
                     self.workspace.sink(partition.ends).set(arm, listed as u64);
                 }
             }
@@ -59,7 +63,7 @@ impl Tile<'_> {
     /// Keeps the loop's frame topped up from the lanes that are waiting, so that only the very last steps run thin.
     pub(super) fn drain(&self, drain: &Drain, lanes: usize) {
         let mut waiting = drain.entering.map_or(Selection::all(lanes), |row| {
-            let count = self.list_lanes(0..lanes, true, self.workspace.sink(row.offset));
+            let count = self.list(lanes, true, self.workspace.sink(row.offset));
             Selection::of(self.workspace.source(row.offset), count, lanes)
         });
         let (frame, mut running) = (&drain.frame, 0);
@@ -71,15 +75,20 @@ impl Tile<'_> {
                 running += batch.len();
             }
             self.run(&frame.steps, running);
-            running = self.retire(drain, running);
+            running = dispatch!(self.level.simd(), simd => self.retire(simd, drain, running));
         }
     }
 
-    /// Sends home the results of the lanes that are done, and fills their places with the last lanes that are not.
-    fn retire(&self, drain: &Drain, lanes: usize) -> usize {
+    fn list(&self, lanes: usize, wanted: bool, list: Sink) -> usize {
+        dispatch!(self.level.simd(), simd => Picked::new(self.workspace, 0..lanes, wanted).list(simd, list))
+    }
+
+    /// Sends home the results of the lanes that are done, closes the gaps, and returns how many lanes are left.
+    #[inline(always)]
+    fn retire<S: Simd>(&self, simd: S, drain: &Drain, lanes: usize) -> usize {
         let workspace = self.workspace;
-        let [done, others] = LISTS.map(|offset| workspace.source(offset));
-        let finished = self.list_lanes(0..lanes, false, workspace.sink(LISTS[0]));
+        let (done, others) = (workspace.source(LISTS[0]), workspace.source(LISTS[1]));
+        let finished = Picked::new(workspace, 0..lanes, false).list(simd, workspace.sink(LISTS[0]));
         if finished == 0 {
             return lanes;
         }
@@ -87,17 +96,20 @@ impl Tile<'_> {
         workspace.sink(LISTS[1]).set_all(finished, numbers(done, finished).map(|lane| origin.get::<u32>(lane)));
         for exit in &drain.frame.exits {
             let Place::Row(from) = exit.from else { unreachable!("a loop's state varies") };
-            transfer(
-                from.wide,
-                (workspace.sink(exit.to.offset), others),
-                (workspace.source(from.offset), done),
-                finished,
-            );
+            let (to, from_row) = (workspace.sink(exit.to.offset), workspace.source(from.offset));
+            transfer(from.wide, (to, others), (from_row, done), finished);
         }
+        // The last lanes fill the gaps one by one, unless so many must move that packing whole vectors is cheaper.
         let running = lanes - finished;
-        let movers = self.list_lanes(running..lanes, true, workspace.sink(LISTS[1]));
-        for row in &drain.carried {
-            transfer(row.wide, (workspace.sink(row.offset), done), (workspace.source(row.offset), others), movers);
+        let last = Picked::new(workspace, running..lanes, true);
+        if last.count() * S::u32s::LEN > lanes {
+            for &row in &drain.carried {
+                Picked::new(workspace, 0..lanes, true).pack(simd, row);
+            }
+        } else if let movers @ 1.. = last.list(simd, workspace.sink(LISTS[1])) {
+            for row in &drain.carried {
+                transfer(row.wide, (workspace.sink(row.offset), done), (workspace.source(row.offset), others), movers);
+            }
         }
         running
     }

@@ -1,11 +1,10 @@
-//! Finds lanes by their mask bit, and moves their values between rows.
+//! Moves the values of chosen lanes between rows.
 
 use std::iter::repeat;
-use std::ops::Range;
 
 use super::Tile;
 use crate::memory::{Sink, Source, Word};
-use crate::plan::{MASK, Move, Place};
+use crate::plan::{Move, Place};
 
 /// Some lanes of a frame, in ascending order.
 #[derive(Clone, Copy)]
@@ -52,29 +51,6 @@ pub(super) fn numbers(list: Source, count: usize) -> impl Iterator<Item = usize>
 }
 
 impl Tile<'_> {
-    /// Lists the lanes of `range` whose mask bit is `wanted`, and returns how many there are.
-    #[inline]
-    pub(super) fn list_lanes(&self, range: Range<usize>, wanted: bool, list: Sink) -> usize {
-        let (mask, flip, mut count) = (self.workspace.source(MASK), if wanted { 0 } else { u64::MAX }, 0);
-        for word in range.start / 64..range.end.div_ceil(64) {
-            let first = 64 * word;
-            let inside =
-                (u64::MAX << range.start.saturating_sub(first)) & (u64::MAX >> (first + 64).saturating_sub(range.end));
-            let mut bits = (mask.get::<u64>(word) ^ flip) & inside;
-            if bits == u64::MAX {
-                list.skip(4 * count).set_all(64, first as u32..first as u32 + 64);
-                count += 64;
-                continue;
-            }
-            while bits != 0 {
-                list.set(count, first as u32 + bits.trailing_zeros());
-                count += 1;
-                bits &= bits - 1;
-            }
-        }
-        count
-    }
-
     /// Packs the selected lanes of each source into its row, from lane `at` on.
     pub(super) fn gather(&self, moves: &[Move], from: Selection, at: usize) {
         for step in moves {

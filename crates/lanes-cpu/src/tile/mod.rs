@@ -2,16 +2,20 @@
 
 mod access;
 mod arrays;
+mod cells;
 mod control;
 mod lanes;
+mod mask;
 
 pub use arrays::{Arrays, LocalLayout, TileResult, needs_row_table};
 
+use crate::Level;
 use crate::kernels::Kernels;
 use crate::memory::Region;
 use crate::plan::{Place, Step};
 
 pub struct Tile<'a> {
+    pub level: Level,
     pub kernels: &'a Kernels,
     pub workspace: Region<'a>,
     pub arrays: &'a Arrays<'a>,
@@ -22,7 +26,7 @@ impl Tile<'_> {
     pub fn run(&self, steps: &[Step], lanes: usize) {
         for step in steps {
             match step {
-                Step::Kernel(kernel) => self.kernels.run(*kernel, self.workspace, lanes),
+                Step::Kernel(kernel) => self.kernels.run(*kernel, self.level, self.workspace, lanes),
                 Step::ScalarApply { dst, op, from, to, args } => {
                     let args = std::array::from_fn(|at| args.get(at).map_or(0, |&arg| self.scalar(arg)));
                     self.set_scalar(*dst, op.eval_out_of_line(*from, *to, args));
