@@ -1,0 +1,155 @@
+"""Times `map` beside every peer on the CPU.
+
+python benchmarks/map.py [NAME ...]   prints the tables, for the workloads named or for all
+python benchmarks/map.py --publish    also rewrites them in docs/performance.md, and draws docs/speed.svg
+"""
+
+import argparse
+import dataclasses
+import functools
+import statistics
+import time
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+import _peers
+import _publish
+import jax_lanes as lanes
+from _ode import ENSEMBLES
+from _timing import compiled, race, report
+from _workloads import UNFAVOURABLE, WORKLOADS, Workload
+
+LENGTHS = [10**power for power in range(2, 8)]
+SWEPT = ["mandelbrot", "kepler", "collatz"]
+Times = dict[str, float]
+
+
+@dataclasses.dataclass
+class Row:
+    name: str
+    workload: Workload
+    full: Times
+    short: Times
+    first_calls: Times
+
+
+def mappers(name: str, workload: Workload) -> dict[str, Any]:
+    engine = "native" if name in UNFAVOURABLE else "auto"
+    return {"lanes": functools.partial(lanes.map, workload.f, engine=engine), **_peers.in_jax(workload.f)}
+
+
+def measure(name: str, workload: Workload, length: int, skipped: Collection[str] = ()) -> Times:
+    inputs = workload.inputs(length)
+    runs = {who: compiled(mapper, *inputs) for who, mapper in mappers(name, workload).items()}
+    runs = {who: run for who, run in (runs | _peers.outside_jax(name, inputs)).items() if who not in skipped}
+    ours, *others = (np.asarray(run()).reshape(length, -1) for run in runs.values())
+    for theirs in others:  # Rounding may move a step count by one in a few elements.
+        assert np.isclose(ours, theirs, rtol=1e-3, atol=1e-5).all(axis=1).mean() >= 0.98, f"{name}: results differ"
+    times = race(runs, name, rounds=5 if length < 10**6 else 2)
+    report(f"{name} x {length:,}", times)
+    return times
+
+
+def first_calls(name: str, workload: Workload) -> Times:
+    """Tracing, compiling and one run, from cold caches; the better of two tries."""
+    inputs, times = workload.inputs(workload.length), {}
+    for who in ["lanes", "vmap"] * 2:
+        jax.clear_caches()
+        run, start = compiled(mappers(name, workload)[who], *inputs), time.perf_counter()
+        run()
+        times[who] = min(times.get(who, np.inf), time.perf_counter() - start)
+    return times
+
+
+def sweep(name: str) -> dict[int, Times]:
+    """A peer that is far behind another at 100,000 elements is spared the longer runs."""
+    results: dict[int, Times] = {}
+    for length in LENGTHS:
+        earlier = results.get(10**5, {})
+        skipped = [who for who in earlier if who != "lanes" and earlier[who] > 3 * best_peer(earlier, "drjit")[1]]
+        results[length] = measure(name, WORKLOADS[name], length, skipped)
+    return results
+
+
+def best_peer(times: Times, *ignored: str) -> tuple[str, float]:
+    return min(((who, t) for who, t in times.items() if who not in ("lanes", *ignored)), key=lambda pair: pair[1])
+
+
+def speedup(times: Times, *ignored: str) -> float:
+    return best_peer(times, *ignored)[1] / times["lanes"]
+
+
+def figure(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:#.3g}".rstrip(".")
+
+
+def tables(rows: list[Row], sweeps: dict[str, dict[int, Times]]) -> str:
+    def throughput(row: Row) -> list[str]:
+        times, (other, other_time) = row.full, best_peer(row.full, "drjit", "vmap")
+        cells = [f"{row.workload.length:,}", figure(1e3 * times["lanes"]), figure(1e3 * times["vmap"])]
+        drjit = figure(1e3 * times["drjit"]) if "drjit" in times else ""
+        return [row.name, *cells, f"{figure(1e3 * other_time)} ({other})", f"**{speedup(times, 'drjit'):.2f}**", drjit]
+
+    def latency(row: Row) -> list[str]:
+        who, peer = best_peer(row.short, "numba", "scipy", "drjit")
+        firsts = [figure(1e3 * row.first_calls[who]) for who in ("lanes", "vmap")]
+        return [row.name, figure(1e6 * row.short["lanes"]), f"{figure(1e6 * peer)} ({who})", *firsts]
+
+    def by_length(name: str) -> list[str]:
+        return [name, *(f"{speedup(times):.2f} ({best_peer(times)[0]})" for times in sweeps[name].values())]
+
+    divergent = [speedup(row.full, "drjit") for row in rows if row.name in WORKLOADS and row.workload.diverges]
+    beside_drjit = [row.full["drjit"] / row.full["lanes"] for row in rows if "drjit" in row.full]
+    means = [
+        f"Over the {len(ratios)} {what}, the geometric mean is {statistics.geometric_mean(ratios):.2f}."
+        for ratios, what in [(divergent, "divergent workloads"), (beside_drjit, "beside Dr.Jit")]
+        if ratios
+    ]
+    sections = [
+        _publish.machine(),
+        "### Throughput\n\nTimes are in ms. The speed-up is over the best peer but Dr.Jit, which has its own column.",
+        _publish.table(["", "elements", "lanes", "vmap", "best other", "speed-up", "Dr.Jit"], map(throughput, rows)),
+        " ".join(means),
+        "### Short inputs and first calls",
+        _publish.table(
+            ["", "1,000 elements (µs)", "best in JAX (µs)", "first call (ms)", "vmap's first call (ms)"],
+            map(latency, rows),
+        ),
+        "### By length\n\nThe speed-up over the best of all peers, Dr.Jit included.",
+        _publish.table(["", *(f"{length:,}" for length in LENGTHS)], map(by_length, sweeps)),
+    ]
+    return "\n\n".join(sections)
+
+
+def main() -> None:
+    everything = WORKLOADS | ENSEMBLES | UNFAVOURABLE
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {'; '.join(everything)}")
+    parser.add_argument("--publish", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(everything):
+        parser.error(f"no workload is called {min(unknown)!r}")
+    if options.publish and options.names:
+        parser.error("--publish needs all workloads")
+    jax.config.update("jax_enable_x64", True)
+    warnings.simplefilter("error", lanes.FallbackWarning)
+
+    chosen = {name: everything[name] for name in options.names or everything}
+    rows = [
+        Row(name, it, measure(name, it, it.length), measure(name, it, 1000), first_calls(name, it))
+        for name, it in chosen.items()
+    ]
+    text = tables(rows, {name: sweep(name) for name in SWEPT if name in chosen})
+    print(f"\n{text}")
+    if options.publish:
+        _publish.replace_section("performance.md", text)
+        bars = {row.name: (speedup(row.full, "drjit"), row.full["vmap"] / row.full["lanes"]) for row in rows}
+        _publish.chart("speed.svg", bars)
+
+
+if __name__ == "__main__":
+    main()
