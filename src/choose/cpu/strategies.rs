@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 
 use super::block::{Access, Block, SHORT_ROW};
 use super::prefetch::LINE;
-use super::table::{Planes, Table};
+use super::table::{Planes, Table, load_each};
 use super::vectors::{self, Changes};
 use super::{Job, prefetch};
 use crate::choose::plan::Choices;
@@ -195,12 +195,7 @@ impl<const N: usize> Sources<'_, N> {
     fn look_up(&self, row: usize, picks: &[u32], out: &mut [Slot<N>]) {
         let (items, access) = self.source(0);
         let table = &items[access.at(row, 0)..];
-        let ((groups, tail), (pick_groups, pick_tail)) =
-            (out.as_chunks_mut::<8>(), picks[..self.block.columns].as_chunks::<8>());
-        let load = |(out, &pick): (&mut Slot<N>, &u32)| put(out, table[pick as usize]);
-        // The compiler does not unroll a loop with a bounds check by itself.
-        groups.iter_mut().zip(pick_groups).for_each(|(out, picks)| out.iter_mut().zip(picks).for_each(load));
-        tail.iter_mut().zip(pick_tail).for_each(load);
+        load_each(picks, out, |pick| table[pick as usize]);
     }
 
     /// Many choices. Nearly every load misses the cache, so many are kept in flight.

@@ -45,8 +45,22 @@ pub struct ByByte(Vec<u8>);
 impl ByByte {
     pub fn look_up<const N: usize>(&self, indices: &[u8], out: &mut [Slot<N>]) {
         let entries = &self.0.as_chunks::<N>().0[..256];
-        out.iter_mut().zip(indices).for_each(|(out, &index)| put(out, entries[usize::from(index)]));
+        load_each(indices, out, |index| entries[usize::from(index)]);
     }
+}
+
+/// Fills `out` with the entry of each pick, in a loop that is unrolled even if `entry` checks bounds.
+#[inline(always)]
+pub fn load_each<P: Copy, const N: usize>(picks: &[P], out: &mut [Slot<N>], entry: impl Fn(P) -> [u8; N]) {
+    let (pick_groups, pick_tail) = picks[..out.len()].as_chunks::<16>();
+    let (groups, tail) = out.as_chunks_mut::<16>();
+    for (out, picks) in groups.iter_mut().zip(pick_groups) {
+        prefetch::item(out, AHEAD / N);
+        for at in 0..16 {
+            put(&mut out[at], entry(picks[at]));
+        }
+    }
+    tail.iter_mut().zip(pick_tail).for_each(|(out, &pick)| put(out, entry(pick)));
 }
 
 /// A small table, transposed: plane `b` holds byte `b` of every entry, so that a byte shuffle looks up many at once.
