@@ -113,17 +113,25 @@ def test_a_table_s_gradient_is_summed_in_the_engine():
     assert memory.temp_size_in_bytes < 4 * (table.nbytes + index.nbytes)
 
 
-def test_a_large_table_may_be_read_before_a_loop_but_not_in_it():
+def test_a_large_table_may_be_read_before_a_loop():
     table, index = jnp.linspace(1, 2, 10_000), np.array([0, 9999, 0])
     got = jax.grad(lambda table: total(lambda i: root(table[i]))(index))(table)
     assert_same(got, np.bincount(index) / (2 * np.sqrt(table)), rtol=1e-8)
 
-    def walk(table):
-        return total(lambda x: lax.while_loop(lambda v: v < 9, lambda v: v + table[v.astype(int)], x))(XS)
 
-    with pytest.raises(lanes.UnsupportedError, match=r"test_map_derivatives\.py.*10000 values.*stop_gradient"):
-        jax.grad(walk)(table)
-    assert jax.jvp(walk, (table,), (table,))[1] > 0
+def test_only_the_engine_can_afford_a_large_table_inside_a_loop():
+    def walk(table, engine):
+        def f(x):
+            return lax.while_loop(lambda v: v < 90, lambda v: v + jnp.interp(v, grid, table), x)
+
+        return lanes.map(f, XS, engine=engine).sum()
+
+    grid, table = jnp.linspace(0, 90, 200_000), jnp.linspace(1, 2, 200_000)
+    direction = jnp.cos(grid)
+    want = jax.jvp(lambda table: walk(table, "xla"), (table,), (direction,))[1]
+    assert_same(jax.grad(walk)(table, "native") @ direction, want)
+    with pytest.raises(lanes.UnsupportedError, match=r"test_map_derivatives\.py.*200000 values.*stop_gradient"):
+        jax.grad(walk)(table, "xla")
 
 
 def test_a_linear_function_can_be_transposed():

@@ -28,8 +28,11 @@ def trace(f: Callable[..., Any], avals: Sequence[Any]) -> tuple[ClosedJaxpr, Any
 class Element:
     """A function from arrays to arrays that closes over no tracer and sees no PRNG key."""
 
-    def __init__(self, jaxpr: ClosedJaxpr, origin: str) -> None:
-        self._jaxpr = jaxpr
+    too_costly: str | None = None
+    """Why only the engine can afford to run it, if that is so."""
+
+    def __init__(self, jaxpr: ClosedJaxpr, origin: str, too_costly: str | None = None) -> None:
+        self._jaxpr, self.too_costly = jaxpr, too_costly
         self.origin = origin
         """The user's function that this is or was derived from, and where that is defined."""
 
@@ -63,7 +66,7 @@ class Element:
     def pruned(self, results: Sequence[bool], keep: Sequence[bool]) -> tuple[Element, list[bool]]:
         """The function of the flagged results alone, and which operands it takes."""
         jaxpr, used = jaxprs.pruned(self.jaxpr, results, keep)
-        return Element(jaxpr, self.origin), used
+        return Element(jaxpr, self.origin, self.too_costly), used
 
 
 @dataclasses.dataclass(frozen=True)

@@ -40,9 +40,9 @@ def decide(call: Call, platform: str | None) -> Plan:
     if isinstance(program, native.Program):
         why = "it has data-dependent control flow" if program.diverges else "it is faster there than under jax.vmap"
         return Plan("native", why, program)
+    plain = _plain(call, platform, program)
     if call.engine == "native":
         raise refusal(program)
-    plain = _plain(call, platform, program)
     return dataclasses.replace(plain, is_fallback=plain.way == "loop" or traits.needs_own_steps(jaxpr))
 
 
@@ -55,6 +55,8 @@ def is_faster_under_vmap(call: Call) -> bool:
 
 
 def _plain(call: Call, platform: str | None, reason: str) -> Plan:
+    if call.element.too_costly:
+        raise UnsupportedError(f"map: {call.element.too_costly}. The native engine does not run it, because {reason}")
     jaxpr = call.element.portable
     sums = sum(math.prod(aval.shape) for aval, summed in zip(jaxpr.out_avals, call.summed, strict=True) if summed)
     # An accelerator is so slow at one element at a time that it pays to do the work of untaken branches.

@@ -150,8 +150,10 @@ def element(partial: Partial, known: Sequence[int], summed: Sequence[bool], unus
 
     if _goes_forward(partial):
         return traced(partial.pull_forward)
+    complaints: list[str] = []
     try:
-        return traced(partial._replace(element=Element(reversible.loops(primal.jaxpr), primal.origin)).pull_backward)
+        replayed = Element(reversible.loops(primal.jaxpr, complaints), primal.origin)
+        return Element(traced(partial._replace(element=replayed).pull_backward).jaxpr, primal.origin, *complaints[:1])
     except ValueError as error:
         # A `custom_jvp` rule that takes its tangents through a loop comes to light only now.
         if "Reverse-mode differentiation does not work" not in str(error):

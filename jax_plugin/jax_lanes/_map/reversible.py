@@ -16,13 +16,12 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
 from jax_lanes import _compat
-from jax_lanes._errors import UnsupportedError
 from jax_lanes._map import jaxprs
 from jax_lanes._map.element import trace
 
 # Enough to halve 2^14 steps all the way. In a longer loop the last gaps are replayed for each of their steps.
 _CHECKPOINTS = 16
-# Each element carries its own cotangent of what the body reads, and adds to all of it on every step.
+# The engine adds to a table's cotangent in place. Without it, each step of each element adds a whole table.
 _MOST_VALUES = 4096
 
 
@@ -35,18 +34,23 @@ def has_bare_loop(jaxpr: ClosedJaxpr) -> bool:
     return any(map(jaxprs.is_while, jaxprs.walk(jaxpr, _is_differentiated_through)))
 
 
-def loops(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
-    """The same computation, with a `custom_vjp` on each bare loop."""
+def loops(jaxpr: ClosedJaxpr, complaints: list[str]) -> ClosedJaxpr:
+    """The same computation, with a `custom_vjp` on each bare loop.
+
+    Transposing it adds to `complaints` what to say if the result cannot be run natively.
+    """
     if not has_bare_loop(jaxpr):
         return jaxpr
-    return jaxprs.rewrite(
-        jaxpr, lambda eqn: _Loop(eqn).equation() if jaxprs.is_while(eqn) else eqn, enter=_is_differentiated_through
-    )
+
+    def edit(eqn: JaxprEqn) -> JaxprEqn:
+        return _Loop(eqn, complaints).equation() if jaxprs.is_while(eqn) else eqn
+
+    return jaxprs.rewrite(jaxpr, edit, enter=_is_differentiated_through)
 
 
 class _Loop:
-    def __init__(self, eqn: JaxprEqn) -> None:
-        self._eqn = eqn
+    def __init__(self, eqn: JaxprEqn, complaints: list[str]) -> None:
+        self._eqn, self._complaints = eqn, complaints
         self._test, self._body = jaxpr_as_fun(eqn.params["cond_jaxpr"]), jaxpr_as_fun(eqn.params["body_jaxpr"])
 
     def equation(self) -> JaxprEqn:
@@ -103,11 +107,11 @@ class _Loop:
 
     def _check_size(self, consts: Sequence[Any]) -> None:
         if (values := sum(map(jnp.size, consts))) > _MOST_VALUES:
-            raise UnsupportedError(
-                f"map: reverse mode through the while_loop at {_compat.source_line(self._eqn)} is too costly, since "
-                f"its body reads a table or other differentiated arrays of {values} values (the limit is "
-                f"{_MOST_VALUES}) and each element would carry a cotangent of them all; read what the loop needs "
-                "before it, apply jax.lax.stop_gradient to the table, use forward mode (jax.jvp), or use jax.lax.scan"
+            self._complaints.append(
+                f"reverse mode through the while_loop at {_compat.source_line(self._eqn)} is too costly, since its "
+                f"body reads a table or other differentiated arrays of {values} values, and each step of each element "
+                "would add a cotangent of them all; read what the loop needs before it, apply jax.lax.stop_gradient "
+                "to the table, or use forward mode (jax.jvp)"
             )
 
 
