@@ -8,7 +8,7 @@ from _against_xla import assert_agree, identical, within
 from jax import lax
 
 # Chosen among by selects; dissolved but indexed in memory; never dissolved.
-SIZES = [6, 42, 300]
+SIZES = [6, 42, 1200]
 
 
 def inputs(size, dtype="float64"):
@@ -123,7 +123,7 @@ def test_operations_match_xla(functions, size):
 @pytest.mark.parametrize("dtype", ["complex64", "bfloat16", "int8"])
 def test_arrays_in_memory_hold_every_kind_of_entry(dtype):
     functions = {name: (SHAPES | INDEXING | LOOPS)[name] for name in ["pad", "gather", "set", "fill", "switch"]}
-    x, i, j = inputs(300, "float32")
+    x, i, j = inputs(1200, "float32")
     assert_agree(functions, (jnp.asarray(x * (1 + 2j) if "complex" in dtype else x // 8).astype(dtype), i, j), np.equal)
 
 

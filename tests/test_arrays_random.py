@@ -68,9 +68,9 @@ def statement(rng, depth, fixed_loops):
     return rng.choice(nested) if depth and rng.random() < 0.5 else assigning(rng.choice(simple))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 def test_updates_in_place_never_show(seed):
-    rng, size = random.Random(seed), [12, 40, 600][seed % 3]
+    rng, size = random.Random(seed), [12, 40, 600, 1100][seed % 4]
     programs = [statements(rng, 3, fixed_loops=False) for _ in range(3)]
 
     def f(x, k):
@@ -82,7 +82,7 @@ def test_updates_in_place_never_show(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_gradients_of_tables(seed):
-    rng, size = random.Random(seed), [40, 600][seed % 2]
+    rng, size = random.Random(seed), [40, 1100][seed % 2]
     program = statements(rng, 2, fixed_loops=True)
 
     def gradient(mapper):

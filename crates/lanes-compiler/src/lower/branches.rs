@@ -94,7 +94,11 @@ impl Lowerer<'_> {
             if arms.iter().all(|arm| arm.results[i].is(first)) {
                 return Ok(Exit::Unchanged);
             }
-            let in_memory = |arm: &Arm| matches!(arm.results[i].unpatched().0.node.form, Form::Memory);
+            let in_memory = |arm: &Arm| match arm.results[i].node.form {
+                Form::Memory | Form::Lazy(_) => true,
+                Form::Patched(ref base, _) => first.len() > 4 * TINY || matches!(base.node.form, Form::Memory),
+                Form::Splat(_) | Form::Values(..) => false,
+            };
             if first.len() <= TINY || first.len() <= self.dissolved && !arms.iter().any(in_memory) {
                 return Ok(Exit::Values);
             }

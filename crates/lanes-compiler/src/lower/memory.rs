@@ -16,14 +16,20 @@ use crate::limits;
 use crate::scalar::Scalar;
 
 /// Immutable contents, in an array.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Buffer {
     array: ArrayId,
     /// Absent if the array is read-only.
     lease: Option<Lease>,
 }
 
-#[derive(Clone, Copy)]
+impl Buffer {
+    pub fn is_read_only(self) -> bool {
+        self.lease.is_none()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
 struct Lease {
     /// The array holds the contents while it has this version.
     version: usize,
@@ -40,6 +46,8 @@ pub type Versions = Vec<(ArrayId, usize)>;
 pub struct Memory {
     /// For each open block, whether it repeats.
     blocks: Vec<bool>,
+    /// Counts the starts and ends of blocks. Until it changes, every value made since is visible.
+    pub stretch: usize,
     versions: FxHashMap<ArrayId, usize>,
     last_version: usize,
     /// Every overwriting, with the version before it.
@@ -107,10 +115,12 @@ impl Lowerer<'_> {
     pub fn open(&mut self, insts: Vec<Inst>, repeats: bool) {
         self.builder.reopen(insts);
         self.memory.blocks.push(repeats);
+        self.memory.stretch += 1;
     }
 
     pub fn close(&mut self, yields: Vec<Value>) -> Block {
         self.memory.blocks.pop();
+        self.memory.stretch += 1;
         self.builder.close(yields)
     }
 
@@ -160,10 +170,7 @@ impl Lowerer<'_> {
 
     /// The same contents, with nothing left to compute.
     pub fn in_memory(&mut self, tensor: &Tensor) -> Result<Tensor> {
-        let buffer = self.store(tensor)?;
-        let plain = self.tensor(&tensor.ty, Form::Memory, 1, buffer.lease.is_none());
-        plain.node.stored.set(Some(buffer));
-        Ok(plain)
+        self.store(tensor).map(|buffer| tensor.as_stored(buffer))
     }
 
     fn table(&mut self, ty: &TensorType, values: &[Scalar]) -> ArrayId {

@@ -8,6 +8,7 @@ mod branches;
 mod faults;
 mod index;
 mod iterate;
+mod lazy;
 mod loops;
 mod memory;
 mod reductions;
@@ -30,9 +31,9 @@ use faults::Faults;
 use memory::Memory;
 use tensor::{TINY, Tensor};
 
-/// The largest array that dissolves into values. A long function takes the first limit that keeps it near this size.
-const DISSOLVED: [usize; 3] = [256, 64, TINY];
-const COMFORTABLE_SIZE: usize = 200_000;
+/// The largest array that dissolves into values, and how many elementwise instructions that may lead to. Values are
+/// several times faster than memory, but slower to compile. A function takes the first pair that it fits.
+const DISSOLVED: [(usize, usize); 3] = [(1024, 20_000), (256, 100_000), (64, 200_000)];
 
 pub struct Lowerer<'g> {
     graph: &'g Graph<'g>,
@@ -65,19 +66,14 @@ pub fn lower(graph: &Graph, max_steps: Option<u64>) -> Result<(Program, bool)> {
 }
 
 fn dissolved_limit(graph: &Graph) -> usize {
-    let fits = |&limit: &usize| {
-        let mut size = 0;
-        graph.main.walk(&mut |op| {
-            let lens = op.results.iter().map(|&id| graph.types[id].len());
-            size += if let Kind::Elementwise(_) = *op.kind {
-                lens.map(|len| if len <= limit { len } else { 4 }).sum()
-            } else {
-                0
-            };
-        });
-        size <= COMFORTABLE_SIZE
-    };
-    DISSOLVED.into_iter().find(fits).unwrap_or(TINY)
+    let mut lens = Vec::new();
+    graph.main.walk(&mut |op| {
+        if let Kind::Elementwise(_) = *op.kind {
+            lens.push(graph.types[op.results[0]].len());
+        }
+    });
+    let fits = |&(limit, most): &(usize, usize)| lens.iter().filter(|&&len| len <= limit).sum::<usize>() <= most;
+    DISSOLVED.into_iter().find(fits).map_or(TINY, |(limit, _)| limit)
 }
 
 impl<'g> Lowerer<'g> {
@@ -185,7 +181,8 @@ impl<'g> Lowerer<'g> {
     }
 
     fn dispatch(&mut self, op: &Op) -> Result<()> {
-        let (args, graph) = (self.get_all(&op.args), self.graph);
+        let (mut args, graph) = (self.get_all(&op.args), self.graph);
+        self.end_chains(&mut args, matches!(*op.kind, Kind::Elementwise(_) | Kind::Reshape | Kind::While))?;
         let types: SmallVec<[_; 2]> = op.results.iter().map(|&id| &graph.types[id]).collect();
         let results = match (&*op.kind, &op.regions[..]) {
             (Kind::Unsupported { reason, .. }, _) => return Err(Error::unsupported(reason)),

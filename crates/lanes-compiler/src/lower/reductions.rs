@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::Lowerer;
 use super::index::{Coordinates, Index};
 use super::iterate::Scalars;
-use super::tensor::{Form, TINY, Tensor, select};
+use super::tensor::{TINY, Tensor, select};
 use crate::error::Result;
 use crate::hlo::{Convolution, Dot, Region, ScalarOp, Slide, TensorType};
 use crate::ir::Value;
@@ -197,17 +197,6 @@ impl Lowerer<'_> {
             Ok(vec![select(builder, counts, next, sum[0])])
         })?;
         Ok(convert(&mut self.builder, sum[0], dtype))
-    }
-
-    /// Stores those that would cost more to compute again for each read than to load.
-    pub fn prepare_to_reread(&mut self, tensors: &[Tensor]) -> Result<()> {
-        let is_costly = |tensor: &&Tensor| {
-            let affordable = if tensor.node.is_direct { 8 } else { 3 };
-            matches!(tensor.node.form, Form::Lazy(_))
-                && tensor.node.cost > affordable
-                && tensor.len() <= limits::ARRAY_VALUES
-        };
-        tensors.iter().filter(is_costly).try_for_each(|tensor| self.store(tensor).map(drop))
     }
 }
 

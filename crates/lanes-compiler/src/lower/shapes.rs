@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::Lowerer;
 use super::index::{Coordinates, Index, type_for};
+use super::lazy::SMALL_TABLE;
 use super::tensor::{TINY, Tensor, select};
 use crate::error::Result;
 use crate::hlo::{Axis, Indexing, ScalarOp, Slide, TensorType};
@@ -16,7 +17,7 @@ impl Lowerer<'_> {
     /// The contents of a read-only array.
     pub fn read_only(&mut self, array: ArrayId, ty: &TensorType) -> Result<Tensor> {
         let whole = self.seal(array, ty);
-        if ty.len() > self.dissolved {
+        if ty.len() > self.dissolved.min(SMALL_TABLE) {
             return Ok(whole);
         }
         self.derive(ty, &[], Rc::new(move |this, position| this.read(&whole, position)))
@@ -60,7 +61,7 @@ impl Lowerer<'_> {
             let values = inputs.iter().map(read).collect::<Result<SmallVec<[_; 3]>>>()?;
             Ok(op.apply(&mut this.builder, &values)?)
         };
-        self.derive(ty, args, Rc::new(entry))
+        self.derive_elementwise(ty, args, Rc::new(entry))
     }
 
     pub fn bitcast(&mut self, ty: &TensorType, operand: &Tensor) -> Result<Tensor> {

@@ -5,28 +5,21 @@ use std::rc::Rc;
 
 use super::Lowerer;
 use super::index::{Index, Term};
+use super::lazy::{Lazy, Recipe};
 use super::memory::Buffer;
 use crate::error::Result;
 use crate::hlo::TensorType;
 use crate::ir::{Builder, Op, Value};
-use crate::limits;
 use crate::scalar::{Parts, Scalar};
 
 /// Choosing among this many values costs no more than a load.
-const CHEAP_CHOICE: usize = 8;
+pub const CHEAP_CHOICE: usize = 8;
 /// An array this small stays in values however it is indexed.
 pub const TINY: usize = 16;
 /// A store costs about as much as choosing among this many values.
 const CHOICES_PER_STORE: usize = 5;
-/// How many operations an entry may be recomputed through, each time it is read.
-const LAZY_COST: usize = 32;
-/// The same, for an array too large to hold.
-const LAZY_COST_IF_HUGE: usize = 512;
 /// How many writes a read may look through.
 pub const PENDING_WRITES: usize = 16;
-
-/// Computes the entry at a row-major position.
-pub type Recipe = Rc<dyn Fn(&mut Lowerer, &Index) -> Result<Scalar>>;
 
 /// An immutable array. Its contents are addressed by row-major position, so a reshape shares them.
 #[derive(Clone)]
@@ -49,6 +42,12 @@ pub struct Node {
     choices: Cell<usize>,
 }
 
+impl Node {
+    fn new(form: Form, depth: usize, cost: usize, is_direct: bool) -> Rc<Self> {
+        Rc::new(Self { form, depth, stored: Cell::new(None), cost, is_direct, choices: Cell::new(0) })
+    }
+}
+
 pub enum Form {
     /// One value for all entries.
     Splat(Scalar),
@@ -56,7 +55,7 @@ pub enum Form {
     Values(Vec<Scalar>, Option<Recipe>),
     /// Just what is `stored`.
     Memory,
-    Lazy(Recipe),
+    Lazy(Lazy),
     /// Another array with some entries replaced, later writes last. Nothing is written until the array has to be in
     /// memory, when the one beneath is usually dead and can be overwritten.
     Patched(Tensor, Vec<Write>),
@@ -87,8 +86,16 @@ impl Tensor {
         if let Form::Splat(value) = self.node.form { Some(value) } else { None }
     }
 
+    /// The same contents, as seen in the memory that holds them.
+    pub fn as_stored(&self, buffer: Buffer) -> Self {
+        let node = Node::new(Form::Memory, self.node.depth, 1, buffer.is_read_only());
+        node.stored.set(Some(buffer));
+        Self { ty: self.ty.clone(), node }
+    }
+
     pub fn is(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.node, &other.node)
+        let stored = self.node.stored.get();
+        Rc::ptr_eq(&self.node, &other.node) || stored.is_some() && stored == other.node.stored.get()
     }
 
     /// The array beneath the writes that are still pending, and those writes.
@@ -107,8 +114,7 @@ pub fn select(builder: &mut Builder, condition: Value, if_true: Scalar, if_false
 
 impl Lowerer<'_> {
     pub fn tensor(&self, ty: &TensorType, form: Form, cost: usize, is_direct: bool) -> Tensor {
-        let (depth, stored, choices) = (self.memory.depth(), Cell::new(None), Cell::new(0));
-        Tensor { ty: ty.clone(), node: Rc::new(Node { form, depth, stored, cost, is_direct, choices }) }
+        Tensor { ty: ty.clone(), node: Node::new(form, self.memory.depth(), cost, is_direct) }
     }
 
     pub fn splat(&self, ty: &TensorType, value: Scalar) -> Tensor {
@@ -125,28 +131,6 @@ impl Lowerer<'_> {
 
     pub fn are_constant(&self, values: &[Scalar]) -> bool {
         values.iter().flat_map(Scalar::parts).all(|&part| self.builder.bits_of(part).is_some())
-    }
-
-    /// Whether an array whose entries each read one entry of each input may be left to be computed as it is read.
-    pub fn may_stay_lazy(ty: &TensorType, inputs: &[Tensor]) -> bool {
-        cost_through(inputs) <= if ty.len() > limits::ARRAY_VALUES { LAZY_COST_IF_HUGE } else { LAZY_COST }
-    }
-
-    /// Such an array, in the form that suits its size.
-    pub fn derive(&mut self, ty: &TensorType, inputs: &[Tensor], recipe: Recipe) -> Result<Tensor> {
-        let (cost, is_direct) = (cost_through(inputs), inputs.iter().all(|input| input.node.is_direct));
-        if ty.len() <= self.dissolved {
-            let values = (0..ty.len()).map(|at| recipe(self, &Index::at(at))).collect::<Result<Vec<_>>>()?;
-            self.spend(values.len())?;
-            let keep = is_direct && cost <= LAZY_COST / 4 && values.len() > CHEAP_CHOICE && !self.are_constant(&values);
-            return Ok(if keep {
-                self.tensor(ty, Form::Values(values, Some(recipe)), cost, true)
-            } else {
-                self.values(ty, values)
-            });
-        }
-        let lazy = self.tensor(ty, Form::Lazy(recipe), cost, is_direct);
-        if Self::may_stay_lazy(ty, inputs) { Ok(lazy) } else { self.in_memory(&lazy) }
     }
 
     /// The only entry.
@@ -174,7 +158,8 @@ impl Lowerer<'_> {
             (Form::Values(values, _), _) if position.reach() <= CHEAP_CHOICE => {
                 return Ok(self.choose(values, position.offset, &position.terms));
             }
-            (Form::Values(_, Some(recipe)), _) | (Form::Lazy(recipe), None) => return recipe(self, position),
+            (Form::Values(_, Some(recipe)), _) => return recipe(self, position),
+            (Form::Lazy(lazy), None) => return self.compute(lazy, position),
             (Form::Values(values, None), None) if !node.is_direct && self.choosing_pays(tensor, position) => {
                 node.choices.set(node.choices.get() + position.reach());
                 return Ok(self.choose(values, position.offset, &position.terms));
@@ -214,8 +199,4 @@ impl Lowerer<'_> {
             select(&mut self.builder, hit, candidate, earlier)
         })
     }
-}
-
-fn cost_through(inputs: &[Tensor]) -> usize {
-    1 + inputs.iter().map(|input| input.node.cost).sum::<usize>()
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::Lowerer;
-use super::tensor::Tensor;
+use super::tensor::{TINY, Tensor};
 use crate::error::Result;
 use crate::hlo::{self, Id, Kind, Region};
 use crate::ir::{Op, Value};
@@ -61,11 +61,11 @@ impl Lowerer<'_> {
             let sizes = op.results.iter().chain(&op.args).map(|&id| self.graph.types[id].len());
             let computes =
                 !matches!(*op.kind, Kind::Constant(_) | Kind::Reshape | Kind::View(_) | Kind::UpdateSlice(_));
-            if computes { sizes.max().unwrap_or(1).min(self.dissolved) } else { 0 }
+            sizes.max().filter(|_| computes).map_or(0, |len| if len <= self.dissolved { len } else { TINY })
         };
         steps <= 1
             || fits(&entries, ENTRIES)
-            || steps <= SHORT && fits(&|_| 1, SHORT_OPERATIONS) && fits(&entries, 16 * ENTRIES)
+            || steps <= SHORT && fits(&|_| 1, SHORT_OPERATIONS) && fits(&entries, 32 * ENTRIES)
     }
 
     /// Lowers the clock in a block that is thrown away, for as long as its test comes out constant.
