@@ -36,8 +36,12 @@ def run_without_gathering(f, *args):
     return compiled(*args)
 
 
+def element(table, k):
+    return root(table[collatz(k) % 8] * k)
+
+
 def loss(table, starts, mapper=native):
-    return mapper(lambda k: root(table[collatz(k) % 8] * k), starts).sum()
+    return mapper(lambda k: element(table, k), starts).sum()
 
 
 def expected_loss():
@@ -51,10 +55,16 @@ def test_values_and_gradients_with_a_shared_table(kind):
     starts = place(STARTS, mesh, "a")
     with jax.set_mesh(mesh):
         assert_same(run_without_gathering(jax.value_and_grad(loss), TABLE, starts), want)
-        assert_same(jax.jit(jax.value_and_grad(loss))(place(TABLE, mesh, "a"), starts), want)
     steps = native(collatz, starts)
     assert steps.sharding.is_equivalent_to(starts.sharding, 1)
     assert_same(steps, reference(collatz, STARTS))
+
+
+@KINDS
+def test_a_sharded_table_is_made_whole(kind):
+    mesh = make_mesh(kind, 2, 2)
+    run = jax.jit(jax.value_and_grad(lambda *args: lanes.vmap(element, (None, 0))(*args).sum()))
+    assert_same(run(place(TABLE, mesh, "b"), place(STARTS, mesh, "a")), expected_loss())
 
 
 @KINDS
@@ -132,10 +142,10 @@ def test_a_fault_on_one_shard_is_an_exception_on_all(kind):
 
     mesh = make_mesh(kind, 4)
     total = jax.jit(lambda xs: native(f, xs, max_steps=500).sum())
-    assert run_without_gathering(total, place(STARTS, mesh, "a")) == reference(f, STARTS).sum()
     for bad, words in [(0, "element 37 is still running"), (-1, "a negative start")]:
         with pytest.raises(Exception, match=words):
             total(place(np.where(np.isin(STARTS, [38, 50]), bad, STARTS), mesh, "a")).block_until_ready()
+    assert run_without_gathering(total, place(STARTS, mesh, "a")) == reference(f, STARTS).sum()
 
 
 PROCESS = """

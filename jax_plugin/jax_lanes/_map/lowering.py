@@ -11,7 +11,7 @@ import jax
 from jax import lax
 from jax.interpreters import mlir
 
-from jax_lanes import _nesting, _sharding
+from jax_lanes import _compat, _nesting, _sharding
 from jax_lanes._map import faults, native, plan, traits
 from jax_lanes._map.element import Call, Dims
 from jax_lanes._map.plain import Runner
@@ -22,7 +22,7 @@ def _lower(platform: str | None, ctx: mlir.LoweringRuleContext, *operands: Any, 
     if _nesting.inside_element():
         chosen = plan.Plan("loop", "it is part of another element function")
     else:
-        chosen = plan.decide(call, platform)
+        chosen = plan.decide(call, platform, exporting=_compat.is_exporting(ctx))
     if chosen.is_fallback:
         plan.note_fallback(call, chosen.reason)
     if chosen.way == "vmap" and call.max_steps is None:

@@ -26,8 +26,8 @@ class Plan:
     is_fallback: bool = False
 
 
-def decide(call: Call, platform: str | None) -> Plan:
-    """Raises `UnsupportedError` if the call insists on the engine in vain."""
+def decide(call: Call, platform: str | None, *, exporting: bool = False) -> Plan:
+    """Raises `UnsupportedError` if the call insists on the engine in vain. An export will run on some other machine."""
     jaxpr = call.element.portable
     backend = native.BACKENDS.get(platform or "")
     if call.engine == "xla":
@@ -36,7 +36,7 @@ def decide(call: Call, platform: str | None) -> Plan:
         return _plain(call, platform, "this platform has no native back end")
     if call.engine == "auto" and not any(call.summed) and is_faster_under_vmap(call):
         return Plan("vmap", "it has no data-dependent control flow, and jax.vmap fuses with its neighbours")
-    program = backend.obstacle() or native.compile_element(call)
+    program = (None if exporting else backend.obstacle()) or native.compile_element(call)
     if isinstance(program, native.Program):
         why = "it has data-dependent control flow" if program.diverges else "it is faster there than under jax.vmap"
         return Plan("native", why, program)
