@@ -61,24 +61,22 @@ def test_code_pages_are_never_writable_and_go_with_their_executable():
     source = """
 import gc
 
-def permissions():
-    return [line.split()[1] for line in pathlib.Path("/proc/self/maps").read_text().splitlines()]
-
 def compiled(shift):
     return jax.jit(lambda xs: native(lambda x: collatz(x + shift), xs)).lower(np.arange(9)).compile()
 
-def executable_bytes():
+def anonymous_bytes(flags):
     jax.clear_caches(), gc.collect()
-    fields = [line.split() for line in pathlib.Path("/proc/self/maps").read_text().splitlines()]
-    spans = [[int(end, 16) for end in row[0].split("-")] for row in fields if "x" in row[1] and len(row) == 5]
+    rows = [line.split() for line in pathlib.Path("/proc/self/maps").read_text().splitlines()]
+    spans = [[int(end, 16) for end in row[0].split("-")] for row in rows if flags in row[1] and len(row) == 5]
     return sum(end - start for start, end in spans)
 
+writable = anonymous_bytes("wx")  # libffi has such a page.
 compiled(1)(np.arange(9))
-before = executable_bytes()
+before = anonymous_bytes("x")
 kept = [compiled(shift) for shift in range(2, 12)]
-print(any("w" in flags and "x" in flags for flags in permissions()), executable_bytes() > before)
+print(anonymous_bytes("wx") > writable, anonymous_bytes("x") > before)
 del kept
-print(executable_bytes() <= before)
+print(anonymous_bytes("x") <= before)
 """
     assert output_of(start_python(PRELUDE + source)).split() == ["False", "True", "True"]
 
