@@ -19,7 +19,7 @@ jnp_wrap = functools.partial(jnp.choose, mode="wrap")
 ALLOW_CHOOSE = [jax.export.DisabledSafetyCheck.custom_call(name) for name in ("lanes_choose", "lanes_choose_fail")]
 
 # A list of shapes is a list of choices, and one shape is a stack.
-LAYOUTS = [[(4, 6), (6,), (), (4, 1)], [(6,)] * 7 + [(4, 6), ()], (3,), (9,), (3, 4, 6), (9, 1, 6)]
+LAYOUTS = [[(4, 6), (6,)], [(4, 6), (6,), (), (4, 1)], [(6,)] * 7 + [(4, 6), ()], (3,), (9,), (3, 4, 6), (9, 1, 6)]
 
 
 def random_choices(layout):
@@ -52,15 +52,15 @@ def test_check_grads_to_second_order():
 
 def test_only_a_constant_choice_gives_the_result_its_shape():
     def f(x):
-        return lanes.choose(np.array([0, 1]), [x, np.ones((3, 2))])
+        return lanes.choose(np.array([0, 1]), [x, np.ones((3, 2)), 1.0])
 
     assert jax.jvp(f, [2.0], [1.0])[1].tolist() == [[1, 0]] * 3
     assert jax.grad(lambda x: f(x).sum())(2.0) == 3
 
 
 def test_a_nan_cotangent_reaches_only_the_choice_that_was_taken():
-    _, pull_back = jax.vjp(lambda *c: lanes.choose([0, 1], c), 1.0, 2.0)
-    np.testing.assert_array_equal(pull_back(jnp.array([np.nan, 3])), [np.nan, 3])
+    _, pull_back = jax.vjp(lambda *c: lanes.choose([0, 1], c), 1.0, 2.0, 3.0)
+    np.testing.assert_array_equal(pull_back(jnp.array([np.nan, 3])), [np.nan, 3, 0])
 
 
 @pytest.mark.parametrize("dtype, rtol", [(jnp.bfloat16, 1e-2), (jnp.float32, 1e-4)])
@@ -153,10 +153,11 @@ def test_a_bad_index_on_one_shard_fails_on_all(mesh):
     assert total(sharded // 9) == 25
 
 
-@pytest.mark.parametrize("layout", [[(), (), ()], (9,)], ids=str)
+@pytest.mark.parametrize("layout", [[(), ()], [(), (), ()], (9,)], ids=str)
 def test_shard_map_with_shared_choices(layout):
     mesh = jax.make_mesh((4,), ("x",), axis_types=(AxisType.Auto,))
-    index, choices = rng.integers(0, 3, 24), random_choices(layout)
+    choices = random_choices(layout)
+    index = rng.integers(0, len(choices), 24)
     total = jax.shard_map(
         lambda c, i: lax.psum(cubed_sum(lanes.choose)(c, i), "x"), mesh=mesh, in_specs=(P(), P("x")), out_specs=P()
     )

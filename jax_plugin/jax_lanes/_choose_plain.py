@@ -44,15 +44,22 @@ def stack_cotangent(cotangent: jax.Array, picks: jax.Array, shape: tuple[int, ..
 
 def _scatter_sum(cotangent: jax.Array, picks: jax.Array, shape: tuple[int, ...], axis: int) -> jax.Array:
     # One running sum of millions of terms would lose most of its digits, so a small stack gets many partial sums.
-    terms = cotangent.size // max(1, math.prod(shape)) if _is_static(cotangent.size, *shape) else 1
-    parts = min(max(1, math.isqrt(terms)), _MOST_PARTIAL_SUMS)
+    size = math.prod(shape)
+    terms = cotangent.size // max(1, size) if _is_static(cotangent.size, size) else 1
+    parts = min(1 << terms.bit_length() // 2, _MOST_PARTIAL_SUMS)
     dtype = np.dtype(np.float32) if cotangent.dtype.itemsize < 4 else cotangent.dtype
 
     def scatter(cotangent: jax.Array, picks: jax.Array) -> jax.Array:
-        part = sum(jnp.indices(cotangent.shape, np.int32, sparse=True)) % parts if parts > 1 else 0
-        at = part, *_stack_coordinates(_widened(picks, shape[axis]), shape, axis)
-        sums = jnp.zeros((parts, *shape), dtype).at[at].add(cotangent.astype(dtype), mode="drop")
-        return sums.sum(0).astype(cotangent.dtype)
+        # XLA scatters several times faster by one flat position than by coordinates.
+        at = sum(jnp.indices(cotangent.shape, np.int32, sparse=True), jnp.int32(0)) & (parts - 1)
+        at = _widened(at, parts * size)
+        for coordinate, extent in zip(_stack_coordinates(picks, shape, axis), shape, strict=True):
+            at = at * extent + coordinate.astype(at.dtype)
+        at = jnp.where(_widened(picks, shape[axis]) < shape[axis], at, parts * size)
+        sums = (
+            jnp.zeros(parts * size, dtype).at[at].add(cotangent.astype(dtype), mode="drop", wrap_negative_indices=False)
+        )
+        return sums.reshape(parts, *shape).sum(0).astype(cotangent.dtype)
 
     sharding = jax.typeof(cotangent).sharding
     if not sharding.mesh.explicit_axes:

@@ -82,14 +82,25 @@ def _batch(operands: Sequence[Any], batch_axes: Sequence[int | None], *, mode: s
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, mode: str, axis: int | None) -> Any:
-    out = choose_p.bind(*primals, mode=mode, axis=axis)
-    index, moving = primals[0], [t for t in tangents[1:] if not isinstance(t, ad.Zero)]
-    if not moving or not jnp.issubdtype(out.dtype, np.inexact):
+    index, *choices = primals
+    moving = [t for t in tangents[1:] if not isinstance(t, ad.Zero)]
+    if not moving or not jnp.issubdtype(jax.typeof(choices[0]).dtype, np.inexact):
+        out = choose_p.bind(*primals, mode=mode, axis=axis)
         return out, ad.Zero(jax.typeof(out).to_tangent_aval())
+
+    def pick(choices: Sequence[Any]) -> jax.Array:
+        if len(choices) != 2:
+            return bind(index, choices, mode=mode, axis=axis)
+        # Between two choices, XLA gains more by fusing a select with the reverse pass than the handler can.
+        first, second = choices
+        is_second = bind(index, [np.array([False, True])], mode=mode, axis=0)
+        return jnp.where(is_second, second, first).astype(jax.typeof(first).dtype)
+
+    out = pick(choices)
     # A scalar stands for each missing tangent, unless those alone give the result its shape.
     keeps_shape = _result_shape([index, *moving], axis) == out.shape
     zero = np.zeros((), out.dtype) if keeps_shape else jnp.zeros_like(out)
-    return out, bind(index, [zero if isinstance(t, ad.Zero) else t for t in tangents[1:]], mode=mode, axis=axis)
+    return out, pick([zero if isinstance(t, ad.Zero) else t for t in tangents[1:]])
 
 
 def _transpose(cotangent: Any, index: Any, *choices: Any, mode: str, axis: int | None) -> list[Any]:

@@ -22,6 +22,7 @@ use super::plan::Plan;
 
 /// Indices and choices are read in turns. Turns of this length keep all their streams flowing at once.
 const BURST_BYTES: usize = 1024;
+const PAGE: usize = 4096;
 
 /// Some index is out of range in [`Mode::Raise`].
 #[derive(Debug, PartialEq, Eq)]
@@ -69,6 +70,10 @@ impl<'a> Job<'a> {
 
     /// Fills `out`, the part of the result that starts `offset` bytes in.
     pub fn fill(&self, offset: usize, out: &mut [MaybeUninit<u8>]) -> Result<(), BadIndex> {
+        // A large result is fresh from the kernel, and prefetching a page that is not mapped yet is very slow.
+        for byte in out.iter_mut().step_by(PAGE) {
+            byte.write(0);
+        }
         (self.fill)(self, offset / self.item_bytes, out)
     }
 
@@ -107,8 +112,9 @@ fn fill<const N: usize>(job: &Job, mut position: usize, out: &mut [MaybeUninit<u
     let item_by_item = count > picks::MAX_COUNT;
     let (mut block, mut picks, mut staging) = (Block::default(), Vec::new(), Staging::default());
     let picks_in_a_burst = (BURST_BYTES / N.max(indices.bytes(0, 1).len()).next_power_of_two()).clamp(128, MAX_PICKS);
-    let (mut most_picks, mut all_in_range) = (MAX_PICKS, true);
+    let (mut traffic, mut all_in_range) = (Traffic::Runs, true);
     while !rest.is_empty() {
+        let most_picks = if traffic == Traffic::Streams { picks_in_a_burst } else { MAX_PICKS };
         block.advance(plan, position, if item_by_item { 1 } else { rest.len() }, most_picks);
         let out;
         (out, rest) = rest.split_at_mut(block.rows * block.columns);
@@ -121,18 +127,19 @@ fn fill<const N: usize>(job: &Job, mut position: usize, out: &mut [MaybeUninit<u
         if all_in_range && let Some(indices) = sources.indices_fit_to_blend() {
             all_in_range = sources.blend_by(indices, &mut staging.choices, out);
             if all_in_range {
-                most_picks = MAX_PICKS;
+                traffic = Traffic::Other;
                 continue;
             }
+        }
+        // A lost bet costs a pass, so it is made only while the picks come in runs.
+        if traffic == Traffic::Runs && sources.try_uniform_copy(out) {
+            continue;
         }
         let picks = room(&mut picks, block.index_len());
         if !indices.resolve(*level, *mode, count as u32, block.index.start, picks) {
             return Err(BadIndex);
         }
-        most_picks = match sources.fill(picks, &mut staging, out) {
-            Traffic::Streams => picks_in_a_burst,
-            Traffic::Other => MAX_PICKS,
-        };
+        traffic = sources.fill(picks, &mut staging, out);
     }
     Ok(())
 }

@@ -19,11 +19,13 @@ const FEW_CHOICES: usize = 16;
 const GATHER_AHEAD: usize = 128;
 /// The vector kernels take items of up to this many bytes.
 const WIDEST_LANE: usize = 8;
-const PAGE: usize = 4096;
 
-/// How a strategy reads memory, which decides the best length of the next block.
+/// How a block read its choices. The next one is likely to do the same.
+#[derive(PartialEq, Eq)]
 pub enum Traffic {
-    /// Choices in order, best in short turns with the indices.
+    /// One at a time, for long stretches.
+    Runs,
+    /// All at once and in order, best in short turns with the indices.
     Streams,
     /// Here and there, or from a table, best in long blocks.
     Other,
@@ -60,12 +62,8 @@ impl<const N: usize> Sources<'_, N> {
             && index.step != 0
             && let Some(changes) = Changes::find(self.job.level, picks, columns / LONG_RUN)
         {
-            if changes.count() == 0 {
-                self.copy_uniform(picks[0] as usize, out);
-                return Traffic::Streams;
-            }
             self.copy_runs(&changes, picks, out);
-            Traffic::Other
+            Traffic::Runs
         } else if self.are_few() && (index.step != 0 || columns < SHORT_ROW) {
             self.blend(picks, staging, out);
             Traffic::Streams
@@ -125,17 +123,25 @@ impl<const N: usize> Sources<'_, N> {
         }
     }
 
-    /// All picks are the same. The index a page ahead tells which choice to prefetch.
-    fn copy_uniform(&self, pick: usize, out: &mut [Slot<N>]) {
-        let (items, access) = self.source(pick);
-        if access.step != 1 {
-            return self.copy(pick, 0, 0, out);
+    /// If the block's first and last indices agree, bets that all do, and checks that while copying their choice.
+    pub fn try_uniform_copy(&self, out: &mut [Slot<N>]) -> bool {
+        let (Block { rows, index, .. }, len) = (self.block, out.len());
+        if *rows > 1 || index.step == 0 || !len.is_multiple_of(LINE) {
+            return false;
         }
-        let ahead = (PAGE / N).max(out.len());
-        let (upcoming, later) = self.source(self.job.peek(self.block.index.start + ahead).unwrap_or(pick));
-        let upcoming = upcoming.get(later.at(0, ahead)..).unwrap_or_default().as_flattened();
-        let bytes = items[access.start..][..out.len()].as_flattened();
-        vectors::copy_ahead_of(self.job.level, bytes, upcoming, out.as_flattened_mut());
+        let Job { indices, level, .. } = self.job;
+        let agree = indices.value(index.start) == indices.value(index.start + len - 1);
+        let Some(pick) = agree.then(|| self.job.peek(index.start)).flatten() else { return false };
+        let (items, access) = self.source(pick);
+        let (upcoming, next) = self.source(self.job.peek(index.start + len).unwrap_or(pick));
+        access.step == 1
+            && vectors::copy_if_uniform::<N>(
+                *level,
+                indices.bytes(index.start, len),
+                items[access.start..][..len].as_flattened(),
+                upcoming.get(next.at(0, len)..).unwrap_or_default().as_flattened(),
+                out.as_flattened_mut(),
+            )
     }
 
     /// The picks change seldom. Each run comes from another place, so all are asked for before the first is copied.

@@ -3,17 +3,14 @@
 use std::mem::MaybeUninit;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{dispatch, u32x16};
+use fearless_simd::{dispatch, u8x64, u32x16, u64x8};
 use lanes_cpu::Level;
 
 use super::block::MAX_PICKS;
 use super::prefetch::{self, AHEAD, LINE};
 
 /// Where the picks of a block change: bit `j` is set if pick `j + 1` differs from pick `j`.
-pub struct Changes {
-    bits: [u16; MAX_PICKS / 16],
-    count: usize,
-}
+pub struct Changes([u16; MAX_PICKS / 16]);
 
 impl Changes {
     /// Gives up on finding more than `most`, and on 16 picks or fewer.
@@ -21,7 +18,7 @@ impl Changes {
         let (before, tail) = picks[..picks.len() - 1].as_chunks::<16>();
         let (after, _) = picks[1..].as_chunks::<16>();
         let mut bits = [0; MAX_PICKS / 16];
-        let left = dispatch!(level.simd(), simd => {
+        dispatch!(level.simd(), simd => {
             let differs = |before, after| u32x16::load_array_ref(simd, before).simd_ne(u32x16::load_array_ref(simd, after)).to_bitmask();
             let mut left = most;
             for (bits, (before, after)) in bits.iter_mut().zip(before.iter().zip(after)) {
@@ -33,18 +30,14 @@ impl Changes {
             bits[before.len()] = tail;
             left.checked_sub(tail.count_ones() as usize)
         })?;
-        Some(Self { bits, count: most - left })
-    }
-
-    pub fn count(&self) -> usize {
-        self.count
+        Some(Self(bits))
     }
 
     /// Calls `visit` with the range of each run of equal picks, of which there are `len`.
     #[inline(always)]
     pub fn for_each_run(&self, len: usize, mut visit: impl FnMut(usize, usize)) {
         let mut start = 0;
-        for (at, groups) in self.bits.as_chunks::<4>().0.iter().enumerate() {
+        for (at, groups) in self.0.as_chunks::<4>().0.iter().enumerate() {
             let mut word = groups.iter().rfold(0, |word, &group| word << 16 | u64::from(group));
             while word != 0 {
                 let end = at * 64 + word.trailing_zeros() as usize + 1;
@@ -56,17 +49,35 @@ impl Changes {
     }
 }
 
-/// Copies `bytes`, and on the way prefetches as many of `upcoming`.
-pub fn copy_ahead_of(level: Level, bytes: &[u8], upcoming: &[u8], out: &mut [MaybeUninit<u8>]) {
-    let ((lines, tail), (out_lines, out_tail)) = (bytes.as_chunks::<LINE>(), out.as_chunks_mut::<LINE>());
-    dispatch!(level.simd(), _ => {
-        for (at, (out, line)) in out_lines.iter_mut().zip(lines).enumerate() {
-            prefetch::item(upcoming, at * LINE);
-            prefetch::item(out, AHEAD);
-            out.write_copy_of_slice(line);
+/// Copies `bytes`, and returns whether all `indices`, one for each item, are the same.
+///
+/// The number of items is a multiple of 64. On the way, as many bytes of `upcoming` are prefetched.
+pub fn copy_if_uniform<const N: usize>(
+    level: Level,
+    indices: &[u8],
+    bytes: &[u8],
+    upcoming: &[u8],
+    out: &mut [MaybeUninit<u8>],
+) -> bool {
+    let width = indices.len() * N / bytes.len();
+    let sources = indices.as_chunks::<LINE>().0.chunks_exact(width).zip(bytes.as_chunks::<LINE>().0.as_chunks::<N>().0);
+    dispatch!(level.simd(), simd => {
+        // Eight bytes hold a whole number of indices.
+        let first = u64x8::splat(simd, u64::from_ne_bytes(std::array::from_fn(|at| indices[at & (width - 1)]))).to_bytes();
+        let mut differences = u8x64::splat(simd, 0);
+        for (group, ((indices, lines), out)) in sources.zip(out.as_chunks_mut::<LINE>().0.as_chunks_mut::<N>().0).enumerate() {
+            for line in indices {
+                prefetch::item(line, 4 * AHEAD);
+                differences |= u8x64::load_array_ref(simd, line) ^ first;
+            }
+            for at in 0..N {
+                prefetch::item(upcoming, (group * N + at) * LINE);
+                prefetch::item(&out[at], AHEAD);
+                out[at].write_copy_of_slice(&lines[at]);
+            }
         }
-    });
-    out_tail.write_copy_of_slice(tail);
+        differences.simd_eq(0).all_true()
+    })
 }
 
 /// Writes each pick as a little-endian integer of `N` bytes. `N` is at most 8.
@@ -84,31 +95,31 @@ pub fn resize<const N: usize>(level: Level, picks: &[u32], resized: &mut [[u8; N
 pub fn blend(level: Level, width: usize, streams: &[&[u8]], picks: &[u8], out: &mut [MaybeUninit<u8>]) -> bool {
     #[inline(always)]
     fn kernel<S: Simd>(simd: S, width: usize, streams: &[&[u8]], picks: &[u8], out: &mut [MaybeUninit<u8>]) -> bool {
-        let (len, zero) = (S::u8s::LEN, S::u8s::splat(simd, 0));
-        let bytes = S::u8s::from_slice(simd, &std::array::from_fn::<u8, 64, _>(|at| at as u8 % 16)[..len]);
+        let zero = u8x64::splat(simd, 0);
+        let bytes = u8x64::from_fn(simd, |at| at as u8 % 16);
         let low_bytes = bytes & !(width as u8 - 1);
-        let limits = bytes.simd_eq(low_bytes).select(S::u8s::splat(simd, streams.len() as u8 - 1), zero);
+        let limits = bytes.simd_eq(low_bytes).select(u8x64::splat(simd, streams.len() as u8 - 1), zero);
         let mut highest = zero;
-        for (vector, out) in out.chunks_exact_mut(len).enumerate() {
-            let range = vector * len..(vector + 1) * len;
+        for (vector, out) in out.chunks_exact_mut(LINE).enumerate() {
+            let range = vector * LINE..(vector + 1) * LINE;
             prefetch::item(out, AHEAD);
             prefetch::item(picks, range.start + AHEAD);
             prefetch::item(streams[0], range.start + AHEAD);
-            let picks = S::u8s::from_slice(simd, &picks[range.clone()]);
+            let picks = u8x64::from_slice(simd, &picks[range.clone()]);
             highest = highest.max(picks);
             let selectors = picks.swizzle_dyn_within_blocks(low_bytes);
-            let first = S::u8s::from_slice(simd, &streams[0][range.clone()]);
+            let first = u8x64::from_slice(simd, &streams[0][range.clone()]);
             let (mut difference, mut pick) = (zero, zero);
             for stream in &streams[1..] {
                 pick += 1;
                 prefetch::item(stream, range.start + AHEAD);
                 // Selecting the loaded bytes themselves compiles to masked loads, which stream more slowly.
-                let bytes = S::u8s::from_slice(simd, &stream[range.clone()]);
+                let bytes = u8x64::from_slice(simd, &stream[range.clone()]);
                 difference = selectors.simd_eq(pick).select(bytes ^ first, difference);
             }
             out.write_copy_of_slice((first ^ difference).as_slice());
         }
-        for at in out.len() - out.len() % len..out.len() {
+        for at in out.len() - out.len() % LINE..out.len() {
             let low = at & !(width - 1);
             match streams.get(usize::from(picks[low])) {
                 Some(stream) if at == low || picks[at] == 0 => out[at].write(stream[at]),
