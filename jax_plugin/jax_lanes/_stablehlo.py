@@ -72,13 +72,22 @@ def serialize(
 def _lower(jaxpr: ClosedJaxpr) -> tuple[ir.Module, Sequence[Any]]:
     """The module, and the constants that JAX made arguments of its main function."""
     specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type) for aval in jaxpr.in_avals]
-    lowered = jax.jit(jaxpr_as_fun(jaxpr), keep_unused=True).trace(*specs).lower(lowering_platforms=("cpu",))
+    with jax.default_device(_cpu()):
+        lowered = jax.jit(jaxpr_as_fun(jaxpr), keep_unused=True).trace(*specs).lower(lowering_platforms=("cpu",))
     module = lowered.compiler_ir("stablehlo")
     _register_passes()
     with module.context:
         module.operation.walk(_spare_from_expansion)
         passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
     return module, _compat.hoisted_constants(lowered)
+
+
+def _cpu() -> Any:
+    """JAX refuses to lower a callback for the CPU while the default device is a GPU."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
 
 
 def _spare_from_expansion(op: ir.Operation) -> ir.WalkResult:
