@@ -9,15 +9,21 @@ MANIFESTS := Cargo.toml $(wildcard examples/*/Cargo.toml)
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find src crates -name target -prune -o -type f -print)
 PYTESTS := $(addprefix pytest-,$(TEST_VENVS))
 
-.PHONY: demo test test-rust test-python $(PYTESTS) lint lint-rust lint-python wheel clean
+.PHONY: demo test test-rust test-nvrtc test-python $(PYTESTS) lint lint-rust lint-python wheel clean
 
 demo: $(VENV)/.built
 	$(VENV)/bin/python -m jax_lanes demo
 
-test: test-python test-rust
+test: test-python test-rust test-nvrtc
 
 test-rust:
 	for manifest in $(MANIFESTS); do cargo test --workspace --manifest-path $$manifest || exit; done
+
+# Compiles the CUDA kernels with each NVRTC that the last environment has. It needs no GPU.
+test-nvrtc: test-rust $(if $(filter $(VENV),$(TEST_VENVS)),$(VENV)/.tools)
+	for nvrtc in $$(find $(abspath $(lastword $(TEST_VENVS))) -name 'libnvrtc.so.1?'); do \
+	    JAX_LANES_NVRTC=$$nvrtc cargo test --workspace --lib nvrtc_compiles -- --ignored || exit; \
+	done
 
 test-python: $(PYTESTS)
 

@@ -4,12 +4,12 @@
 
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use lanes_cuda::{Gpu, Job, Nvrtc, Span};
 use serde_json::json;
 use xla_ffi::cuda::{DeviceBuffer, DeviceOutput, Stream, Workspace};
-use xla_ffi::{Error, Result, check};
+use xla_ffi::{Attributes, Error, Instantiate, Result, check};
 
 /// The device of one call.
 pub struct Device<'a>(lanes_cuda::Stream<'a>);
@@ -47,6 +47,25 @@ impl<'a> Device<'a> {
     /// Waits for the device, and copies what lies at `offset` in an operand.
     pub fn read(&self, operand: &DeviceBuffer<'a>, offset: usize, bytes: &mut [u8]) -> Result<()> {
         self.0.read(span(operand), offset, bytes).map_err(error)
+    }
+}
+
+/// The job that a call site planned last. Its shapes never change, and its device and alignment seldom do.
+pub struct Planned<Key>(Mutex<Option<(Key, Arc<Job>)>>);
+
+impl<Key: PartialEq + Clone> Planned<Key> {
+    pub fn job(&self, key: &Key, plan: impl FnOnce() -> Result<Job>) -> Result<Arc<Job>> {
+        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        match &*last {
+            Some((known, job)) if known == key => Ok(job.clone()),
+            _ => Ok(last.insert((key.clone(), Arc::new(plan()?))).1.clone()),
+        }
+    }
+}
+
+impl<Key: Send + 'static> Instantiate for Planned<Key> {
+    fn instantiate(_: &Attributes<'_>) -> Result<Self> {
+        Ok(Self(Mutex::default()))
     }
 }
 

@@ -1,13 +1,41 @@
 //! `lanes_choose` as one CUDA kernel.
 
-use lanes_cuda::{Choose, IndexType};
+use lanes_cuda::{Choose, Gpu, IndexType, Job};
 use xla_ffi::cuda::{DeviceBuffer, DeviceOutput, Stream, Workspace};
-use xla_ffi::{BufferInfo, DType, Result, check, handler, shape};
+use xla_ffi::{BufferInfo, DType, Result, State, check, handler, shape};
 
 use super::mode::{Mode, out_of_range};
-use super::plan::Choices;
+use super::plan::{Choices, Plan};
 use super::{bad_index, element_bytes, not_integers, validate};
-use crate::cuda::Device;
+use crate::cuda::{Device, Planned};
+
+/// All that a kernel is specialised for.
+#[derive(Clone, PartialEq)]
+pub struct Call {
+    plan: Plan,
+    mode: Mode,
+    index_type: IndexType,
+    item_bytes: usize,
+    alignment: usize,
+    gpu: Gpu,
+}
+
+impl Call {
+    fn job(&self) -> Job {
+        let Self { ref plan, index_type, item_bytes, alignment, .. } = *self;
+        let mode = match self.mode {
+            Mode::Raise => lanes_cuda::Mode::Raise,
+            Mode::Wrap => lanes_cuda::Mode::Wrap,
+            Mode::Clip => lanes_cuda::Mode::Clip,
+        };
+        let choices = match plan.choices {
+            Choices::Listed(ref layout_of) => lanes_cuda::Choices::Listed(layout_of),
+            Choices::Stacked { count, stride } => lanes_cuda::Choices::Stacked { count, stride },
+        };
+        let Plan { dims, index, layouts, .. } = plan;
+        Choose { mode, index_type, item_bytes, dims, index, layouts, choices, alignment }.job(self.gpu)
+    }
+}
 
 /// As [`super::choose`].
 #[handler(target = "lanes_choose", platform = "cuda")]
@@ -17,6 +45,7 @@ pub fn choose(
     out: DeviceOutput<'_>,
     mode: Mode,
     axis: Option<i64>,
+    planned: State<'_, Planned<Call>>,
     stream: Stream<'_>,
     workspace: Workspace<'_>,
 ) -> Result<()> {
@@ -31,26 +60,11 @@ pub fn choose(
     }
     let operands = [&[index], &choices[..]].concat();
     let addresses = operands.iter().fold(out.ptr().address(), |bits, operand| bits | operand.ptr().address());
-    let call = Choose {
-        mode: match mode {
-            Mode::Raise => lanes_cuda::Mode::Raise,
-            Mode::Wrap => lanes_cuda::Mode::Wrap,
-            Mode::Clip => lanes_cuda::Mode::Clip,
-        },
-        index_type,
-        item_bytes,
-        dims: &plan.dims,
-        index: &plan.index,
-        layouts: &plan.layouts,
-        choices: match plan.choices {
-            Choices::Listed(ref layout_of) => lanes_cuda::Choices::Listed(layout_of),
-            Choices::Stacked { count, stride } => lanes_cuda::Choices::Stacked { count, stride },
-        },
-        alignment: 1 << addresses.trailing_zeros().min(u16::BITS),
-    };
+    let alignment = 1 << (addresses | Choose::WIDEST_ITEM as u64).trailing_zeros();
     let device = Device::of(stream)?;
-    match device.run(&call.job(device.gpu()), &operands, &[out], workspace)? {
-        Some(flat) => Err(bad_index(integer(&device, &index, flat)?, &index, flat, plan.count())),
+    let call = Call { plan, mode, index_type, item_bytes, alignment, gpu: device.gpu() };
+    match device.run(&*planned.job(&call, || Ok(call.job()))?, &operands, &[out], workspace)? {
+        Some(flat) => Err(bad_index(integer(&device, &index, flat)?, &index, flat, call.plan.count())),
         None => Ok(()),
     }
 }

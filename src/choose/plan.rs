@@ -6,7 +6,7 @@ use xla_ffi::{Error, Result, ensure};
 pub type Strides = Vec<usize>;
 
 /// Where the choices lie.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Choices {
     /// One buffer each. Holds each choice's position in [`Plan::layouts`].
     Listed(Vec<usize>),
@@ -15,7 +15,7 @@ pub enum Choices {
 }
 
 /// The loop nest of one call. Every offset that it yields lies inside the buffer that it was made for.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     /// The dense result's dimensions, without ones, and merged wherever every operand allows.
     pub dims: Vec<usize>,

@@ -81,13 +81,10 @@ struct Call {
     }
 
     // Each path has its own store: NVRTC 12.1 never finishes if the two kinds of group meet in one variable.
-    INLINE void move_group(Position first) const {
+    INLINE void move_group(Position first, const Indices& run) const {
         const u64 target = a.word[RESULT] + (u64)first * ITEM_BYTES;
         Index indices[GROUP];
-        if (DENSE_INDEX) {
-            const Indices run = Indices::load(a.word[INDICES] + (u64)first * sizeof(Index));
-            memcpy(indices, &run, sizeof(run));
-        }
+        memcpy(indices, &run, sizeof(run));
         Position picks[GROUP];
         bool same = true;
 #pragma unroll
@@ -107,6 +104,13 @@ struct Call {
 };
 
 KERNEL(lanes_choose, BLOCK) {
+    // Indices are fetched one group ahead, so that a thread waits for them and for the choices at once.
+    const Position items = a.word[ITEMS], groups = items / GROUP;
+    Indices ahead = {};
+    const auto fetch = [&](Position group) INLINED {
+        if (DENSE_INDEX && group < groups) ahead = Indices::load(a.word[INDICES] + (u64)group * sizeof(Indices));
+    };
+    fetch(thread_number());
 #if SHARED_WORDS
     // Parameters serve one address at a time, shared memory a whole warp.
     __shared__ u64 table[SHARED_WORDS];
@@ -117,9 +121,12 @@ KERNEL(lanes_choose, BLOCK) {
     const u64* table = a.word + TABLE;
 #endif
     const Call call{a, table};
-    const Position items = a.word[ITEMS], groups = items / GROUP;
 #pragma unroll 1
-    for (Position group = thread_number(); group < groups; group += thread_count()) call.move_group(group * GROUP);
+    for (Position group = thread_number(); group < groups; group += thread_count()) {
+        const Indices indices = ahead;
+        fetch(group + thread_count());
+        call.move_group(group * GROUP, indices);
+    }
     const Position item = groups * GROUP + threadIdx.x;
     if (blockIdx.x == 0 && item < items) {
         Item::load(call.address(call.pick(call.index(item), item), item)).store(a.word[RESULT] + (u64)item * ITEM_BYTES);

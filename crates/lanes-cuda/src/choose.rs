@@ -18,7 +18,7 @@ pub enum Mode {
     Clip,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IndexType {
     /// 1, 2, 4 or 8.
     pub bytes: usize,

@@ -8,6 +8,8 @@ use crate::{Error, Result};
 /// How many words fit in a kernel's parameters on every GPU. More go through the workspace.
 pub(crate) const MAX_PARAMETER_WORDS: usize = 512;
 
+pub(crate) const MAX_BLOCKS: usize = i32::MAX as usize;
+
 /// The most that an access needs, and so the alignment of everything in the workspace.
 pub(crate) const WIDEST_ACCESS: usize = 16;
 
@@ -39,9 +41,9 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    /// Enough blocks for `work` threads, as far as a grid goes: every kernel strides over what is left.
+    /// Enough blocks for `work` threads, as far as a grid goes. The kernel strides over what is left.
     pub fn covering(entry: &'static std::ffi::CStr, work: usize, threads: usize) -> Self {
-        Self { entry, blocks: [work.div_ceil(threads).clamp(1, i32::MAX as usize) as u32, 1], threads: threads as u32 }
+        Self { entry, blocks: [work.div_ceil(threads).clamp(1, MAX_BLOCKS) as u32, 1], threads: threads as u32 }
     }
 }
 

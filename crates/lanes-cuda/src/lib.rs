@@ -15,4 +15,4 @@ pub use choose::{Choices, Choose, IndexType, Mode};
 pub use device::{Gpu, Nvrtc, Span, Stream};
 pub use error::{Error, Result};
 pub use job::Job;
-pub use map::Map;
+pub use map::{Map, Scheduling};

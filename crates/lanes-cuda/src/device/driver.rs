@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::path::Path;
 use std::ptr::{null, null_mut};
@@ -147,7 +148,10 @@ impl Context {
         let mut device = 0;
         // SAFETY: the pointer is to a live integer.
         unsafe { call!(cuCtxGetDevice(&mut device)) };
-        Gpu::of(device)
+        thread_local!(static LAST: Cell<Option<(c_int, Gpu)>> = const { Cell::new(None) });
+        let gpu = LAST.get().filter(|last| last.0 == device).map_or_else(|| Gpu::of(device), |last| Ok(last.1))?;
+        LAST.set(Some((device, gpu)));
+        Ok(gpu)
     }
 
     pub fn load(&self, cubin: &super::nvrtc::Cubin) -> Result<Module> {

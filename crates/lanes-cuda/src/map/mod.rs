@@ -9,9 +9,10 @@ mod sums;
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::{Inst, Op, Program, walk};
 
+pub use self::schedule::Scheduling;
 use self::schedule::{MAX_TILE, Schedule};
-use self::storage::Storage;
-use crate::job::{Draft, Launch, Word};
+use self::storage::{Storage, WARP};
+use crate::job::{Draft, Launch, MAX_BLOCKS, Word};
 use crate::{Error, Gpu, Job, Result};
 
 const OPS: &str = include_str!("ops.cuh");
@@ -38,12 +39,13 @@ pub struct Map<'a> {
     pub results: &'a [RowMap],
     /// If given, the last result is a byte for each element, and the job fails at the first that has this value.
     pub fatal_status: Option<u8>,
+    pub scheduling: Scheduling,
 }
 
 impl Map<'_> {
     pub fn job(&self, gpu: Gpu) -> Result<Job> {
         self.program.verify().map_err(|malformed| Error::Mismatch(malformed.to_string()))?;
-        let schedule = Schedule::of(self.program);
+        let schedule = Schedule::of(self.program, self.scheduling);
         // Large tiles sort better, but every multiprocessor should get some.
         let tile = (self.elements / gpu.threads * BLOCK).clamp(BLOCK, MAX_TILE);
         let mut draft = Draft::default();
@@ -58,7 +60,8 @@ impl Map<'_> {
         if let Some((thread_bytes, argument)) = storage.spilled {
             let block_bytes = thread_bytes.saturating_mul(BLOCK);
             blocks = blocks.min(gpu.threads / BLOCK).min((LOCALS_BYTES / block_bytes).max(1));
-            draft.words[argument] = draft.reserve(block_bytes.saturating_mul(blocks));
+            let threads = (blocks * BLOCK).min(self.elements).next_multiple_of(WARP);
+            draft.words[argument] = draft.reserve(thread_bytes.saturating_mul(threads));
         }
         if blocks > 0 {
             draft.launches.push(Launch::covering(c"lanes_map", blocks.saturating_mul(BLOCK), BLOCK));
@@ -67,9 +70,10 @@ impl Map<'_> {
 
         let watch = self.fatal_status.map(|status| self.watch(status, gpu, &mut draft)).unwrap_or_default();
 
+        let takes_turns = storage.spilled.is_some() || blocks > MAX_BLOCKS;
         let elementary = if self.functions() <= MAX_INLINED_FUNCTIONS { "INLINE" } else { "__device__ __noinline__" };
         let Storage { tables, pointers, sums, .. } = &storage;
-        let (sums, statements) = (&sums.source, schedule.print(self.program, &storage));
+        let (sums, statements) = (&sums.source, schedule.print(self.program, &storage, takes_turns));
         Ok(draft.finish(&format!(
             "#define ELEMENTARY {elementary}\n{OPS}\n{SCHEDULES}\n{sums}{tables}\
              KERNEL(lanes_map, {BLOCK}) {{\n{pointers}{statements}}}\n{watch}"

@@ -56,9 +56,6 @@ BOTH(INLINE, floor, floor, ONE, (x))
 BOTH(INLINE, ceil, ceil, ONE, (x))
 BOTH(INLINE, trunc, trunc, ONE, (x))
 BOTH(INLINE, round_even, rint, ONE, (x))
-// These put -0 below +0, but pass over a NaN.
-BOTH(INLINE, min_number, fmin, TWO, (x, y))
-BOTH(INLINE, max_number, fmax, TWO, (x, y))
 
 // NVIDIA bounds the error of each by 4 ULP or less, for every argument.
 BOTH(ELEMENTARY, rem, fmod, TWO, (x, y))
@@ -78,8 +75,19 @@ BOTH(ELEMENTARY, pow, pow, TWO, (x, y))
 #undef ONE
 #undef BOTH
 
-template <typename T> INLINE T min(T x, T y) { return x != x || y != y ? x + y : min_number(x, y); }
-template <typename T> INLINE T max(T x, T y) { return x != x || y != y ? x + y : max_number(x, y); }
+// CUDA's fmin and fmax pass over a NaN. Of two equal numbers only zeros differ, and their bits tell the sign.
+template <typename T> INLINE T min(T x, T y) {
+    const T tie = bitcast(bitcast(x) | bitcast(y)), least = (x < y) | (x != x) ? x : y;
+    return x == y ? tie : least;
+}
+template <typename T> INLINE T max(T x, T y) {
+    const T tie = bitcast(bitcast(x) & bitcast(y)), most = (x > y) | (x != x) ? x : y;
+    return x == y ? tie : most;
+}
+#if __CUDA_ARCH__ >= 800
+INLINE f32 min(f32 x, f32 y) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y)); return x; }
+INLINE f32 max(f32 x, f32 y) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y)); return x; }
+#endif
 
 template <typename T> struct Angle { T sin, cos; };
 ELEMENTARY Angle<f32> angle(f32 x) { Angle<f32> both; ::sincosf(x, &both.sin, &both.cos); return both; }

@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 
 use super::printer::Printer;
 use super::storage::Storage;
+use crate::{Error, Result};
 
 /// How many elements a block sorts at most.
 pub(super) const MAX_TILE: usize = 2048;
@@ -15,14 +16,37 @@ const MAX_ARMS: usize = 256;
 /// What sorting costs an element, in the units of `Op::cost`, apart from computing its selector twice.
 const SORT_COST: usize = 60;
 
-/// The least cost of a step that hides the vote after it.
-const REFILL_COST: usize = 100;
+/// The least cost of a step that hides the vote after it. From `benchmarks/gpu.py schedules`, as is the next.
+const REFILL_COST: usize = 200;
 
 /// How many lanes of a warp wait before they are refilled together.
-const IDLE_LANES: usize = 8;
+const IDLE_LANES: usize = 4;
 
 /// A guess at how many steps a loop takes.
 const STEPS: usize = 16;
+
+/// How elements are handed to threads. It changes the speed and never a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheduling {
+    Auto,
+    /// A thread for each element.
+    Plain,
+    /// Persistent threads, which take a new element when one leaves the program's main loop.
+    Refill,
+}
+
+impl Scheduling {
+    /// As `JAX_LANES_GPU_SCHEDULE` says.
+    pub fn from_environment() -> Result<Self> {
+        const NAME: &str = "JAX_LANES_GPU_SCHEDULE";
+        match &*std::env::var(NAME).unwrap_or_default() {
+            "" | "auto" => Ok(Self::Auto),
+            "plain" => Ok(Self::Plain),
+            "refill" => Ok(Self::Refill),
+            other => Err(Error::Mismatch(format!("{NAME} is {other:?}, expected auto, plain or refill"))),
+        }
+    }
+}
 
 pub(super) enum Schedule<'a> {
     Plain,
@@ -53,11 +77,13 @@ fn total_cost<'a>(insts: impl IntoIterator<Item = &'a Inst>) -> usize {
 
 impl<'a> Schedule<'a> {
     /// Only the costliest instruction at the top level is considered.
-    pub fn of(program: &'a Program) -> Self {
+    pub fn of(program: &'a Program, scheduling: Scheduling) -> Self {
         let body = &program.body;
         let Some(position) = (0..body.len()).max_by_key(|&position| cost(&body[position])) else { return Self::Plain };
         let (before, after) = (&body[..position], &body[position + 1..]);
         match &body[position] {
+            Inst::Loop(repeat) if scheduling == Scheduling::Refill => Self::Refilled { before, repeat, after },
+            _ if scheduling != Scheduling::Auto => Self::Plain,
             inst @ Inst::Switch(switch) => selecting(program, before, switch)
                 .filter(|selecting| cost(inst) >= 4 * (SORT_COST + total_cost(selecting.iter().copied())))
                 .map_or(Self::Plain, |selecting| Self::Sorted { selecting, switch }),
@@ -71,7 +97,8 @@ impl<'a> Schedule<'a> {
     }
 
     /// The statements that run all elements. `a.word[0]` is their number and `a.word[1]` the size of a tile.
-    pub fn print(&self, program: &Program, storage: &Storage) -> String {
+    /// Unless it `takes_turns`, a plain kernel has a thread for every element.
+    pub fn print(&self, program: &Program, storage: &Storage, takes_turns: bool) -> String {
         let mut printer = Printer::new(program, storage);
         let rows = |printer: &mut Printer, prefix| {
             storage.rows.iter().for_each(|(name, row)| printer.line(format_args!("{prefix}{name} = {row};")));
@@ -85,7 +112,7 @@ impl<'a> Schedule<'a> {
         match *self {
             Self::Plain => {
                 run(&mut printer);
-                printer.line("plain(a.word[0], run);");
+                printer.line(format_args!("plain<{takes_turns}>(a.word[0], run);"));
             }
             Self::Sorted { ref selecting, switch } => {
                 printer.nest("const auto arm = [&](const u64 element) INLINED -> u32 {", "};", |printer| {

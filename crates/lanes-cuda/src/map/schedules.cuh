@@ -1,10 +1,13 @@
-// Ways to hand elements to threads. Each works for any number of blocks, and no result depends on which is used.
+// Ways to hand elements to threads. No result depends on which is used.
 
-// Thread t runs elements t, t + threads, and so on.
-template <typename Run>
+// Thread t runs elements t, t + threads, and so on. The loop costs registers, so it is there only if it is needed.
+template <bool TAKES_TURNS, typename Run>
 INLINE void plain(u64 elements, Run run) {
 #pragma unroll 1
-    for (u64 element = thread_number(); element < elements; element += thread_count()) run(element);
+    for (u64 element = thread_number(); element < elements; element += thread_count()) {
+        run(element);
+        if (!TAKES_TURNS) return;
+    }
 }
 
 // A block sorts a tile of elements by the arm that each will take, so that most warps run one arm.

@@ -11,7 +11,7 @@ use super::sums::{ExactSums, Summed};
 use crate::job::{Draft, Need, WIDEST_ACCESS, Word};
 use crate::{Error, Result};
 
-const WARP: usize = 32;
+pub(super) const WARP: usize = 32;
 
 /// Locals live on a thread's stack up to this size. For larger stacks the driver takes memory behind XLA's back,
 /// enough for every thread that the GPU can hold.

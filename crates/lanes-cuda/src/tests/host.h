@@ -26,7 +26,6 @@ template <typename T> T saturate(double x) {
     const T least = T(-1) < 0 ? T(1) << (8 * sizeof(T) - 1) : 0, most = ~least;
     return x != x ? T(42) : x <= (double)least ? least : x >= (double)most ? most : T(x);
 }
-template <typename T> T least(T x, T y) { return x < y || (x == y && signbit(x)) || y != y ? x : y; }
 
 #define __cvta_global_to_generic(address) (void*)address
 #define __uint_as_float bits<float>
@@ -45,11 +44,6 @@ template <typename T> T least(T x, T y) { return x < y || (x == y && signbit(x))
 #define __clzll(x) (x ? __builtin_clzll(x) : 64)
 #define __popc __builtin_popcount
 #define __popcll __builtin_popcountll
-#define fmin(x, y) least(x, y)
-#define fminf(x, y) least(x, y)
-template <typename T> T most(T x, T y) { return -least(-x, -y); }
-#define fmax(x, y) most(x, y)
-#define fmaxf(x, y) most(x, y)
 #define __activemask() 0
 #define __all_sync(mask, vote) vote
 

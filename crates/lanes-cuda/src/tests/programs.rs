@@ -4,7 +4,7 @@ use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::{Array, ArrayId, Builder, Cell, Op, Program, Space, Type, Value};
 
 use super::{GPU, host, pack, random};
-use crate::{Job, Map};
+use crate::{Job, Map, Scheduling};
 
 pub struct Case {
     pub program: Program,
@@ -19,7 +19,16 @@ pub struct Case {
 impl Case {
     pub fn job(&self) -> Job {
         let Self { program, elements, operands, results, fatal_status, .. } = self;
-        Map { program, elements: *elements, operands, results, fatal_status: *fatal_status }.job(GPU).unwrap()
+        Map {
+            program,
+            elements: *elements,
+            operands,
+            results,
+            fatal_status: *fatal_status,
+            scheduling: Scheduling::Auto,
+        }
+        .job(GPU)
+        .unwrap()
     }
 }
 
@@ -200,7 +209,7 @@ pub fn uneven_loop() -> Case {
     let (zero, enter) = (s.int(0), s.with(Op::Ne, steps, 0));
     let seed = s.b.load(seeds, zero);
     let state = s.repeat(enter, &[seed, steps], |s, state| {
-        let mixed = [7, 11, 13, 17].into_iter().fold(state[0], |x, divisor| {
+        let mixed = [7, 11, 13, 17, 19, 23, 29].into_iter().fold(state[0], |x, divisor| {
             let (rest, grown) = (s.with(Op::RemU, x, divisor), s.with(Op::Mul, x, 3));
             s.b.apply(Op::Add, &[rest, grown])
         });

@@ -1,0 +1,157 @@
+"""map on an NVIDIA GPU. The suite "by-hand" needs CuPy, and "diffrax" needs diffrax.
+
+python benchmarks/gpu.py [vmap] [by-hand] [diffrax] [schedules] [sums]
+"""
+
+import argparse
+import functools
+import os
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jax_lanes as lanes
+from _timing import compiled, race, report, summarise
+from _workloads import UNFAVOURABLE, WORKLOADS, kepler
+
+SCALE = 16
+"""How many times longer the inputs are than on a CPU."""
+REPEATS = 10
+
+
+def native(f):
+    return functools.partial(lanes.map, f, engine="native")
+
+
+def inputs(workload):
+    return jax.device_put(workload.inputs(workload.length * SCALE))
+
+
+def require_agreement(got, want):
+    """Rounding may flip a branch for a few elements."""
+    assert np.isclose(got, want, rtol=1e-3, atol=1e-6).mean() > 0.99
+
+
+def kernel_times(runs):
+    """Dispatch aside: the least time that each run keeps the GPU busy, by the profiler."""
+    times = {}
+    for name, run in runs.items():
+        run()
+        with tempfile.TemporaryDirectory() as folder:
+            with jax.profiler.trace(folder):
+                for _ in range(REPEATS):
+                    run()
+            profile = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+        streams = [line for plane in profile.planes if "GPU" in plane.name for line in plane.lines]
+        events = [event for line in streams if line.name.startswith("Stream") for event in line.events]
+        durations = [event.duration_ns for event in sorted(events, key=lambda event: event.start_ns)]
+        times[name] = np.reshape(durations, (REPEATS, -1)).sum(1).min() / 1e9
+    return times
+
+
+def beside_vmap(label, f, xs):
+    runs = {"lanes": compiled(native(f), *xs), "vmap": compiled(jax.vmap(f), *xs)}
+    results, first_calls = [], {}
+    for name, run in runs.items():
+        start = time.perf_counter()
+        results.append(run())
+        first_calls[name] = time.perf_counter() - start
+    require_agreement(*results)
+    return report(label, race(runs, label, rounds=2)), first_calls
+
+
+def vmap():
+    for workloads in ({name: w for name, w in WORKLOADS.items() if w.diverges}, UNFAVOURABLE):
+        summarise({name: beside_vmap(name, w.f, inputs(w))[0] for name, w in workloads.items()})
+
+
+def by_hand():
+    import cupy
+
+    module = cupy.RawModule(code=Path(__file__).with_name("_by_hand.cu").read_text())
+    for name in ("mandelbrot", "kepler", "collatz"):
+        f, xs = native(WORKLOADS[name].f), inputs(WORKLOADS[name])
+        ours = np.asarray(f(*xs))
+        arguments = *(cupy.asarray(np.asarray(x)) for x in xs), cupy.empty(ours.shape, ours.dtype), np.int64(ours.size)
+
+        def launch(kernel=module.get_function(name), blocks=-(-ours.size // 256), arguments=arguments):  # noqa: B008
+            kernel((blocks,), (256,), arguments)
+            cupy.cuda.get_current_stream().synchronize()
+
+        report(name, kernel_times({"lanes": compiled(f, *xs), "by hand": launch}))
+        require_agreement(ours, arguments[-2].get())
+
+
+def diffrax():
+    from _ode import ENSEMBLES
+
+    for name, ensemble in ENSEMBLES.items():
+        _, first_calls = beside_vmap(name, ensemble.f, jax.device_put(ensemble.inputs(100_000)))
+        report("  first call", first_calls)
+
+
+def schedules():
+    """The schedule that the compiler picks, beside each that can be forced, on 4 million elements."""
+
+    def forced(schedule, f, xs):
+        with mock.patch.dict(os.environ, JAX_LANES_GPU_SCHEDULE=schedule):
+            run = compiled(native(f), *xs)
+            run()
+        return run
+
+    names = {"lanes": "auto", "plain": "plain", "refill": "refill"}
+    for label, workload in WORKLOADS.items():
+        if workload.diverges:
+            xs = jax.device_put(workload.inputs(1 << 22))
+            report(label, kernel_times({name: forced(value, workload.f, xs) for name, value in names.items()}))
+
+
+def sums():
+    """The price of repeatable sums: gradients for shared values, beside XLA's own reduction and scatter."""
+    rng = np.random.default_rng(0)
+    means = jnp.asarray(rng.uniform(0, 6, 1 << 22))
+
+    def shared(eccentricity, means):
+        return native(lambda mean: kepler(mean, eccentricity))(means).sum()
+
+    def spread(eccentricity, means):
+        return native(kepler)(means, jnp.full_like(means, eccentricity)).sum()
+
+    def look_up(table, index):
+        return native(lambda i: table[i] ** 2)(index).sum()
+
+    def gather(table, index):
+        return (table[index] ** 2).sum()
+
+    runs = {"lanes": compiled(jax.grad(shared), 0.5, means), "XLA's sum": compiled(jax.grad(spread), 0.5, means)}
+    report("kepler's eccentricity", race(runs))
+    for size in (1_000, 100_000, 1_000_000):
+        xs = rng.random(size), rng.integers(0, size, 1 << 22)
+        runs = {"lanes": compiled(jax.grad(look_up), *xs), "XLA's scatter": compiled(jax.grad(gather), *xs)}
+        report(f"table of {size:,}", race(runs))
+
+
+SUITES = {
+    "vmap": vmap,
+    "by-hand": by_hand,
+    "diffrax": diffrax,
+    "schedules": schedules,
+    "sums": sums,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", choices=[*SUITES, []], metavar="SUITE")
+    jax.config.update("jax_enable_x64", True)
+    suites = parser.parse_args().suites or SUITES
+    if jax.default_backend() != "gpu":
+        parser.error("JAX sees no GPU")
+    print(jax.devices()[0].device_kind)
+    for suite in suites:
+        print(f"\n{suite}")
+        SUITES[suite]()

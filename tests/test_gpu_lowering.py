@@ -1,0 +1,66 @@
+"""Lowering for CUDA and finding NVRTC, which need no GPU."""
+
+import jax
+import numpy as np
+import pytest
+
+import jax_lanes as lanes
+from jax_lanes import _cuda
+from map_support import collatz, output_of, start_python
+
+
+def lowered_for_cuda(engine="auto"):
+    def run(xs):
+        return lanes.choose(lanes.map(collatz, xs, engine=engine), [xs, -xs], mode="wrap")
+
+    return jax.jit(run).trace(np.arange(1, 9)).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_both_operations_lower_to_their_handlers():
+    if obstacle := _cuda.obstacle():
+        pytest.skip(obstacle)
+    text = lowered_for_cuda()
+    assert "@lanes_map" in text
+    assert "@lanes_choose" in text
+
+
+WITHOUT_NVRTC = """
+    import os, warnings
+    os.environ["JAX_LANES_NVRTC"] = "/nowhere/libnvrtc.so"
+    from jax_lanes import UnsupportedError, _info
+    from test_gpu_lowering import lowered_for_cuda
+
+    with warnings.catch_warnings(record=True) as caught:
+        assert "custom_call @lanes" not in lowered_for_cuda()
+        for warning in caught:
+            print(warning.category.__name__, warning.message)
+        try:
+            lowered_for_cuda("native")
+        except UnsupportedError as error:
+            print("UnsupportedError", error)
+    print(_info.describe())
+"""
+
+
+def test_without_nvrtc_plain_jax_runs_and_a_warning_says_what_to_install():
+    lines = output_of(start_python(WITHOUT_NVRTC)).splitlines()
+    for start, line in zip(
+        ["FallbackWarning map", "FallbackWarning choose", "UnsupportedError map"], lines, strict=False
+    ):
+        assert line.startswith(start)
+        assert "pip install -U nvidia-cuda-nvrtc" in line
+        assert "/nowhere/libnvrtc.so" in line
+    assert any(line.startswith("GPU") for line in lines)
+    assert ["NVRTC", "not", "found"] in map(str.split, lines)
+
+
+def test_wheels_are_tried_before_the_system_and_toolkits(tmp_path, monkeypatch):
+    wheel, toolkit = tmp_path / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12", tmp_path / "lib64/libnvrtc.so.13"
+    for path in (wheel, toolkit):
+        path.parent.mkdir(parents=True)
+        path.touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_LANES_NVRTC", raising=False)
+    found = _cuda.nvrtc_candidates()
+    assert found.index(str(wheel)) < found.index("libnvrtc.so.13") < found.index(str(toolkit))
