@@ -116,13 +116,17 @@ struct Callee<'p> {
 }
 
 impl Callee<'_> {
-    /// Each parameter's type, seen as `as_trait`. An error in it points at the type.
-    fn types(&self, as_trait: &TokenStream) -> Vec<TokenStream> {
-        self.params.iter().map(|Param { ty, .. }| quote_spanned!(ty.span()=> <#ty as #as_trait>)).collect()
+    /// `<Type as Trait>::item` for each parameter. An error in it points at the type.
+    fn each(&self, as_trait: &TokenStream, item: &str) -> Vec<TokenStream> {
+        let path = |Param { ty, .. }: &Param| {
+            let item = Ident::new(item, ty.span());
+            quote_spanned!(ty.span()=> <#ty as #as_trait>::#item)
+        };
+        self.params.iter().map(path).collect()
     }
 
-    fn records(&self, types: &[TokenStream]) -> TokenStream {
-        let records = self.params.iter().zip(types).map(|(param, ty)| param.record(&quote!(#ty::KIND)));
+    fn records(&self, as_trait: &TokenStream) -> TokenStream {
+        let records = self.params.iter().zip(self.each(as_trait, "KIND")).map(|(param, kind)| param.record(&kind));
         quote!(&[#(#records),*])
     }
 
@@ -132,20 +136,32 @@ impl Callee<'_> {
     }
 
     fn whole(&self, platform: &TokenStream) -> TokenStream {
-        let (types, indices) = (self.types(&quote!(__x::Parameter<'_, __x::#platform>)), 0..self.params.len());
-        let (records, call) = (self.records(&types), self.call(&quote!(#(#types::decode(__call.at(#indices))?),*)));
-        quote!(params: #records, run: |__call| #call)
+        let as_trait = quote!(__x::Parameter<'_, __x::#platform>);
+        let (records, decode, indices) =
+            (self.records(&as_trait), self.each(&as_trait, "decode"), 0..self.params.len());
+        let call = self.call(&quote!(#(#decode(__call.at(#indices))?),*));
+        quote! {
+            params: #records,
+            run: {
+                #[inline(always)]
+                fn __run(__call: &mut __x::Call<'_>) -> ::xla_ffi::Result<()> #call
+                __run
+            }
+        }
     }
 
     fn per_element(&self) -> TokenStream {
-        let (types, indices) = (self.types(&quote!(__x::ElementParameter<'_, '_>)), 0..self.params.len());
-        let names: Vec<_> = indices.clone().map(|index| format_ident!("__source{index}")).collect();
+        let as_trait = quote!(__x::ElementParameter<'_, '_>);
+        let (records, source, take) =
+            (self.records(&as_trait), self.each(&as_trait, "source"), self.each(&as_trait, "take"));
+        let names: Vec<_> = (0..self.params.len()).map(|index| format_ident!("__source{index}")).collect();
+        let indices = 0..names.len();
         let nested = names.iter().rev().fold(quote!(()), |rest, name| quote!((#name, #rest)));
-        let (records, call) = (self.records(&types), self.call(&quote!(#(#types::take(#names, __cursor)),*)));
+        let call = self.call(&quote!(#(#take(#names, __cursor)),*));
         quote! {
             params: #records,
             run: |__call| {
-                #(let #names = #types::source(__call.at(#indices))?;)*
+                #(let #names = #source(__call.at(#indices))?;)*
                 __call.for_each_element(#nested, |#nested, __cursor| #call)
             }
         }

@@ -72,7 +72,11 @@ pub fn parse_all(function: &ItemFn) -> Result<Vec<Param>> {
     }
     let parse = |(input, name): (&&syn::PatType, &String)| {
         let (name, span, mut ty) = (name.clone(), input.pat.span(), (*input.ty).clone());
-        EraseLifetimes.visit_type_mut(&mut ty);
+        let mut eraser = EraseLifetimes { forever: None };
+        eraser.visit_type_mut(&mut ty);
+        if let Some(lifetime) = eraser.forever {
+            return Err(Error::new_spanned(lifetime, "a parameter lives only as long as the call"));
+        }
         let mut param = Param { name, span, ty, default: None, axis_of: None, shape: None, dtype: None, result: None };
         for annotation in input.attrs.iter().filter(|attribute| is_annotation(attribute)) {
             if annotation.path().is_ident("attr") {
@@ -88,10 +92,15 @@ pub fn parse_all(function: &ItemFn) -> Result<Vec<Param>> {
 }
 
 /// The generated code is outside the function, where its lifetime parameters do not exist.
-struct EraseLifetimes;
+struct EraseLifetimes {
+    forever: Option<Lifetime>,
+}
 
 impl VisitMut for EraseLifetimes {
     fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {
+        if lifetime.ident == "static" {
+            self.forever = Some(lifetime.clone());
+        }
         *lifetime = Lifetime::new("'_", lifetime.span());
     }
 }

@@ -97,9 +97,12 @@ pub trait Attribute<'a>: Sized {
 }
 
 impl<'a> Value<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse<A: Attribute<'a>>(self, name: &str) -> Result<A> {
-        A::from_value(self).ok_or_else(|| self.mismatch(name, A::TYPE))
+        match A::from_value(self) {
+            Some(value) => Ok(value),
+            None => Err(self.mismatch(name, A::TYPE)),
+        }
     }
 
     #[cold]
@@ -167,7 +170,7 @@ macro_rules! attributes {
         impl<'a> Attribute<'a> for $type {
             const TYPE: AttributeType = $kind;
 
-            #[inline]
+            #[inline(always)]
             fn from_value(value: Value<'a>) -> Option<Self> {
                 match value {
                     $($pattern => $value,)*

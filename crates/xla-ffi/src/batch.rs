@@ -67,7 +67,7 @@ impl<'a, T: Element> Rows<'a, T> {
         let element = call.inputs.element_of(whole.info, Side::Operands, call.index)?;
         let own = &whole.dims[..whole.rank() - element.rank()];
         let mut rows = Self { element, all: whole.as_slice(), stride: 0, axes: SmallVec::new() };
-        if batch_size(own)? == batch_size(&call.batch)? {
+        if batch_size(own)? == batch_size(call.batch)? {
             rows.stride = element.len;
             return Ok(rows);
         }
@@ -141,7 +141,7 @@ impl Call<'_> {
         mut sources: S,
         body: impl Fn(&mut S, &mut Cursor<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (name, batch) = (self.inputs.definition.name, &self.batch[..]);
+        let (name, batch) = (self.inputs.definition.name, self.batch);
         let (total, [read, written]) = (batch_size(batch)?, self.bytes()?);
         // XLA drops a call whose results are all empty. Its batch can be of any size, so it is not run here either.
         if written == 0 {
@@ -156,8 +156,11 @@ impl Call<'_> {
             catch_panic(|| elements.into_iter().try_for_each(each)).map_err(|error| locate(error, current, batch))
         };
 
+        if total == 1 {
+            return run(&mut sources, &mut Scratch::new(name), 0..1);
+        }
         let mut done = 0;
-        if total == 1 || read.saturating_add(written) / total < LARGE_ELEMENT {
+        if read.saturating_add(written) / total < LARGE_ELEMENT {
             let (start, scratch) = (Instant::now(), &mut Scratch::new(name));
             while done < total && (done == 0 || start.elapsed() < TRIAL) {
                 let end = total.min(2 * done + 1);

@@ -37,11 +37,11 @@ impl<'a> AnyBuffer<'a> {
         if self.bytes.is_empty() {
             return Ok(&[]);
         }
-        bytemuck::try_cast_slice(self.bytes).map_err(|_| cannot_view::<T>(&self.info))
+        bytemuck::try_cast_slice(self.bytes).map_err(|_| cannot_view::<T>(self.info))
     }
 
     /// The typed buffer. Fails if the dtype is another, or if a `bool` is neither 0 nor 1.
-    #[inline]
+    #[inline(always)]
     pub fn typed<T: Element>(&self) -> Result<Buffer<'a, T>> {
         check::dtype(self, T::DTYPE)?;
         let elements = match bytemuck::checked::try_cast_slice(self.bytes) {
@@ -50,7 +50,7 @@ impl<'a> AnyBuffer<'a> {
             Err(CheckedCastError::InvalidBitPattern) => {
                 return Err(self.label.error("holds a bool that is neither 0 nor 1"));
             }
-            Err(CheckedCastError::PodCastError(_)) => return Err(cannot_view::<T>(&self.info)),
+            Err(CheckedCastError::PodCastError(_)) => return Err(cannot_view::<T>(self.info)),
         };
         Ok(Buffer { info: self.info, elements })
     }
@@ -65,7 +65,7 @@ impl<'a, T> Buffer<'a, T> {
 }
 
 #[cold]
-pub(crate) fn cannot_view<T>(info: &BufferInfo<'_>) -> crate::Error {
+pub(crate) fn cannot_view<T>(info: BufferInfo<'_>) -> crate::Error {
     let (bytes, address) = (info.byte_len(), info.address);
     info.label.error(format_args!(
         "({bytes} bytes at {address:#x}) is misaligned for {}, or no whole number of them",

@@ -1,21 +1,20 @@
 //! Walks a handler's parameters and the call frame side by side.
 
 use crate::attribute::missing;
-use crate::definition::{Definition, Role, Side};
+use crate::definition::{Handler, Role, Side};
 use crate::info::Label;
-use crate::raw::Frame;
 use crate::raw::borrow::Lender;
 use crate::rules::Rules;
-use crate::signature::Dims;
 use crate::{Attribute, Inputs, Result, Scratch};
 
 /// A call whose parameters are being decoded.
 pub struct Call<'a> {
     pub(crate) inputs: Inputs<'a>,
     pub(crate) lender: Lender<'a>,
-    pub(crate) scratch: Option<&'a mut Scratch>,
+    /// Room for the handler's `Scratch`, until it is taken.
+    pub(crate) scratch: Option<&'a mut Option<Scratch>>,
     /// The shape of the batch, if there is a signature.
-    pub(crate) batch: Dims,
+    pub(crate) batch: &'a [usize],
     /// The parameter being decoded.
     pub(crate) index: usize,
     /// The buffer being decoded, if the parameter is a list.
@@ -23,19 +22,19 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    // Inlined into each handler's entry, where the definition is a constant and the loops over it fold away.
+    /// The way from here to the function is inlined into each handler's entry. There the definition is a constant, so
+    /// the loops over it fold away and a call costs what hand-written decoding would.
     #[inline(always)]
-    pub(crate) fn execute(
-        definition: &'static Definition,
-        frame: Frame<'a>,
-        lender: Lender<'a>,
-        scratch: &'a mut Scratch,
-    ) -> Result<()> {
-        let inputs = Inputs::new(definition, frame)?.counted(Side::Results)?;
-        let mut rules = Rules::new(inputs)?;
-        rules.verify()?;
-        let batch = Dims::from_slice(rules.batch());
-        (rules.variant.run)(&mut Self { inputs, lender, scratch: Some(scratch), batch, index: 0, position: 0 })
+    pub(crate) fn execute<H: Handler>(inputs: Inputs<'_>, lender: Lender<'_>) -> Result<()> {
+        let (mut rules, mut scratch) = (None, None);
+        let (variant, batch) = if const { H::DEFINITION.has_rules() } {
+            let rules = rules.insert(Rules::new(inputs)?);
+            rules.verify()?;
+            (rules.variant, rules.batch())
+        } else {
+            (&H::DEFINITION.variants[0], &[][..])
+        };
+        (variant.run)(&mut Call { inputs, lender, scratch: Some(&mut scratch), batch, index: 0, position: 0 })
     }
 
     /// Turns to a parameter.
@@ -45,7 +44,7 @@ impl<'a> Call<'a> {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn label(&self) -> Label {
         self.inputs.label(self.index, self.position)
     }
@@ -59,8 +58,9 @@ impl<'a> Call<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn attribute<A: Attribute<'a>>(&self) -> Result<A> {
-        self.inputs.parse(self.index)?.ok_or_else(|| missing(self.label().name))
+        let name = self.label().name;
+        self.inputs.parse(self.index)?.ok_or_else(|| missing(name))
     }
 }

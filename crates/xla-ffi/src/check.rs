@@ -18,8 +18,9 @@
 
 use std::fmt::Debug;
 
+use crate::info::{Label, overlap};
 use crate::shape::{batch_size, split_batch_1d, split_batch_2d};
-use crate::{BufferInfo, DType, MaybeBuffer, Result};
+use crate::{BufferInfo, DType, Error, MaybeBuffer, Result};
 
 /// What [`shape`] can expect: `batch`, `(batch, size)` or `(batch, rows, columns)`.
 pub trait BatchShape: Copy + Debug + PartialEq {
@@ -83,14 +84,17 @@ pub fn min_size(buffer: &impl MaybeBuffer, least: usize) -> Result<()> {
 }
 
 /// The element type is `expected`.
-#[inline]
+#[inline(always)]
 pub fn dtype(buffer: &impl MaybeBuffer, expected: DType) -> Result<()> {
     match buffer.info() {
-        Some(b) if b.dtype != expected => {
-            Err(b.label.error(format_args!("has dtype {}, expected {expected}", b.dtype)))
-        }
+        Some(b) if b.dtype != expected => Err(wrong_dtype(b.label, b.dtype, expected)),
         _ => Ok(()),
     }
+}
+
+#[cold]
+fn wrong_dtype(label: Label, actual: DType, expected: DType) -> Error {
+    label.error(format_args!("has dtype {actual}, expected {expected}"))
 }
 
 /// The element type is that of `model`.
@@ -125,6 +129,6 @@ pub fn no_overlap(buffer: &impl MaybeBuffer, other: &impl MaybeBuffer, identical
     check(buffer.info(), |b| {
         let other = other.info()?;
         let is_allowed = identical == Identical::Allowed && b.addresses() == other.addresses();
-        (b.overlaps(other) && !is_allowed).then(|| format!("overlaps {other} in memory"))
+        (overlap(&b.addresses(), &other.addresses()) && !is_allowed).then(|| format!("overlaps {other} in memory"))
     })
 }

@@ -7,6 +7,7 @@ use crate::call::Call;
 use crate::export::Export;
 use crate::raw::runtime::AnyState;
 use crate::signature::Signature;
+use crate::verify::count;
 use crate::{Attributes, DType, Inputs, Result};
 
 /// A function marked with [`#[handler]`](crate::handler), which implements this for a type of the function's name.
@@ -121,9 +122,36 @@ impl Definition {
         self.variants.get(1).is_some_and(|other| other.params[index].kind.dtype != self.params()[index].kind.dtype)
     }
 
-    #[inline]
     pub(crate) fn state(&self) -> Option<BuildState> {
         self.params().iter().find_map(|param| if let Role::State(build) = param.kind.role { Some(build) } else { None })
+    }
+
+    #[inline(always)]
+    pub(crate) const fn is_stateful(&self) -> bool {
+        0 < count!(param in self.params(), matches!(param.kind.role, Role::State(_)))
+    }
+
+    /// The numbers of operands and of results, unless a list or an option makes them vary.
+    pub(crate) const fn fixed_counts(&self) -> Option<(usize, usize)> {
+        match count!(param in self.params(), param.kind.attribute_type().is_none() && !matches!(param.kind.arity, Arity::One))
+        {
+            0 => Some((self.buffers(Side::Operands), self.buffers(Side::Results))),
+            _ => None,
+        }
+    }
+
+    /// Whether there is a dtype to dispatch on, or a result to verify.
+    pub(crate) const fn has_rules(&self) -> bool {
+        let ruled = count!(param in self.params(), param.shape.is_some() || param.dtype.is_some());
+        self.variants.len() > 1 || self.signature.is_some() || ruled > 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn declares(&self, attribute: &[u8]) -> bool {
+        0 < count!(param in self.params(), match param.kind.role {
+            Role::Attribute(_) => param.name.as_bytes() == attribute,
+            _ => param.is_counted_by(attribute),
+        })
     }
 }
 

@@ -25,7 +25,7 @@ macro_rules! dtypes {
             }
 
             /// The width of an element in a buffer. Types narrower than a byte are packed, low bits first.
-            #[inline]
+            #[inline(always)]
             pub const fn bits(self) -> usize {
                 match self {
                     $(Self::$variant => $bits,)*
@@ -40,7 +40,7 @@ macro_rules! dtypes {
                 }
             }
 
-            #[inline]
+            #[inline(always)]
             pub(crate) fn from_raw(raw: sys::XLA_FFI_DataType) -> Option<Self> {
                 match raw {
                     $(sys::$raw => Some(Self::$variant),)*
@@ -92,7 +92,7 @@ impl DType {
     }
 
     /// The bytes of `count` elements, or `None` if no allocation can be that large.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn size_of(self, count: usize) -> Option<usize> {
         count.checked_mul(self.bits()).map(|bits| bits.div_ceil(8))
     }

@@ -28,6 +28,7 @@ pub(crate) struct Label {
 impl Label {
     /// An `INVALID_ARGUMENT` that reads "operation: name complaint".
     #[cold]
+    #[inline(never)]
     pub fn error(self, complaint: impl Display) -> Error {
         Error::invalid_argument(format_args!("{}: {self} {complaint}", self.operation))
     }
@@ -83,11 +84,12 @@ impl<'a> BufferInfo<'a> {
     pub(crate) fn addresses(&self) -> Range<usize> {
         self.address..self.address + self.byte_len()
     }
+}
 
-    #[inline]
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        self.address.max(other.address) < self.addresses().end.min(other.addresses().end)
-    }
+/// Whether two ranges of addresses have a byte in common.
+#[inline]
+pub(crate) fn overlap(left: &Range<usize>, right: &Range<usize>) -> bool {
+    left.start.max(right.start) < left.end.min(right.end)
 }
 
 impl Display for BufferInfo<'_> {
@@ -133,6 +135,7 @@ macro_rules! described {
         }
 
         impl<$($element)?> $crate::MaybeBuffer for $name<'_ $(, $element)?> {
+            #[inline]
             fn info(&self) -> Option<&$crate::BufferInfo<'_>> {
                 Some(&self.info)
             }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::attribute::{Value, missing};
-use crate::definition::{Arity, Definition, Param, Side};
+use crate::definition::{Arity, Definition, Handler, Param, Side};
 use crate::info::Label;
 use crate::raw::Frame;
 use crate::shape::{batch_size, canonical_axis};
@@ -62,24 +62,25 @@ impl<'a> Inputs<'a> {
     }
 
     /// Checks the number of operands and the names of the attributes.
-    #[inline]
     pub(crate) fn new(definition: &'static Definition, frame: Frame<'a>) -> Result<Self> {
-        // State may read attributes that no parameter declares.
-        if definition.state().is_none() {
-            for name in frame.attribute_names() {
-                let declares = |param: &Param| match param.kind.attribute_type() {
-                    Some(_) => param.name.as_bytes() == name,
-                    None => param.is_counted_by(name),
-                };
-                ensure!(definition.params().iter().any(declares), "unknown attribute {}", name.escape_ascii());
-            }
-        }
+        check_attribute_names(definition, frame)?;
         Self { frame, definition, spare: [0; 2] }.counted(Side::Operands)
     }
 
+    /// As `new`, and checks the number of results too.
+    #[inline(always)]
+    pub(crate) fn for_execution<H: Handler>(frame: Frame<'a>) -> Result<Self> {
+        check_attribute_names(H::DEFINITION, frame)?;
+        let inputs = Self { frame, definition: H::DEFINITION, spare: [0; 2] };
+        if const { H::DEFINITION.fixed_counts() } == Some((frame.count(Side::Operands), frame.count(Side::Results))) {
+            return Ok(inputs);
+        }
+        let spare = inputs.counted(Side::Operands)?.counted(Side::Results)?.spare;
+        Ok(Self { spare, ..inputs })
+    }
+
     /// Checks the number of buffers on one side, which [`Self::span`] relies on.
-    #[inline]
-    pub(crate) fn counted(mut self, side: Side) -> Result<Self> {
+    fn counted(mut self, side: Side) -> Result<Self> {
         let (mut least, mut most) = (0_usize, 0_usize);
         for param in self.definition.params().iter().filter(|param| param.kind.is_on(side)) {
             let count = self.given_count(param)?;
@@ -94,7 +95,7 @@ impl<'a> Inputs<'a> {
         Ok(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn given_count(&self, param: &Param) -> Result<Option<usize>> {
         if param.kind.arity == Arity::One {
             return Ok(Some(1));
@@ -107,7 +108,7 @@ impl<'a> Inputs<'a> {
 
     /// Which of the frame's buffers belong to a parameter. Spare ones go to the first that can take them.
     #[inline]
-    pub(crate) fn span(&self, side: Side, index: usize) -> Range<usize> {
+    pub(crate) fn span(self, side: Side, index: usize) -> Range<usize> {
         let (mut span, mut spare) = (0..0, self.spare[side as usize]);
         for param in &self.definition.params()[..=index] {
             span.start = span.end;
@@ -122,7 +123,7 @@ impl<'a> Inputs<'a> {
         span
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn label(&self, index: usize, position: usize) -> Label {
         let param = &self.definition.params()[index];
         let position = (param.kind.arity == Arity::List).then_some(position as u32);
@@ -153,22 +154,28 @@ impl<'a> Inputs<'a> {
     }
 
     /// An attribute as it was passed, or else its default.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn value(&self, index: usize) -> Option<Value<'a>> {
         let param = &self.definition.params()[index];
         self.frame.attribute(|name| name == param.name.as_bytes()).or(param.default)
     }
 
-    #[inline]
-    pub(crate) fn parse<A: Attribute<'a>>(&self, index: usize) -> Result<Option<A>> {
-        let name = self.definition.params()[index].name;
-        let Some(value) = self.value(index) else { return Ok(None) };
-        let parsed = match (self.axes(index, value)?, self.definition.params()[index].is_integer()) {
-            (None, _) => value.parse(name),
-            (Some(axes), true) => Value::Scalar(Scalar::I64(axes[0])).parse(name),
-            (Some(axes), false) => A::from_ints(axes).ok_or_else(|| value.mismatch(name, A::TYPE)),
-        };
-        parsed.map(Some)
+    #[inline(always)]
+    pub(crate) fn parse<A: Attribute<'a>>(self, index: usize) -> Result<Option<A>> {
+        let param = &self.definition.params()[index];
+        match self.value(index) {
+            None => Ok(None),
+            Some(value) if param.axis_of.is_none() => value.parse(param.name).map(Some),
+            Some(value) => self.parse_axes(index, value).map(Some),
+        }
+    }
+
+    fn parse_axes<A: Attribute<'a>>(self, index: usize, value: Value<'a>) -> Result<A> {
+        let (param, axes) = (&self.definition.params()[index], self.axes(index, value)?.unwrap_or_default());
+        match axes[..] {
+            [axis] if param.is_integer() => Value::Scalar(Scalar::I64(axis)).parse(param.name),
+            _ => A::from_ints(axes).ok_or_else(|| value.mismatch(param.name, A::TYPE)),
+        }
     }
 
     /// If the attribute is an axis or a list of them, its values counted from the start.
@@ -193,6 +200,16 @@ impl Arity {
     fn most(self) -> usize {
         if self == Self::List { usize::MAX } else { 1 }
     }
+}
+
+#[inline(always)]
+fn check_attribute_names(definition: &Definition, frame: Frame<'_>) -> Result<()> {
+    for index in 0..frame.attribute_count() {
+        let name = frame.attribute_name(index);
+        // State may read attributes that no parameter declares.
+        ensure!(definition.declares(name) || definition.is_stateful(), "unknown attribute {}", name.escape_ascii());
+    }
+    Ok(())
 }
 
 #[cold]

@@ -88,6 +88,7 @@ pub use xla_ffi_macros::handler;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::attribute::{AttributeType, Value};
+    pub use crate::call::Call;
     pub use crate::definition::{Definition, DtypeRule, Param, Platform, ShapeRule, Side, Variant};
     pub use crate::element::ElementParameter;
     pub use crate::export::{Export, Library, Reply, Text};

@@ -30,7 +30,7 @@ pub(crate) fn manifest(exports: &[Export], listed: usize) -> Json {
             "platform": definition.platform,
             "doc": definition.doc,
             "public": index < listed,
-            "stateful": definition.state().is_some(),
+            "stateful": definition.is_stateful(),
             "signature": definition.signature.as_ref().map(|signature| signature.text),
             "dtypes": definition.variants.iter().filter_map(|variant| variant.dtype).collect::<Vec<_>>(),
             "vjp": definition.vjp.and_then(index_of),

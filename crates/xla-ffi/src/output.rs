@@ -55,20 +55,20 @@ impl<'a> AnyOutput<'a> {
     }
 
     /// The typed result. Fails if the dtype is another.
-    #[inline]
+    #[inline(always)]
     pub fn typed<T: Element>(self) -> Result<Output<'a, T>> {
         check::dtype(&self, T::DTYPE)?;
         Ok(Output { info: self.info, elements: self.view()? })
     }
 
-    #[inline]
+    #[inline(always)]
     fn view<T>(self) -> Result<&'a mut [MaybeUninit<T>]> {
         let (start, bytes) = (self.bytes.as_mut_ptr().cast::<MaybeUninit<T>>(), self.bytes.len());
         if bytes == 0 {
             return Ok(&mut []);
         }
         if !start.is_aligned() || !bytes.is_multiple_of(size_of::<T>()) {
-            return Err(cannot_view::<T>(&self.info));
+            return Err(cannot_view::<T>(self.info));
         }
         // SAFETY: the same exclusive memory, aligned and a whole number of `T`; `MaybeUninit` admits any contents.
         Ok(unsafe { std::slice::from_raw_parts_mut(start, bytes / size_of::<T>()) })

@@ -52,7 +52,7 @@ parameters! {
     [A: Attribute<'a>, On] A, On, Kind::new(Role::Attribute(A::TYPE)), |call| call.attribute();
     [] Pool<'a>, Cpu, Kind::new(Role::Service), |call| Ok(Pool(Some(call.inputs.frame.runtime())));
     [On] &'a mut Scratch, On, Kind::new(Role::Scratch), |call| {
-        Ok(call.scratch.take().expect("#[handler] allows one Scratch"))
+        Ok(call.scratch.take().expect("#[handler] allows one Scratch").insert(Scratch::new(call.inputs.definition.name)))
     };
     [S: Instantiate, On] State<'a, S>, On, Kind::new(Role::State(|given| Ok(Box::new(S::instantiate(given)?)))), |call| {
         let state = call.inputs.frame.runtime().state(call.inputs.definition.platform)?.downcast_ref();

@@ -28,8 +28,8 @@ macro_rules! scalars {
                 }
             }
 
-            #[inline]
-            pub(crate) fn from_bytes(dtype: DType, bytes: &[u8]) -> Option<Self> {
+            #[inline(always)]
+pub(crate) fn from_bytes(dtype: DType, bytes: &[u8]) -> Option<Self> {
                 match dtype {
                     $(DType::$variant => bytemuck::checked::try_pod_read_unaligned(bytes).ok().map(Self::$variant),)*
                     _ => None,
@@ -60,7 +60,7 @@ scalars! {
 
 impl Scalar {
     /// The value, if it is of an integer type.
-    #[inline]
+    #[inline(always)]
     pub const fn to_integer(self) -> Option<i128> {
         Some(match self {
             Self::I8(value) => value as i128,
@@ -76,7 +76,7 @@ impl Scalar {
     }
 
     /// The nearest `f64`, if it is an integer or a real float.
-    #[inline]
+    #[inline(always)]
     pub const fn to_f64(self) -> Option<f64> {
         match (self, self.to_integer()) {
             (Self::F32(value), _) => Some(value as f64),

@@ -3,36 +3,43 @@
 //! # Soundness
 //!
 //! XLA keeps the buffers alive and touches none of them during the call. It does not promise that they are distinct,
-//! aligned, or non-null when empty. So:
+//! aligned, or non-null when empty. So, before anything is lent:
 //!
-//! - Results that overlap each other are refused, before any is lent.
-//! - Results are lent in order, so each at most once.
-//! - An operand that overlaps a result, as under `input_output_aliases`, is copied before that result is lent, and
-//!   the copy is lent in its place.
-//! - Only bytes are lent here. Typed views check alignment and the values of booleans.
-//! - A call on a device lends no references at all.
+//! - Results that overlap each other are refused.
+//! - An operand that overlaps a result, as under `input_output_aliases`, is copied, and the copy is lent in its place.
+//!   The exception is an in-place operand that is exactly its own result. It is never lent as an operand.
+//!
+//! After that, results are lent in order, so each at most once. Only bytes are lent here: typed views check alignment
+//! and the values of booleans. A call on a device lends no references at all.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use smallvec::SmallVec;
-
 use super::{Frame, RawBuffer};
-use crate::definition::{Platform, Side};
-use crate::info::Label;
+use crate::definition::{Platform, Role, Side};
+use crate::info::{Label, overlap};
 use crate::output::fill;
-use crate::{AnyBuffer, AnyOutput, Element, InPlace, Result, Scratch, check, ensure};
+use crate::{AnyBuffer, AnyOutput, Element, InPlace, Inputs, Result, Scratch, check, ensure};
+
+/// Up to this many results are compared with every buffer; more are sorted first.
+const FEW_RESULTS: usize = 4;
+
+/// Where an operand is read from.
+#[derive(Clone, Copy)]
+enum Origin {
+    Itself,
+    Copy(*const u8),
+    /// It is the result with this index.
+    Result(usize),
+}
 
 /// Hands out a call's buffers in order.
 pub(crate) struct Lender<'a> {
     frame: Frame<'a>,
     platform: Platform,
-    copies: &'a Scratch,
-    /// The operands that have been copied, by their place in the frame.
-    copied: Vec<(usize, *const u8)>,
-    /// The addresses of the non-empty host results: sorted and disjoint.
-    written: SmallVec<[Range<usize>; 4]>,
+    /// One for each operand; or none, if all are read from themselves.
+    origins: &'a [Origin],
     next_operand: usize,
     next_result: usize,
 }
@@ -40,122 +47,134 @@ pub(crate) struct Lender<'a> {
 impl<'a> Lender<'a> {
     /// # Safety
     ///
-    /// The frame must be that of an execution on `platform`, and have no other lender.
-    #[inline]
-    pub unsafe fn new(frame: Frame<'a>, platform: Platform, copies: &'a Scratch) -> Self {
-        Self { frame, platform, copies, copied: Vec::new(), written: SmallVec::new(), next_operand: 0, next_result: 0 }
+    /// The frame must be that of an execution on the handler's platform, and have no other lender.
+    #[inline(always)]
+    pub unsafe fn new(inputs: Inputs<'a>, copies: &'a mut Option<Scratch>) -> Result<Self> {
+        let (frame, platform) = (inputs.frame, inputs.definition.platform);
+        let origins = match platform == Platform::Cpu && !plainly_apart(frame) {
+            true => separate(inputs, copies.insert(Scratch::new(inputs.definition.name)))?,
+            false => &[],
+        };
+        Ok(Self { frame, platform, origins, next_operand: 0, next_result: 0 })
     }
 
-    /// Notes where the results lie, before the first host buffer is lent.
-    #[inline]
-    fn survey(&mut self, label: Label) -> Result<()> {
-        ensure!(self.platform == Platform::Cpu, "{label} is a host buffer, but the call is on a device");
-        if !self.written.is_empty() {
-            return Ok(());
-        }
-        let mut written = SmallVec::<[Range<usize>; 4]>::new();
-        for index in 0..self.frame.count(Side::Results) {
-            let label = Label { name: &"results", position: Some(index as u32), ..label };
-            let addresses = self.frame.buffer(Side::Results, index, label)?.info.addresses();
-            if !addresses.is_empty() {
-                written.push(addresses);
-            }
-        }
-        if written.len() > 1 {
-            written.sort_unstable_by_key(|addresses| addresses.start);
-            ensure!(written.windows(2).all(|pair| pair[0].end <= pair[1].start), "two results overlap in memory");
-        }
-        self.written = written;
-        Ok(())
-    }
-
-    #[inline]
-    fn is_written(&self, addresses: Range<usize>) -> bool {
-        let first_not_before = self.written.partition_point(|result| result.end <= addresses.start);
-        !addresses.is_empty() && self.written.get(first_not_before).is_some_and(|result| result.start < addresses.end)
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn raw_operand(&mut self, label: Label) -> Result<RawBuffer<'a>> {
         self.next_operand += 1;
         self.frame.buffer(Side::Operands, self.next_operand - 1, label)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn raw_result(&mut self, label: Label) -> Result<RawBuffer<'a>> {
         self.next_result += 1;
         self.frame.buffer(Side::Results, self.next_result - 1, label)
     }
 
     #[inline(always)]
-    pub fn operand(&mut self, label: Label) -> Result<AnyBuffer<'a>> {
-        self.survey(label)?;
-        let buffer = self.raw_operand(label)?;
-        self.lend_operand(&buffer)
+    fn next_origin(&self) -> Origin {
+        self.origins.get(self.next_operand).copied().unwrap_or(Origin::Itself)
     }
 
-    /// Lends the operand that was taken last.
     #[inline(always)]
-    fn lend_operand(&mut self, buffer: &RawBuffer<'a>) -> Result<AnyBuffer<'a>> {
-        let (mut info, mut start) = (buffer.info, start_of(buffer)?.cast_const());
-        if self.is_written(info.addresses()) {
-            start = self.copy_of(self.next_operand - 1, buffer)?;
-            info.address = start.addr();
-        }
+    pub fn operand(&mut self, label: Label) -> Result<AnyBuffer<'a>> {
+        let (origin, buffer) = (self.next_origin(), self.raw_operand(label)?);
+        let start = match (self.platform, origin) {
+            (Platform::Cpu, Origin::Itself) => start_of(&buffer)?,
+            (Platform::Cpu, Origin::Copy(copy)) => copy,
+            _ => return Err(label.error("cannot be read on the host")),
+        };
+        let info = crate::BufferInfo { address: start.addr(), ..buffer.info };
         // SAFETY: this memory is initialised, lives for the call, and is part of no result.
         Ok(AnyBuffer { info, bytes: unsafe { std::slice::from_raw_parts(start, info.byte_len()) } })
     }
 
-    /// Copies an operand, once. The first time comes before any result that it overlaps is lent.
-    #[cold]
-    fn copy_of(&mut self, slot: usize, operand: &RawBuffer<'a>) -> Result<*const u8> {
-        if let Some(&(_, copy)) = self.copied.iter().find(|(copied, _)| *copied == slot) {
-            return Ok(copy);
-        }
-        let (source, len) = (start_of(operand)?, operand.info.byte_len());
-        let copy = self.copies.uninit::<u8>(len)?.as_mut_ptr().cast();
-        // SAFETY: the copy is fresh memory of the operand's size, and nothing refers to the operand's.
-        unsafe { std::ptr::copy_nonoverlapping(source, copy, len) };
-        self.copied.push((slot, copy));
-        Ok(copy)
-    }
-
     #[inline(always)]
     pub fn result(&mut self, label: Label) -> Result<AnyOutput<'a>> {
-        self.survey(label)?;
-        let result = self.raw_result(label)?;
-        for slot in self.next_operand..self.frame.count(Side::Operands) {
-            let later = Label { name: &"operands", position: Some(slot as u32), ..label };
-            let operand = self.frame.buffer(Side::Operands, slot, later)?;
-            if operand.info.overlaps(&result.info) {
-                self.copy_of(slot, &operand)?;
-            }
+        if self.platform != Platform::Cpu {
+            return Err(label.error("cannot be written on the host"));
         }
+        let result = self.raw_result(label)?;
         let (info, start) = (result.info, start_of(&result)?.cast::<MaybeUninit<u8>>());
-        // SAFETY: the result overlaps no other, the cursor has moved past it, and operands that overlap it are copied.
+        // SAFETY: the result overlaps no other and no operand that is lent, and the cursor has moved past it.
         Ok(AnyOutput { info, bytes: unsafe { std::slice::from_raw_parts_mut(start, info.byte_len()) } })
     }
 
     /// Takes an operand and a result. Without `input_output_aliases` they differ, and the one is copied to the other.
     pub fn in_place<T: Element>(&mut self, label: Label) -> Result<InPlace<'a, T>> {
-        self.survey(label)?;
-        let operand = self.raw_operand(label)?;
-        let target = self.frame.buffer(Side::Results, self.next_result, label)?;
-        check::dtype(&operand.info, T::DTYPE)?;
-        check::dtype(&target.info, T::DTYPE)?;
-        check::dims(&target.info, operand.info.dims)?;
-        let source = (operand.data != target.data).then(|| self.lend_operand(&operand)).transpose()?;
+        let (operand, source) = match self.next_origin() {
+            Origin::Result(index) if index == self.next_result => (self.raw_operand(label)?.info, None),
+            _ => self.operand(label).map(|operand| (operand.info, Some(operand.bytes)))?,
+        };
         let result = self.result(label)?;
+        check::dtype(&operand, T::DTYPE)?;
+        check::dtype(&result, T::DTYPE)?;
+        check::dims(&result, operand.dims)?;
         if let Some(source) = source {
-            fill(result.bytes, |index| source.bytes[index]);
+            fill(result.bytes, |index| source[index]);
         }
         // SAFETY: the result is the operand, or has just been given its values.
         unsafe { result.assume_in_place() }
     }
 }
 
+/// The quick answer for the usual call: whether it is certain that no result overlaps another buffer.
+#[inline(always)]
+fn plainly_apart(frame: Frame<'_>) -> bool {
+    let count = frame.count(Side::Results);
+    if count > FEW_RESULTS {
+        return false;
+    }
+    let mut written = [const { 0..0 }; FEW_RESULTS];
+    for index in 0..count {
+        match frame.addresses(Side::Results, index) {
+            Some(result) if !written[..index].iter().any(|other| overlap(other, &result)) => written[index] = result,
+            _ => return false,
+        }
+    }
+    for index in 0..frame.count(Side::Operands) {
+        match frame.addresses(Side::Operands, index) {
+            Some(operand) if !written[..count].iter().any(|result| overlap(result, &operand)) => {}
+            _ => return false,
+        }
+    }
+    true
+}
+
+/// Refuses overlapping results, and finds each operand an origin that is safe to read.
+#[inline(never)]
+fn separate<'a>(inputs: Inputs<'a>, copies: &'a Scratch) -> Result<&'a [Origin]> {
+    let (frame, params) = (inputs.frame, inputs.definition.params());
+    // A malformed buffer has no addresses. It is reported when its turn comes, and never lent.
+    let results = (0..frame.count(Side::Results)).filter_map(|index| frame.addresses(Side::Results, index));
+    let mut written: Vec<Range<usize>> = results.filter(|result| !result.is_empty()).collect();
+    written.sort_unstable_by_key(|result| result.start);
+    ensure!(written.windows(2).all(|pair| pair[0].end <= pair[1].start), "two results overlap in memory");
+
+    let origins = copies.filled(frame.count(Side::Operands), Origin::Itself)?;
+    let mut visited = 0;
+    for (index, param) in params.iter().enumerate() {
+        let own = matches!(param.kind.role, Role::InPlace).then(|| inputs.span(Side::Results, index).start);
+        for (position, slot) in inputs.span(Side::Operands, index).enumerate() {
+            let operand = frame.buffer(Side::Operands, slot, inputs.label(index, position))?;
+            let (read, len) = (operand.info.addresses(), operand.info.byte_len());
+            let nearest = written.get(written.partition_point(|result| result.end <= read.start));
+            if let Some(own) = own.filter(|&own| frame.addresses(Side::Results, own).as_ref() == Some(&read)) {
+                origins[slot] = Origin::Result(own);
+            } else if nearest.is_some_and(|result| overlap(result, &read)) {
+                let (source, copy) = (start_of(&operand)?, copies.uninit::<u8>(len)?.as_mut_ptr().cast());
+                // SAFETY: the copy is fresh memory of the operand's size, and nothing has been lent yet.
+                unsafe { std::ptr::copy_nonoverlapping(source, copy, len) };
+                origins[slot] = Origin::Copy(copy);
+            }
+            visited += 1;
+        }
+    }
+    assert_eq!(visited, origins.len(), "every operand belongs to a parameter");
+    Ok(origins)
+}
+
 /// A pointer that may start a slice of the buffer's bytes.
-#[inline]
+#[inline(always)]
 pub(super) fn start_of(buffer: &RawBuffer<'_>) -> Result<*mut u8> {
     match buffer.data.is_null() {
         false => Ok(buffer.data),

@@ -7,7 +7,7 @@ use super::borrow::Lender;
 use crate::call::Call;
 use crate::definition::{Definition, Handler};
 use crate::error::catch_panic;
-use crate::{Attributes, Error, Result, Scratch};
+use crate::{Attributes, Error, Inputs, Result};
 
 /// The type of [`entry`].
 pub type Entry = unsafe extern "C" fn(*mut sys::XLA_FFI_CallFrame) -> *mut sys::XLA_FFI_Error;
@@ -34,7 +34,7 @@ pub(super) fn reply(frame: Frame<'_>, outcome: Result<()>) -> *mut sys::XLA_FFI_
 /// # Safety
 ///
 /// As for [`entry`].
-#[inline(always)]
+#[inline(never)]
 pub(super) unsafe fn serve<H: Handler>(raw: &sys::XLA_FFI_CallFrame) -> Result<()> {
     // SAFETY: the caller's word.
     let (handshake, frame) = unsafe { (handshake(raw), Frame::new(raw)) };
@@ -42,10 +42,9 @@ pub(super) unsafe fn serve<H: Handler>(raw: &sys::XLA_FFI_CallFrame) -> Result<(
     let outcome = handshake.unwrap_or_else(|| {
         catch_panic(|| match raw.stage {
             sys::XLA_FFI_ExecutionStage_EXECUTE => {
-                let (copies, mut scratch) = (Scratch::new(H::DEFINITION.name), Scratch::new(H::DEFINITION.name));
+                let (inputs, mut copies) = (Inputs::for_execution::<H>(frame)?, None);
                 // SAFETY: this is the frame's only lender, and the caller vouches for the platform.
-                let lender = unsafe { Lender::new(frame, H::DEFINITION.platform, &copies) };
-                Call::execute(H::DEFINITION, frame, lender, &mut scratch)
+                Call::execute::<H>(inputs, unsafe { Lender::new(inputs, &mut copies) }?)
             }
             sys::XLA_FFI_ExecutionStage_INSTANTIATE => instantiate(H::DEFINITION, frame),
             _ => Ok(()),

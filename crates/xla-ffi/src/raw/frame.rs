@@ -1,6 +1,7 @@
 //! Reads XLA's call frame. It forms no reference to the memory of a buffer.
 
 use std::ffi::c_void;
+use std::ops::Range;
 
 use xla_ffi_sys as sys;
 
@@ -8,7 +9,6 @@ use super::Runtime;
 use crate::attribute::Value;
 use crate::definition::Side;
 use crate::info::Label;
-use crate::shape::batch_size;
 use crate::{BufferInfo, DType, Result, Scalar};
 
 /// The operands, results and attributes of one call.
@@ -24,12 +24,12 @@ pub(crate) struct RawBuffer<'a> {
 
 /// # Safety
 ///
-/// Unless it is null or `len` is not positive, `start` must point to `len` values that do not change during `'a`.
-#[inline]
+/// If `len` is positive, `start` must point to `len` values that do not change during `'a`. Otherwise it may be null.
+#[inline(always)]
 unsafe fn slice<'a, T>(start: *const T, len: impl TryInto<usize>) -> &'a [T] {
     match len.try_into() {
         // SAFETY: the caller's word.
-        Ok(len) if !start.is_null() && start.is_aligned() => unsafe { std::slice::from_raw_parts(start, len) },
+        Ok(len @ 1..) => unsafe { std::slice::from_raw_parts(start, len) },
         _ => &[],
     }
 }
@@ -56,90 +56,111 @@ impl<'a> Frame<'a> {
 
     #[inline(always)]
     pub fn buffer(self, side: Side, index: usize, label: Label) -> Result<RawBuffer<'a>> {
-        let sys::XLA_FFI_CallFrame { args, rets, .. } = self.0;
-        let (types, entries, size, wanted) = match side {
-            Side::Operands => (args.types, args.args, args.size, sys::XLA_FFI_ArgType_BUFFER),
-            Side::Results => (rets.types, rets.rets, rets.size, sys::XLA_FFI_RetType_BUFFER),
-        };
-        // SAFETY: both arrays have `size` entries, and an entry of that type points to a buffer.
-        unsafe {
-            let is_buffer = slice(types, size).get(index) == Some(&wanted);
-            buffer(slice(entries, size).get(index).filter(|_| is_buffer), label)
+        match self.describe(side, index) {
+            Ok((dtype, dims, len, data)) => {
+                Ok(RawBuffer { info: BufferInfo { label, dtype, dims, len, address: data.expose_provenance() }, data })
+            }
+            Err(complaint) => Err(label.error(complaint)),
         }
     }
 
-    #[inline]
-    pub fn attribute_names(self) -> impl Iterator<Item = &'a [u8]> {
-        // SAFETY: there are `size` names, each a span that lives as long as the frame.
-        unsafe { slice(self.0.attrs.names, self.0.attrs.size).iter().map(|&name| bytes(name)) }
+    /// Where a buffer lies, unless it is malformed.
+    #[inline(always)]
+    pub fn addresses(self, side: Side, index: usize) -> Option<Range<usize>> {
+        let (dtype, _, len, data) = self.describe(side, index).ok()?;
+        Some(data.addr()..data.addr() + dtype.size_of(len)?)
+    }
+
+    /// A buffer's dtype, dimensions, number of elements and memory, or what is wrong with it.
+    #[inline(always)]
+    fn describe(self, side: Side, index: usize) -> Result<(DType, &'a [usize], usize, *mut u8), &'static str> {
+        let sys::XLA_FFI_CallFrame { args, rets, .. } = self.0;
+        let (types, entries, wanted) = match side {
+            Side::Operands => (args.types, args.args, sys::XLA_FFI_ArgType_BUFFER),
+            Side::Results => (rets.types, rets.rets, sys::XLA_FFI_RetType_BUFFER),
+        };
+        // SAFETY: both arrays have `count` entries, and an entry of that type points to a buffer.
+        let buffer = unsafe {
+            if index >= self.count(side) || *types.add(index) != wanted {
+                return Err("is missing or is not a buffer");
+            }
+            &*(*entries.add(index)).cast::<sys::XLA_FFI_Buffer>()
+        };
+        let dtype = DType::from_raw(buffer.dtype).ok_or("has a dtype that this library does not know")?;
+        // SAFETY: there are `rank` dimensions, and on a 64-bit target `usize` is laid out as `i64`.
+        let dims = unsafe { slice(buffer.dims.cast::<usize>(), buffer.rank) };
+        // A product that saturates is too large for any dtype; a later 0 still makes it 0.
+        let (len, bits) = dims.iter().fold((1_usize, 0), |(len, bits), &dim| (len.saturating_mul(dim), bits | dim));
+        let end = dtype.size_of(len).and_then(|bytes| buffer.data.addr().checked_add(bytes));
+        if end.is_none() || ((len | bits) as i64 | buffer.rank) < 0 {
+            return Err("has a negative dimension, or more elements than memory can hold");
+        }
+        Ok((dtype, dims, len, buffer.data.cast()))
+    }
+
+    #[inline(always)]
+    pub fn attribute_count(self) -> usize {
+        self.0.attrs.size.max(0) as usize
+    }
+
+    #[inline(always)]
+    pub fn attribute_name(self, index: usize) -> &'a [u8] {
+        assert!(index < self.attribute_count());
+        // SAFETY: there are that many names, each a span that lives as long as the frame.
+        unsafe { bytes(*self.0.attrs.names.add(index)) }
     }
 
     /// The first attribute whose name passes `is_wanted`.
-    #[inline]
-    pub fn attribute(self, is_wanted: impl FnMut(&'a [u8]) -> bool) -> Option<Value<'a>> {
-        let (attrs, index) = (&self.0.attrs, self.attribute_names().position(is_wanted)?);
-        // SAFETY: both arrays have `size` entries, and each type says what its attribute points to.
-        unsafe { Some(value(*slice(attrs.types, attrs.size).get(index)?, *slice(attrs.attrs, attrs.size).get(index)?)) }
-    }
-}
-
-/// # Safety
-///
-/// A pointer that is not null must be to an `XLA_FFI_Buffer` that lives for `'a`.
-#[inline]
-unsafe fn buffer<'a>(entry: Option<&*mut c_void>, label: Label) -> Result<RawBuffer<'a>> {
-    // SAFETY: the caller's word.
-    let Some(buffer) = entry.and_then(|entry| unsafe { entry.cast::<sys::XLA_FFI_Buffer>().as_ref() }) else {
-        return Err(label.error("is missing or is not a buffer"));
-    };
-    let Some(dtype) = DType::from_raw(buffer.dtype) else {
-        return Err(label.error(format_args!("has the unknown dtype {}", buffer.dtype)));
-    };
-    // SAFETY: there are `rank` dimensions, and `usize` is laid out as `i64` on the targets that this crate builds for.
-    let dims = unsafe { slice(buffer.dims.cast::<usize>(), buffer.rank) };
-    let well_formed = dims.len() as i64 == buffer.rank && dims.iter().all(|&dim| dim as isize >= 0);
-    let address = buffer.data.expose_provenance();
-    let fits = |&len: &usize| dtype.size_of(len).and_then(|bytes| address.checked_add(bytes)).is_some();
-    match batch_size(dims).ok().filter(fits) {
-        Some(len) if well_formed => {
-            Ok(RawBuffer { info: BufferInfo { label, dtype, dims, len, address }, data: buffer.data.cast() })
+    #[inline(always)]
+    pub fn attribute(self, is_wanted: impl Fn(&'a [u8]) -> bool) -> Option<Value<'a>> {
+        for index in 0..self.attribute_count() {
+            if is_wanted(self.attribute_name(index)) {
+                // SAFETY: both arrays have that many entries, and each type says what its attribute points to.
+                return Some(unsafe { value(*self.0.attrs.types.add(index), *self.0.attrs.attrs.add(index)) });
+            }
         }
-        _ => Err(label.error("has a negative dimension, or more elements than memory can hold")),
+        None
     }
 }
 
 /// # Safety
 ///
-/// `span` must be null, or it and its bytes must live for `'a`.
-#[inline]
+/// `span` and its bytes must live for `'a`.
+#[inline(always)]
 unsafe fn bytes<'a>(span: *const sys::XLA_FFI_ByteSpan) -> &'a [u8] {
     // SAFETY: the caller's word.
-    unsafe { span.as_ref().map_or(&[], |span| slice(span.ptr.cast(), span.len)) }
+    unsafe { slice((*span).ptr.cast(), (*span).len) }
 }
 
 /// # Safety
 ///
-/// `attribute` must be null, or point to an attribute of type `kind` that lives for `'a`.
+/// `attribute` must point to an attribute of type `kind` that lives for `'a`.
+#[inline(always)]
 unsafe fn value<'a>(kind: sys::XLA_FFI_AttrType, attribute: *mut c_void) -> Value<'a> {
-    let elements = |dtype, start: *mut c_void, count| {
-        let dtype = DType::from_raw(dtype)?;
-        let size = dtype.size_of(count)?;
-        // SAFETY: the attribute holds `count` elements of its dtype. An empty one is null, which `slice` allows.
-        Some((dtype, unsafe { slice::<u8>(start.cast(), size) })).filter(|(_, bytes)| bytes.len() == size)
-    };
-    // SAFETY: the caller's word.
+    // SAFETY: the caller's word. A scalar holds one element of its dtype, and an array `size`.
     let known = unsafe {
         match kind {
             sys::XLA_FFI_AttrType_STRING => Some(Value::String(bytes(attribute.cast()))),
-            sys::XLA_FFI_AttrType_SCALAR => (attribute.cast::<sys::XLA_FFI_Scalar>().as_ref())
-                .and_then(|scalar| elements(scalar.dtype, scalar.value, 1))
-                .and_then(|(dtype, bytes)| Scalar::from_bytes(dtype, bytes))
-                .map(Value::Scalar),
-            sys::XLA_FFI_AttrType_ARRAY => (attribute.cast::<sys::XLA_FFI_Array>().as_ref())
-                .and_then(|array| elements(array.dtype, array.data, array.size))
-                .map(|(dtype, bytes)| Value::Array(dtype, bytes)),
+            sys::XLA_FFI_AttrType_SCALAR => {
+                let sys::XLA_FFI_Scalar { dtype, value } = *attribute.cast();
+                elements(dtype, value, 1).and_then(|(dtype, bytes)| Scalar::from_bytes(dtype, bytes)).map(Value::Scalar)
+            }
+            sys::XLA_FFI_AttrType_ARRAY => {
+                let sys::XLA_FFI_Array { dtype, size, data } = *attribute.cast();
+                elements(dtype, data, size).map(|(dtype, bytes)| Value::Array(dtype, bytes))
+            }
             _ => None,
         }
     };
     known.unwrap_or(Value::Unsupported)
+}
+
+/// # Safety
+///
+/// `start` must point to `count` elements of `dtype` that live for `'a`. That of an empty array is null.
+#[inline(always)]
+unsafe fn elements<'a>(dtype: sys::XLA_FFI_DataType, start: *mut c_void, count: usize) -> Option<(DType, &'a [u8])> {
+    let dtype = DType::from_raw(dtype)?;
+    // SAFETY: the caller's word.
+    Some((dtype, unsafe { slice(start.cast(), dtype.size_of(count)?) }))
 }
