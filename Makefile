@@ -6,10 +6,11 @@ TEST_VENVS ?= $(VENV)
 LINT_VENV ?= $(VENV)
 
 MANIFESTS := Cargo.toml $(wildcard examples/*/Cargo.toml)
-RUST_SOURCES := Cargo.toml Cargo.lock $(shell find src crates -name target -prune -o -type f -print)
+RUST_SOURCES := Cargo.toml Cargo.lock build.rs $(shell find src crates -name target -prune -o -type f -print)
 PYTESTS := $(addprefix pytest-,$(TEST_VENVS))
 
 .PHONY: demo test test-rust test-nvrtc test-python $(PYTESTS) lint lint-rust lint-python wheel clean
+.PHONY: check-headers check-crates valgrind
 
 demo: $(VENV)/.built
 	$(VENV)/bin/python -m jax_lanes demo
@@ -42,6 +43,21 @@ lint-python: $(if $(filter $(VENV),$(LINT_VENV)),$(VENV)/.tools)
 	$(LINT_VENV)/bin/ruff format --check
 	$(LINT_VENV)/bin/ruff check
 	$(LINT_VENV)/bin/mypy
+
+# Against the header of the jaxlib in $(VENV). BINDINGS is compare, write or keep; the first two need libclang.
+BINDINGS ?= compare
+check-headers:
+	XLA_BINDINGS=$(BINDINGS) XLA_INCLUDE_DIR=$$($(VENV)/bin/python -c 'import jax; print(jax.ffi.include_dir())') \
+	    cargo check --features check-headers
+
+FFI_CRATES := --package xla-ffi-sys --package xla-ffi-macros --package xla-ffi
+check-crates:
+	RUSTDOCFLAGS="-D warnings" cargo doc --no-deps $(FFI_CRATES)
+	cargo package --allow-dirty $(FFI_CRATES)
+
+VALGRIND := --config 'target."cfg(all())".runner = "valgrind --quiet --error-exitcode=1 --fair-sched=yes"'
+valgrind:
+	cargo test $(VALGRIND) --package xla-ffi --lib --test api
 
 wheel: | $(VENV)/bin/python
 	rm -rf build dist

@@ -1,0 +1,27 @@
+"""Follows docs/plugins.md outside the checkout, as a newcomer would."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+
+@pytest.mark.usefixtures("linalg_path")
+def test_from_cargo_new_to_grad(tmp_path, monkeypatch, pytestconfig):
+    root, crate = pytestconfig.rootpath, tmp_path / "my_ops"
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (root / "docs/plugins.md").read_text(), re.DOTALL))
+    subprocess.run(["sh", "-ec", blocks["sh"]], cwd=tmp_path, check=True, env=os.environ | {"JAX_LANES": str(root)})
+    (crate / "src/lib.rs").write_text(blocks["rust"])
+
+    # An unoptimised build beside the example's, with its lock file, finds the dependencies already compiled.
+    example = root / "examples/batched_linalg"
+    shutil.copy(example / "Cargo.lock", crate)
+    for command in ("test", "build"):
+        subprocess.run(["cargo", command, f"--target-dir={example / 'target'}"], cwd=crate, check=True)
+    (crate / "target/release").mkdir(parents=True)
+    shutil.copy(next((example / "target/debug").glob("libmy_ops.[sd][oy]*")), crate / "target/release/libmy_ops.so")
+
+    monkeypatch.chdir(crate)
+    exec(blocks["python"], {})
