@@ -1,0 +1,129 @@
+"""Small linear algebra against lax.map, which calls LAPACK: the same pivots, reflectors and signs."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg
+import numpy as np
+import pytest
+from jax.lax import linalg
+
+import jax_lanes as lanes
+from _against_xla import assert_agree, within
+
+# 20 is too large to unroll, so it runs as loops over memory.
+SIZES = [("float64", 1), ("float64", 2), ("float32", 3), ("float64", 5), ("complex64", 3), ("float64", 20)]
+SIZES += [("complex128", 11)]
+CLOSE = within(2000, floor=1)
+
+
+def matrices(dtype, *shape, count=12):
+    re, im = np.random.default_rng(sum(shape)).normal(size=(2, count, *shape))
+    return (re + 1j * im if "complex" in dtype else re).astype(dtype)
+
+
+def positive_definite(a):
+    return a @ a.conj().T / len(a) + jnp.eye(len(a), dtype=a.dtype)
+
+
+@pytest.mark.parametrize(("dtype", "n"), SIZES)
+def test_factors_and_solutions(dtype, n):
+    functions = {
+        "lu": lambda a, b: (linalg.lu(a), linalg.lu(b), linalg.lu(b.T)),
+        "solve": lambda a, b: jnp.linalg.solve(positive_definite(a), b),
+        "slogdet": lambda a, _: jnp.linalg.slogdet(a),
+        "cholesky": lambda a, _: jnp.linalg.cholesky(positive_definite(a)),
+        "qr": lambda a, b: (jnp.linalg.qr(a), jnp.linalg.qr(b, "complete"), jnp.linalg.qr(b.T)),
+        "tridiagonal": lambda a, _: [linalg.tridiagonal(a, lower=lower)[1:] for lower in (True, False)],
+        "tridiagonal_solve": lambda a, b: linalg.tridiagonal_solve(a[0], a[-1] + 1, a[:, 0], b),
+    }
+    assert_agree(functions, [matrices(dtype, n, n), matrices(dtype, n, 2)], CLOSE)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_every_option_of_triangular_solve_and_ormqr(dtype):
+    functions = {}
+    for flags in itertools.product([False, True], repeat=5):
+        options = dict(zip(["left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal"], flags, strict=True))
+        functions[str(options)] = lambda a, b, options=options: linalg.triangular_solve(
+            a, b if options["left_side"] else b.T, **options
+        )
+    for left, transpose in itertools.product([False, True], repeat=2):
+        functions[f"ormqr {left} {transpose}"] = lambda a, b, left=left, transpose=transpose: linalg.ormqr(
+            a[:, :2], a[0, :2], b if left else b.T, left=left, transpose=transpose
+        )
+    assert_agree(functions, [matrices(dtype, 3, 3), matrices(dtype, 3, 2)], CLOSE)
+
+
+@pytest.mark.parametrize(("dtype", "n"), SIZES)
+@pytest.mark.parametrize("lower", [True, False])
+def test_eigh_has_the_signs_of_lapack(dtype, n, lower):
+    def eigh(a):
+        return linalg.eigh(a, lower=lower, symmetrize_input=False)
+
+    a = matrices(dtype, n, n, count=40)
+    (vectors, values), want = lanes.map(eigh, a, engine="native"), jax.lax.map(eigh, a)
+    assert CLOSE(np.asarray(values), np.asarray(want[1])).all()
+    overlaps = np.einsum("bij,bij->bj", np.conj(vectors), want[0])
+    assert CLOSE(abs(overlaps), np.ones_like(values)).all()
+    # Where rounding decides whether one more step is taken, it decides a sign too.
+    assert (overlaps.real > 0.99).mean() > 0.95
+
+
+def test_singular_indefinite_and_badly_scaled_matrices():
+    plain = matrices("float64", 3, 3, count=1)[0]
+    special = [np.zeros((3, 3)), np.eye(3), np.ones((3, 3)), np.diag([3.0, -1, 3]), np.eye(3)[::-1]]
+    functions = {
+        "lu": linalg.lu,
+        "inv": lambda a: jnp.isfinite(jnp.linalg.inv(a)).all(),
+        "cholesky": jnp.linalg.cholesky,
+        "eigvalsh": lambda a: jnp.linalg.eigvalsh(a) / (abs(a).max() + 1e-300),
+        "qr": lambda a: jnp.linalg.qr(a)[1] / (abs(a).max() + 1e-300),
+    }
+    assert_agree(functions, [np.stack([*special, plain * 1e200, plain * 1e-200])], CLOSE)
+
+
+def test_a_nan_ends_the_iteration():
+    a = matrices("float64", 4, 4, count=3)
+    a[1, 2, 1], a[2, 3, 3] = np.nan, np.inf
+    values = lanes.map(jnp.linalg.eigvalsh, a, engine="native")
+    assert np.isnan(values).all(axis=1).tolist() == [False, True, True]
+
+
+def test_batches_inside_an_element_and_derivatives():
+    functions = {
+        "inv": jnp.linalg.inv,
+        "eigvalsh": jnp.linalg.eigvalsh,
+        "grad": jax.grad(lambda a: jnp.linalg.slogdet(a)[1].sum()),
+        "expm": lambda a: jax.scipy.linalg.expm(a[0]),
+    }
+    assert_agree(functions, [matrices("float64", 2, 4, 4)], CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [("float32", (3, 3)), ("complex128", (4, 3)), *(("float64", s) for s in [(1, 1), (2, 2), (3, 4), (2, 7), (20, 9)])],
+)
+def test_svd_has_the_signs_of_lapack(dtype, shape):
+    functions = {
+        "full": jnp.linalg.svd,
+        "thin": lambda a: jnp.linalg.svd(a, full_matrices=False),
+        "values": jnp.linalg.svdvals,
+    }
+    assert_agree(functions, [matrices(dtype, *shape)], CLOSE)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_iterations_converge_on_sparse_and_graded_matrices(dtype):
+    rng, shape = np.random.default_rng(0), (3000, 4, 4)
+    a = rng.integers(-1, 2, shape) * (rng.random(shape) < rng.random((shape[0], 1, 1)))
+    a = np.concatenate([a, a * 10.0 ** rng.integers(-12, 1, shape)]).astype(dtype)
+
+    def residuals(a):
+        (u, s, vt), (w, v) = jnp.linalg.svd(a), jnp.linalg.eigh(a + a.T)
+        errors = jnp.stack([u * s @ vt - a, v * w @ v.T - a - a.T]) / (abs(a).max() + 1e-30)
+        return errors, jnp.stack([q @ q.T - jnp.eye(4, dtype=dtype) for q in (u, vt, v)])
+
+    for errors in lanes.map(residuals, a, engine="native"):
+        assert np.abs(np.asarray(errors)).max() < 50 * np.finfo(dtype).eps
