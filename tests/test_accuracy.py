@@ -65,4 +65,4 @@ def test_error_in_last_places(name, dtype):
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     for name in FUNCTIONS:
-        print(f"| `{name}` |", *(f"{worst_error(name, dtype, 10_000):.1f} |" for dtype in (np.float32, np.float64)))
+        print(f"| `{name}` |", *(f"{worst_error(name, dtype, 3000):.1f} |" for dtype in (np.float32, np.float64)))

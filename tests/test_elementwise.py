@@ -99,7 +99,7 @@ def test_rewrites_by_xla_that_change_results(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_elementary_functions(dtype):
-    functions = unary("exp expm1 log log1p sin cos tan tanh cbrt rsqrt logistic sinh cosh asinh acosh atanh")
+    functions = unary("exp expm1 log log1p sin cos tan tanh cbrt rsqrt logistic asinh acosh atanh")
     functions |= unary("asin acos atan exp2") | {"log2": lambda x, _: jnp.log2(x)}
     functions |= binary("pow atan2") | by_constants(lax.pow, [0.5, -0.5, -1 / 3, 2.2, 5])
     assert_agree(functions, combinations(edges(dtype), 2), within(1 if "16" in dtype else 8))
@@ -108,14 +108,14 @@ def test_elementary_functions(dtype):
 @pytest.mark.parametrize("dtype", COMPLEX)
 def test_complex_numbers(dtype):
     functions = binary("eq ne max min add sub mul div") | unary("neg abs sign real imag conj sqrt rsqrt")
-    functions |= unary("exp expm1 log log1p sin cos tan tanh logistic sinh cosh asin acos atan asinh acosh atanh")
+    functions |= unary("exp expm1 log log1p sin cos tan tanh logistic asin acos atan asinh acosh atanh")
     assert_agree(functions, combinations(edges(dtype), 2), within(32))
 
 
 @pytest.mark.parametrize("dtype", COMPLEX)
 def test_complex_powers(dtype):
     x, y = combinations(edges(dtype), 2)
-    moderate = (abs(y) < 3) & (y.real != 0) & (x != 0) & (abs(x * x + y * y) > 0.1)
+    moderate = (abs(y) < 3) & (abs(x * x + y * y) > 0.1) & ((x * y.conj()).real != 0)
     assert_agree(binary("pow atan2") | by_constants(lax.pow, [2, 0.5]), [x[moderate], y[moderate]], within(256, 0.1))
 
 
@@ -129,6 +129,14 @@ def test_complex_functions_at_infinities_and_on_branch_cuts(dtype, name):
         want = getattr(np, name)(z)
         got = np.asarray(lanes.map(getattr(jnp, name), z, engine="native"))
         assert z[~(within(8)(got.real, want.real) & within(8)(got.imag, want.imag))].tolist() == []
+
+
+@pytest.mark.parametrize("name", ["sinh", "cosh"])
+def test_hyperbolic_functions_against_numpy(name):
+    """Older XLA loses digits in these."""
+    for x in edges("float64"), edges("complex128"):
+        with np.errstate(all="ignore"):
+            assert within(8)(np.asarray(lanes.map(getattr(jnp, name), x, engine="native")), getattr(np, name)(x)).all()
 
 
 @pytest.mark.filterwarnings("ignore:Casting complex values to real")

@@ -12,9 +12,8 @@ from jax.lax import linalg
 import jax_lanes as lanes
 from _against_xla import assert_agree, within
 
-# 20 is too large to unroll, so it runs as loops over memory.
-SIZES = [("float64", 1), ("float64", 2), ("float32", 3), ("float64", 5), ("complex64", 3), ("float64", 20)]
-SIZES += [("complex128", 11)]
+# The last two are too large to unroll, so they run as loops over memory.
+SIZES = [("float64", 1), ("float64", 2), ("float32", 3), ("complex64", 4), ("float64", 25), ("complex128", 16)]
 CLOSE = within(2000, floor=1)
 
 
@@ -103,7 +102,7 @@ def test_batches_inside_an_element_and_derivatives():
 
 @pytest.mark.parametrize(
     ("dtype", "shape"),
-    [("float32", (3, 3)), ("complex128", (4, 3)), *(("float64", s) for s in [(1, 1), (2, 2), (3, 4), (2, 7), (20, 9)])],
+    [("float32", (3, 3)), ("complex128", (27, 12)), *(("float64", shape) for shape in [(1, 1), (3, 4), (2, 7)])],
 )
 def test_svd_has_the_signs_of_lapack(dtype, shape):
     functions = {
@@ -111,7 +110,7 @@ def test_svd_has_the_signs_of_lapack(dtype, shape):
         "thin": lambda a: jnp.linalg.svd(a, full_matrices=False),
         "values": jnp.linalg.svdvals,
     }
-    assert_agree(functions, [matrices(dtype, *shape)], CLOSE)
+    assert_agree(functions, [matrices(dtype, *shape, count=6)], CLOSE)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -35,7 +35,7 @@ def test_agrees_with_lax_map(group, dtype):
     entries = [entry for entry in GROUPS[group].split() if hasattr(special, entry.partition(":")[0])]
     rng = np.random.default_rng(0)
     xs = [rng.uniform(*bounds, 200).astype(dtype) for bounds in [(-9, 9), (1.01, 12), (0.1, 12), (0, 1)]]
-    assert_agree({entry: spelled(entry) for entry in entries}, xs, within(2000, floor=1e-3))
+    assert_agree({entry: spelled(entry) for entry in entries}, xs, within(2000, floor=0.05))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])

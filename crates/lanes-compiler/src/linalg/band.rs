@@ -104,3 +104,42 @@ impl<'f> Rotation<'f> {
         });
     }
 }
+
+/// The rotations of neighbouring columns that one step makes, going one way along a matrix.
+///
+/// To pick two columns out of registers costs more than to turn them all, so there the rotations wait for the end.
+pub struct Sweep<'a, 'f> {
+    matrix: &'a Matrix<'f>,
+    /// For each link, the cosine and the sine.
+    waiting: Option<Matrix<'f>>,
+}
+
+impl<'a, 'f> Sweep<'a, 'f> {
+    /// The rotations are among the first `links + 1` columns.
+    pub fn new(matrix: &'a Matrix<'f>, links: usize) -> Self {
+        let waiting = matrix.workspace.unrolled.then(|| {
+            let waiting = matrix.diagonal(matrix.dtype.real(), [links, 2], 0);
+            (0..links).for_each(|link| waiting.set(link, 0, matrix.zero().re.like(1.0)));
+            waiting
+        });
+        Self { matrix, waiting }
+    }
+
+    pub fn turn(&self, rotation: Rotation<'f>, first: Term<'f>, second: Term<'f>) {
+        let Some(waiting) = &self.waiting else { return rotation.turn_columns(self.matrix, first, second) };
+        waiting.set(first.min_s(second), 0, rotation.cos);
+        waiting.set(first.min_s(second), 1, rotation.sin.unless(first.gt(second), -rotation.sin));
+    }
+
+    pub fn finish(self, went_forwards: Term<'f>) {
+        let Some(waiting) = &self.waiting else { return };
+        let w = waiting.workspace;
+        let forwards = (0..waiting.rows).map(|link| (link, went_forwards | w.index(link + 1).eq(waiting.rows)));
+        let backwards = (0..waiting.rows).rev().skip(1).map(|link| (link, !went_forwards));
+        for (link, is_due) in forwards.chain(backwards) {
+            let [cos, sin] = [0, 1].map(|column| waiting.get(link, column).re);
+            let rotation = Rotation { cos: is_due.select(cos, 1.0), sin: is_due.select(sin, 0.0) };
+            rotation.turn_columns(self.matrix, w.index(link), w.index(link + 1));
+        }
+    }
+}

@@ -3,7 +3,7 @@
 //! Jacobi's method would vectorise better, but the signs of eigenvectors depend on the path taken. This one makes the
 //! choices that LAPACK makes (the end to work from, the shift, the signs of rotations), so that they come out the same.
 
-use super::band::{Band, Rotation, epsilon_and_tiny};
+use super::band::{Band, Rotation, Sweep, epsilon_and_tiny};
 use super::matrix::Matrix;
 use crate::formula::Term;
 
@@ -22,8 +22,10 @@ pub fn diagonalize<'f>(band: Band<'_, 'f>, vectors: &Matrix<'f>) -> Term<'f> {
 
         let (from, to) = (near.real(), band.first_gap(near.real(), far.real(), is_negligible));
         let (direction, length) = ((far.real() - from).max_s(-1).min_s(1), (to - from).max_s(from - to));
-        w.when(length.eq(1), &|| solve_pair(band, vectors, from.min_s(to)));
-        w.when(length.gt(1) & w.index(n).gt(2), &|| step(band, vectors, from, to, direction));
+        let sweep = Sweep::new(vectors, band.beside.rows);
+        w.when(length.eq(1), &|| solve_pair(band, &sweep, from.min_s(to)));
+        w.when(length.gt(1) & w.index(n).gt(2), &|| step(band, &sweep, from, to, direction));
+        sweep.finish(direction.lt(0));
         near.set_if(length.le(1), to.unless(to.ne(far.real()), to + direction));
     });
     band.sort(|value| value, &[vectors]);
@@ -36,7 +38,7 @@ fn is_negligible([link, before, after]: [Term; 3]) -> Term {
 }
 
 /// Diagonalises the two rows from `i`. The eigenvalue of larger magnitude comes first.
-fn solve_pair<'f>(Band { main, beside }: Band<'_, 'f>, vectors: &Matrix<'f>, i: Term<'f>) {
+fn solve_pair<'f>(Band { main, beside }: Band<'_, 'f>, sweep: &Sweep<'_, 'f>, i: Term<'f>) {
     let (a, b, c) = (main.at(i), beside.at(i), main.at(i + 1));
     let (sum, difference, twice_b) = (a + c, a - c, b + b);
     let root = difference.fma(difference, twice_b * twice_b).sqrt();
@@ -52,13 +54,13 @@ fn solve_pair<'f>(Band { main, beside }: Band<'_, 'f>, vectors: &Matrix<'f>, i: 
     let major = 1.0 / slope.fma(slope, 1.0).sqrt();
     let (cos, sin) = (is_steep.select(slope * major, major), is_steep.select(major, slope * major));
     let rotation = Rotation { cos: -sin, sin: cos }.unless(sum.lt(0.0) ^ difference.lt(0.0), Rotation { cos, sin });
-    rotation.turn_columns(vectors, i, i + 1);
+    sweep.turn(rotation, i, i + 1);
 }
 
 /// One implicit step with Wilkinson's shift, which chases a bulge from `far` to `near`.
 fn step<'f>(
     Band { main, beside }: Band<'_, 'f>,
-    vectors: &Matrix<'f>,
+    sweep: &Sweep<'_, 'f>,
     near: Term<'f>,
     far: Term<'f>,
     direction: Term<'f>,
@@ -85,7 +87,7 @@ fn step<'f>(
         lead.set(turn.cos * mixed - kept);
         sin.set(turn.sin);
         cos.set(turn.cos);
-        turn.turn_columns(vectors, behind, i);
+        sweep.turn(turn, behind, i);
     });
     main.set(near, 0, main.at(near) - lift.real());
     beside.set(link_after(near), 0, lead.real());

@@ -19,6 +19,10 @@ use crate::scalar::{DType, Scalar, TypeError};
 use matrix::Matrix;
 use workspace::Workspace;
 
+/// Up to about this many multiplications, a call is written out in registers. That runs several times as fast as loops
+/// over memory, but the program grows with it.
+const UNROLLED_WORK: usize = 24 * 24 * 24;
+
 /// A tensor with all its elements at hand, in row-major order whatever layout LAPACK would want.
 pub struct Dense {
     pub dtype: DType,
@@ -34,7 +38,6 @@ pub struct Routine {
     names: &'static [&'static str],
     /// Of each operand, without its batch dimensions.
     ranks: &'static [usize],
-    unroll_limit: usize,
     body: routines::Body,
 }
 
@@ -50,10 +53,10 @@ impl Routine {
         let misfit = || TypeError(format!("the operands or options of {} do not fit together", self.names[0]));
         let (batch, sizes) = self.split_shapes(operands).ok_or_else(misfit)?;
         let (count, dtype) = (batch.iter().product::<usize>(), operands[0].dtype);
-        // Every entry of the largest operand is worked on about once for each step along the first.
+        // Each entry of the largest operand is worked on once for each step along the first, or a few times in a band.
         let entries = sizes.iter().map(|[rows, columns]| rows * columns).fold(0, usize::max);
         let steps = if self.ranks[0] == 2 { sizes[0][0].min(sizes[0][1]) } else { 16 };
-        let unrolled = entries == 0 || count * entries * steps * dtype.parts().pow(2) <= self.unroll_limit;
+        let unrolled = entries == 0 || count * entries * steps * dtype.parts().pow(2) <= UNROLLED_WORK;
 
         let mut results: Vec<Dense> = Vec::new();
         for member in 0..count {

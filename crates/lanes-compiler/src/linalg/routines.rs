@@ -18,22 +18,17 @@ use Output::{Info, Matrix as Full, Vector};
 /// `None` if the operands' sizes do not fit together, or an option is missing.
 pub type Body = for<'f> fn(&[Matrix<'f>], Options) -> Option<Vec<Output<'f>>>;
 
-/// Scalars are in registers up to this many multiplications or so. More would only swell the program.
-const WIDE: usize = 16 * 16 * 16;
-/// The same where registers are chosen at run time, by long chains of selections.
-const NARROW: usize = 8 * 8 * 8;
-
 pub static ROUTINES: &[Routine] = &[
-    Routine { names: &["getrf"], ranks: &[2], unroll_limit: WIDE, body: getrf },
-    Routine { names: &["potrf"], ranks: &[2], unroll_limit: 2 * WIDE, body: potrf },
-    Routine { names: &["trsm"], ranks: &[2, 2], unroll_limit: WIDE, body: trsm },
-    Routine { names: &["gtsv"], ranks: &[1, 1, 1, 2], unroll_limit: WIDE, body: gtsv },
-    Routine { names: &["geqrf"], ranks: &[2], unroll_limit: WIDE, body: geqrf },
-    Routine { names: &["orgqr", "ungqr"], ranks: &[2, 1], unroll_limit: WIDE, body: orgqr },
-    Routine { names: &["ormqr", "unmqr"], ranks: &[2, 1, 2], unroll_limit: WIDE, body: ormqr },
-    Routine { names: &["sytrd", "hetrd"], ranks: &[2], unroll_limit: WIDE, body: sytrd },
-    Routine { names: &["syevd", "heevd"], ranks: &[2], unroll_limit: NARROW, body: syevd },
-    Routine { names: &["gesdd"], ranks: &[2], unroll_limit: NARROW, body: gesdd },
+    Routine { names: &["getrf"], ranks: &[2], body: getrf },
+    Routine { names: &["potrf"], ranks: &[2], body: potrf },
+    Routine { names: &["trsm"], ranks: &[2, 2], body: trsm },
+    Routine { names: &["gtsv"], ranks: &[1, 1, 1, 2], body: gtsv },
+    Routine { names: &["geqrf"], ranks: &[2], body: geqrf },
+    Routine { names: &["orgqr", "ungqr"], ranks: &[2, 1], body: orgqr },
+    Routine { names: &["ormqr", "unmqr"], ranks: &[2, 1, 2], body: ormqr },
+    Routine { names: &["sytrd", "hetrd"], ranks: &[2], body: sytrd },
+    Routine { names: &["syevd", "heevd"], ranks: &[2], body: syevd },
+    Routine { names: &["gesdd"], ranks: &[2], body: gesdd },
 ];
 
 impl Output<'_> {

@@ -2,7 +2,7 @@
 //!
 //! As in [`super::eigen`], every choice that decides the sign of a vector is made as LAPACK makes it.
 
-use super::band::{Band, Rotation, epsilon_and_tiny};
+use super::band::{Band, Rotation, Sweep, epsilon_and_tiny};
 use super::householder::{apply_q, qr, qr_step};
 use super::matrix::Matrix;
 use crate::formula::Term;
@@ -61,14 +61,16 @@ fn diagonalize<'f>(band: Band<'_, 'f>, sides: Sides<'_, 'f>) -> Term<'f> {
     let [last, block_start, direction] = [w.index(n) - 1, w.index(n), w.index(1)].map(|first| w.variable(first));
     let info = band.iterate(&|| last.real().gt(0), &|| {
         let (start, end) = (band.first_gap(last.real(), w.index(0), is_negligible), last.real());
-        w.when((end - start).eq(1), &|| solve_pair(band, sides, start));
+        let sweeps = sides.map(|side| Sweep::new(side, band.beside.rows));
+        w.when((end - start).eq(1), &|| solve_pair(band, &sweeps, start));
         w.when((end - start).gt(1) & w.index(n).gt(2), &|| {
             let downhill = main.at(start).abs().ge(main.at(end).abs()).select(w.index(1), -1);
             direction.set_if(end.lt(block_start.real()), downhill);
             block_start.set(start);
             let goes_down = direction.real().gt(0);
-            step(band, sides, [goes_down.select(start, end), goes_down.select(end, start), direction.real()]);
+            step(band, &sweeps, [goes_down.select(start, end), goes_down.select(end, start), direction.real()]);
         });
+        sweeps.into_iter().for_each(|sweep| sweep.finish(direction.real().gt(0)));
         last.set_if((end - start).le(1), start - 1);
     });
     let signed = sides[usize::from(n > 1)];
@@ -104,19 +106,19 @@ fn decompose_pair<'f>(f: Term<'f>, g: Term<'f>, h: Term<'f>) -> ([Term<'f>; 2], 
     ([f * growth, h / growth], [left, right])
 }
 
-fn solve_pair<'f>(Band { main, beside }: Band<'_, 'f>, sides: Sides<'_, 'f>, i: Term<'f>) {
+fn solve_pair<'f>(Band { main, beside }: Band<'_, 'f>, sweeps: &[Sweep<'_, 'f>; 2], i: Term<'f>) {
     let (f, h) = (main.at(i), main.at(i + 1));
     let is_flipped = h.abs().gt(f.abs());
     let (values, rotations) = decompose_pair(is_flipped.select(h, f), beside.at(i), is_flipped.select(f, h));
     for side in 0..2 {
         let Rotation { cos, sin } = rotations[1 - side];
-        rotations[side].unless(is_flipped, Rotation { cos: sin, sin: cos }).turn_columns(sides[side], i, i + 1);
+        sweeps[side].turn(rotations[side].unless(is_flipped, Rotation { cos: sin, sin: cos }), i, i + 1);
         main.set(i + side, 0, values[side]);
     }
 }
 
 /// Chases a bulge from one end of a block to the other, where the block converges.
-fn step<'f>(Band { main, beside }: Band<'_, 'f>, [u, v]: Sides<'_, 'f>, [from, to, direction]: [Term<'f>; 3]) {
+fn step<'f>(Band { main, beside }: Band<'_, 'f>, [u, v]: &[Sweep<'_, 'f>; 2], [from, to, direction]: [Term<'f>; 3]) {
     let (w, length) = (main.workspace, (to - from) * direction);
     let link_after = |i: Term<'f>| i.min_s(i + direction);
     let (first, before, last) = (main.at(from), main.at(to - direction).abs(), main.at(to).abs());
@@ -147,8 +149,8 @@ fn step<'f>(Band { main, beside }: Band<'_, 'f>, [u, v]: Sides<'_, 'f>, [from, t
         entry.set(on);
         bulge.set(inner.sin * ahead);
         link.set(inner.cos * ahead);
-        inner.unless(direction.lt(0), outer).turn_columns(u, i, next);
-        outer.unless(direction.lt(0), inner).turn_columns(v, i, next);
+        u.turn(inner.unless(direction.lt(0), outer), i, next);
+        v.turn(outer.unless(direction.lt(0), inner), i, next);
     });
     main.set(to, 0, entry.real());
     beside.set(link_after(to - direction), 0, lead.real());
