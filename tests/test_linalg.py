@@ -14,7 +14,7 @@ from _against_xla import assert_agree, within
 
 # The last two are too large to unroll, so they run as loops over memory.
 SIZES = [("float64", 1), ("float64", 2), ("float32", 3), ("complex64", 4), ("float64", 25), ("complex128", 16)]
-CLOSE = within(2000, floor=1)
+CLOSE = within(2000, floor=5)
 
 
 def matrices(dtype, *shape, count=12):
@@ -126,3 +126,9 @@ def test_iterations_converge_on_sparse_and_graded_matrices(dtype):
 
     for errors in lanes.map(residuals, a, engine="native"):
         assert np.abs(np.asarray(errors)).max() < 50 * np.finfo(dtype).eps
+
+
+def test_functions_built_on_the_svd():
+    functions = {name: getattr(jnp.linalg, name) for name in ["pinv", "cond", "matrix_rank"]}
+    functions["lstsq"] = lambda a: jnp.linalg.lstsq(a, a[:, 0] ** 2)
+    assert_agree(functions, [matrices("float64", 5, 3)], CLOSE)

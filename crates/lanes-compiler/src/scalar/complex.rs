@@ -98,7 +98,16 @@ impl<'f> Complex<'f> {
         self.like(1.0) / self
     }
 
+    /// Unlike C, XLA puts the whole negative axis above the cut.
     pub fn sqrt(self) -> Self {
+        complex(self.re, self.im + 0.0).signed_sqrt()
+    }
+
+    pub fn rsqrt(self) -> Self {
+        self.signed_sqrt().recip()
+    }
+
+    fn signed_sqrt(self) -> Self {
         let (larger, square) = self.polar_parts();
         // The root of (|re| + |z|) / 2. Taking out a factor keeps the sum from overflowing or vanishing.
         let scale = larger.gt(1.0).select(larger.like(0.25), 4.0);

@@ -94,7 +94,7 @@ static TABLE: &[Elementwise] = table! {
     "is_finite" 1: Mixed(is_finite);
 
     "sqrt" 1: Rounded(FLOAT, op!(Sqrt)), Rule::Complex(|z| z[0].sqrt());
-    "rsqrt" 1: Rounded(FLOAT, |x, _| 1.0 / x[0].sqrt()), Rule::Complex(|z| z[0].sqrt().recip());
+    "rsqrt" 1: Rounded(FLOAT, |x, _| 1.0 / x[0].sqrt()), Rule::Complex(|z| z[0].rsqrt());
     "cbrt" 1: Rounded(FLOAT, op!(Cbrt)), Rule::Complex(|z| z[0].pow(z[0].like(1.0 / 3.0)));
     "power" 2: Rounded(SIGNED, |x, dtype| integer::signed_power(x[0], x[1], dtype.bits())),
         Rounded(UNSIGNED, |x, dtype| integer::power(x[0], x[1], dtype.bits())),
