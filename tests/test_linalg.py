@@ -132,3 +132,12 @@ def test_functions_built_on_the_svd():
     functions = {name: getattr(jnp.linalg, name) for name in ["pinv", "cond", "matrix_rank"]}
     functions["lstsq"] = lambda a: jnp.linalg.lstsq(a, a[:, 0] ** 2)
     assert_agree(functions, [matrices("float64", 5, 3)], CLOSE)
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (0, 2, 2)])
+def test_empty_matrices_and_batches(shape):
+    def total(a):
+        results = jnp.linalg.inv(a), jnp.linalg.cholesky(a), *jnp.linalg.qr(a), *jnp.linalg.eigh(a), jnp.linalg.det(a)
+        return sum(result.sum() for result in results)
+
+    assert_agree({"total": total}, [matrices("float64", *shape)], CLOSE)

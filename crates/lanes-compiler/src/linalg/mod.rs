@@ -48,9 +48,16 @@ impl Routine {
         routines::ROUTINES.iter().find(|routine| routine.names.contains(&name))
     }
 
-    /// An empty batch has no results, since nothing says what their shapes would be.
-    pub fn call(&self, builder: &mut Builder, options: Options, operands: &[Dense]) -> Result<Vec<Dense>, TypeError> {
-        let misfit = || TypeError(format!("the operands or options of {} do not fit together", self.names[0]));
+    /// The elements of each result, given its dtype and how many it must have.
+    pub fn call(
+        &self,
+        builder: &mut Builder,
+        options: Options,
+        operands: &[Dense],
+        wanted: &[(DType, usize)],
+    ) -> Result<Vec<Vec<Scalar>>, TypeError> {
+        let misfit =
+            || TypeError(format!("the operands, options and results of {} do not fit together", self.names[0]));
         let (batch, sizes) = self.split_shapes(operands).ok_or_else(misfit)?;
         let (count, dtype) = (batch.iter().product::<usize>(), operands[0].dtype);
         // Each entry of the largest operand is worked on once for each step along the first, or a few times in a band.
@@ -58,7 +65,7 @@ impl Routine {
         let steps = if self.ranks[0] == 2 { sizes[0][0].min(sizes[0][1]) } else { 16 };
         let unrolled = entries == 0 || count * entries * steps * dtype.parts().pow(2) <= UNROLLED_WORK;
 
-        let mut results: Vec<Dense> = Vec::new();
+        let mut results = vec![Vec::new(); wanted.len()];
         for member in 0..count {
             let outputs = formula(builder, |f| {
                 let workspace = Workspace::new(f, unrolled);
@@ -67,16 +74,17 @@ impl Routine {
                     Matrix::new(&workspace, dtype, [rows, columns], elements)
                 };
                 let matrices: Vec<_> = operands.iter().zip(&sizes).map(matrix).collect();
-                Some((self.body)(&matrices, options)?.into_iter().map(routines::Output::into_parts).collect::<Vec<_>>())
+                Some((self.body)(&matrices, options)?.into_iter().map(routines::Output::elements).collect::<Vec<_>>())
             });
-            for (number, (dtype, shape, elements)) in outputs.ok_or_else(misfit)?.into_iter().enumerate() {
-                match results.get_mut(number) {
-                    Some(result) => result.elements.extend(elements),
-                    None => results.push(Dense { dtype, shape: [batch, &shape].concat(), elements }),
-                }
+            let outputs = outputs.filter(|outputs| outputs.len() == wanted.len()).ok_or_else(misfit)?;
+            for ((result, output), &(dtype, len)) in results.iter_mut().zip(outputs).zip(wanted) {
+                result.extend(output.unwrap_or_else(|| vec![Scalar::zero(builder, dtype); len / count]));
             }
         }
-        Ok(results)
+        let fits = |(result, &(dtype, len)): (&Vec<Scalar>, &(DType, usize))| {
+            result.len() == len && result.iter().all(|element| element.dtype() == dtype)
+        };
+        if results.iter().zip(wanted).all(fits) { Ok(results) } else { Err(misfit()) }
     }
 
     /// The batch dimensions, and the rows and columns of each operand, if the operands agree with one another.

@@ -8,12 +8,12 @@ use crate::scalar::{DType, Scalar};
 
 /// One result, without its batch dimensions.
 pub enum Output<'f> {
-    Matrix(Matrix<'f>),
-    Vector(Matrix<'f>),
+    Entries(Matrix<'f>),
     Info(Term<'f>),
+    Unspecified,
 }
 
-use Output::{Info, Matrix as Full, Vector};
+use Output::{Entries, Info, Unspecified};
 
 /// `None` if the operands' sizes do not fit together, or an option is missing.
 pub type Body = for<'f> fn(&[Matrix<'f>], Options) -> Option<Vec<Output<'f>>>;
@@ -32,11 +32,12 @@ pub static ROUTINES: &[Routine] = &[
 ];
 
 impl Output<'_> {
-    pub fn into_parts(self) -> (DType, Vec<usize>, Vec<Scalar>) {
+    /// `None` if the result is unspecified.
+    pub fn elements(self) -> Option<Vec<Scalar>> {
         match self {
-            Full(matrix) => (matrix.dtype, vec![matrix.rows, matrix.columns], matrix.elements()),
-            Vector(vector) => (vector.dtype, vec![vector.rows], vector.elements()),
-            Info(info) => (DType::I32, Vec::new(), vec![Scalar::exact(DType::I32, info)]),
+            Entries(matrix) => Some(matrix.elements()),
+            Info(info) => Some(vec![Scalar::exact(DType::I32, info)]),
+            Unspecified => None,
         }
     }
 }
@@ -52,13 +53,13 @@ fn square<'a, 'f>(a: &'a Matrix<'f>) -> Option<&'a Matrix<'f>> {
 
 fn getrf<'f>(operands: &[Matrix<'f>], _: Options) -> Option<Vec<Output<'f>>> {
     let (pivots, info) = elimination::lu(&operands[0]);
-    Some(vec![Full(operands[0].clone()), Vector(pivots), Info(info)])
+    Some(vec![Entries(operands[0].clone()), Entries(pivots), Info(info)])
 }
 
 fn potrf<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>> {
     let a = square(&operands[0])?;
     let info = elimination::cholesky(&if is(options, "uplo", b'L')? { a.clone() } else { a.adjoint() });
-    Some(vec![Full(a.clone()), Info(info)])
+    Some(vec![Entries(a.clone()), Info(info)])
 }
 
 /// Views turn every case into a lower triangle on the left.
@@ -76,23 +77,23 @@ fn trsm<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>
     }
     let has_unit_diagonal = is(options, "diag", b'U')?;
     (a.rows == b.rows).then(|| elimination::substitute_forward(&a, &b, has_unit_diagonal))?;
-    Some(vec![Full(operands[1].clone())])
+    Some(vec![Entries(operands[1].clone())])
 }
 
 fn gtsv<'f>(operands: &[Matrix<'f>], _: Options) -> Option<Vec<Output<'f>>> {
     let [below, main, above, b] = operands else { return None };
     let fits = operands.iter().all(|operand| operand.rows == b.rows);
     let info = fits.then(|| elimination::solve_tridiagonal([below, main, above], b))?;
-    Some(vec![Vector(below.clone()), Vector(main.clone()), Vector(above.clone()), Full(b.clone()), Info(info)])
+    Some(vec![Entries(below.clone()), Entries(main.clone()), Entries(above.clone()), Entries(b.clone()), Info(info)])
 }
 
 fn geqrf<'f>(operands: &[Matrix<'f>], _: Options) -> Option<Vec<Output<'f>>> {
-    Some(vec![Full(operands[0].clone()), Vector(householder::qr(&operands[0]))])
+    Some(vec![Entries(operands[0].clone()), Entries(householder::qr(&operands[0]))])
 }
 
 fn orgqr<'f>(operands: &[Matrix<'f>], _: Options) -> Option<Vec<Output<'f>>> {
     let [a, taus] = operands else { return None };
-    (taus.rows <= a.columns && a.columns <= a.rows).then(|| vec![Full(householder::form_q(a, taus))])
+    (taus.rows <= a.columns && a.columns <= a.rows).then(|| vec![Entries(householder::form_q(a, taus))])
 }
 
 /// `C Q` is the adjoint of `Qᴴ Cᴴ`.
@@ -102,7 +103,7 @@ fn ormqr<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>
     let view = if left { c.clone() } else { c.adjoint() };
     let fits = a.rows == view.rows && taus.rows <= a.rows.min(a.columns);
     fits.then(|| householder::apply_q(a, taus, &view, transpose == left))?;
-    Some(vec![Full(c.clone())])
+    Some(vec![Entries(c.clone())])
 }
 
 /// LAPACK reduces an upper triangle from its last column, which is to reduce the reversed matrix from its first.
@@ -112,8 +113,8 @@ fn from_lower<'f>(is_lower: bool) -> impl Fn(&Matrix<'f>) -> Matrix<'f> {
 
 fn sytrd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>> {
     let (a, view) = (square(&operands[0])?, from_lower(is(options, "uplo", b'L')?));
-    let [main, beside, taus] = householder::tridiagonalize(&view(a)).map(|vector| Vector(view(&vector)));
-    Some(vec![Full(a.clone()), main, beside, taus, Info(a.workspace.index(0))])
+    let [main, beside, taus] = householder::tridiagonalize(&view(a)).map(|vector| Entries(view(&vector)));
+    Some(vec![Entries(a.clone()), main, beside, taus, Info(a.workspace.index(0))])
 }
 
 fn syevd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>> {
@@ -122,13 +123,14 @@ fn syevd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>
     let (values, vectors) = (view(&main), a.diagonal(a.dtype, [a.rows, a.rows], 1));
     let info = eigen::diagonalize(Band { main: &values, beside: &view(&beside) }, &vectors);
     householder::apply_q(&view(a).without_first_row(), &taus, &view(&vectors).without_first_row(), false);
-    Some(vec![Full(vectors), Vector(values), Info(info)])
+    Some(vec![Entries(vectors), Entries(values), Info(info)])
 }
 
 fn gesdd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>> {
-    let (a, is_thin) = (&operands[0], is(options, "mode", b'S')?);
+    let (a, is_thin) = (&operands[0], !is(options, "mode", b'A')?);
     let side = |len: usize| a.diagonal(a.dtype, [len, if is_thin { a.rows.min(a.columns) } else { len }], 1);
     let (u, v) = (side(a.rows), side(a.columns));
     let (values, info) = singular::decompose(a, [&u, &v]);
-    Some(vec![Full(a.clone()), Vector(values), Full(u), Full(v.adjoint()), Info(info)])
+    let [u, vt] = if is(options, "mode", b'N')? { [Unspecified, Unspecified] } else { [u, v.adjoint()].map(Entries) };
+    Some(vec![Entries(a.clone()), Entries(values), u, vt, Info(info)])
 }

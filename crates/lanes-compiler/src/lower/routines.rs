@@ -23,13 +23,10 @@ impl Lowerer<'_> {
             Ok(Dense { dtype: arg.ty.dtype, shape: arg.ty.shape.to_vec(), elements: self.entries(arg)? })
         };
         let operands = args.iter().map(dense).collect::<Result<Vec<_>>>()?;
-        let mut results = routine.call(&mut self.builder, &|key| options.get(key)?.as_i64(), &operands)?.into_iter();
-        let tensor = |ty: &&TensorType| match results.next() {
-            Some(result) if (result.dtype, result.elements.len()) == (ty.dtype, ty.len()) => {
-                Ok(self.values(ty, result.elements))
-            }
-            _ => Err(Error::unsupported("its results are not those that the engine computes")),
-        };
-        types.iter().map(tensor).collect()
+        let wanted: Vec<_> = types.iter().map(|ty| (ty.dtype, ty.len())).collect();
+        let results = routine.call(&mut self.builder, &|key| options.get(key)?.as_i64(), &operands, &wanted);
+        // A later jaxlib may well give a routine other results.
+        let results = results.map_err(|error| Error::unsupported(error.to_string()))?;
+        Ok(types.iter().zip(results).map(|(ty, elements)| self.values(ty, elements)).collect())
     }
 }

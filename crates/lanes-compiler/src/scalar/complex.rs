@@ -201,7 +201,7 @@ impl<'f> Complex<'f> {
 
     /// `-i log((x + i y) / sqrt(x² + y²))`, with `self` as `y`.
     pub fn atan2(self, x: Self) -> Self {
-        ((x + self.times_i()) / (x * x + self * self).sqrt()).log().over_i()
+        ((x + self.times_i()) / (x * x + self * self).signed_sqrt()).log().over_i()
     }
 }
 
