@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
 use std::panic::catch_unwind;
 
 use lanes_compiler::ir::{self, Inst, Program};
@@ -9,24 +11,21 @@ use serde_json::{Value, json};
 
 use super::programs;
 
-/// Calls `receive` once with a JSON object: `{"error"}`, or what Python must know of the program.
+/// A JSON object, `{"error"}` or what Python must know of the program, which lasts until this thread asks again.
 ///
 /// # Safety
 ///
-/// `text` points to `len` readable bytes. `receive` must not keep the pointer that it is given.
+/// `text` points to `len` readable bytes.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn lanes_map_inspect(
-    text: *const u8,
-    len: usize,
-    with_listing: bool,
-    receive: extern "C" fn(reply: *const u8, len: usize),
-) {
+pub unsafe extern "C" fn lanes_map_inspect(text: *const u8, len: usize, with_listing: bool) -> *const c_char {
+    thread_local!(static REPLY: RefCell<CString> = RefCell::default());
     // SAFETY: the caller vouches for the bytes, and a null pointer is not read.
     let text = if text.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(text, len) } };
     let reply = catch_unwind(|| inspect(&String::from_utf8_lossy(text), with_listing))
-        .unwrap_or_else(|_| json!({ "error": "the compiler panicked, which is a bug in jax-lanes" }))
-        .to_string();
-    receive(reply.as_ptr(), reply.len());
+        .unwrap_or_else(|_| json!({ "error": "the compiler panicked, which is a bug in jax-lanes" }));
+    // JSON escapes every NUL.
+    REPLY.set(CString::new(reply.to_string()).unwrap_or_default());
+    REPLY.with_borrow(|reply| reply.as_ptr())
 }
 
 fn inspect(text: &str, with_listing: bool) -> Value {

@@ -86,15 +86,10 @@ def _compile(request: _Request) -> Program | str:
     return Program(element.text, element.tables, **reply)
 
 
-_Receiver = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
-
-
 def _inspect(text: str, with_listing: bool = False) -> dict[str, Any]:
-    replies: list[bytes] = []
-    receive = _Receiver(lambda address, size: replies.append(ctypes.string_at(address, size)))
-    encoded = text.encode()
-    library().lanes_map_inspect(encoded, ctypes.c_size_t(len(encoded)), ctypes.c_bool(with_listing), receive)
-    return json.loads(replies[0])
+    inspect, encoded = library().lanes_map_inspect, text.encode()
+    inspect.restype = ctypes.c_char_p
+    return json.loads(inspect(encoded, ctypes.c_size_t(len(encoded)), ctypes.c_bool(with_listing)))
 
 
 def run(
