@@ -100,22 +100,22 @@ pub fn blend(level: Level, width: usize, streams: &[&[u8]], picks: &[u8], out: &
         let low_bytes = bytes & !(width as u8 - 1);
         let limits = bytes.simd_eq(low_bytes).select(u8x64::splat(simd, streams.len() as u8 - 1), zero);
         let mut highest = zero;
-        for (vector, out) in out.chunks_exact_mut(LINE).enumerate() {
-            let range = vector * LINE..(vector + 1) * LINE;
-            prefetch::item(out, AHEAD);
-            prefetch::item(picks, range.start + AHEAD);
-            prefetch::item(streams[0], range.start + AHEAD);
-            let picks = u8x64::from_slice(simd, &picks[range.clone()]);
-            highest = highest.max(picks);
-            let selectors = picks.swizzle_dyn_within_blocks(low_bytes);
-            let first = u8x64::from_slice(simd, &streams[0][range.clone()]);
+        let lines = out.as_chunks_mut::<LINE>().0;
+        let count = lines.len();
+        let line = |bytes: &[u8], at: usize| u8x64::load_array_ref(simd, &bytes.as_chunks::<LINE>().0[..count][at]);
+        for (at, out) in lines.iter_mut().enumerate() {
+            // The hardware keeps up with a few streams by itself.
+            if streams.len() > 4 {
+                streams.iter().chain([&picks]).for_each(|stream| prefetch::item(stream, at * LINE + AHEAD));
+                prefetch::item(out, AHEAD);
+            }
+            highest = highest.max(line(picks, at));
+            let (selectors, first) = (line(picks, at).swizzle_dyn_within_blocks(low_bytes), line(streams[0], at));
             let (mut difference, mut pick) = (zero, zero);
             for stream in &streams[1..] {
                 pick += 1;
-                prefetch::item(stream, range.start + AHEAD);
                 // Selecting the loaded bytes themselves compiles to masked loads, which stream more slowly.
-                let bytes = u8x64::from_slice(simd, &stream[range.clone()]);
-                difference = selectors.simd_eq(pick).select(bytes ^ first, difference);
+                difference = selectors.simd_eq(pick).select(line(stream, at) ^ first, difference);
             }
             out.write_copy_of_slice((first ^ difference).as_slice());
         }
@@ -128,5 +128,11 @@ pub fn blend(level: Level, width: usize, streams: &[&[u8]], picks: &[u8], out: &
         }
         highest.simd_le(limits).all_true()
     }
-    dispatch!(level.simd(), simd => kernel(simd, width, streams, picks, out))
+    // Knowing their number, the compiler unrolls the loop over the streams and hoists its checks.
+    dispatch!(level.simd(), simd => match *streams {
+        [a, b] => kernel(simd, width, &[a, b], picks, out),
+        [a, b, c] => kernel(simd, width, &[a, b, c], picks, out),
+        [a, b, c, d] => kernel(simd, width, &[a, b, c, d], picks, out),
+        _ => kernel(simd, width, streams, picks, out),
+    })
 }
