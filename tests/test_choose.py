@@ -94,6 +94,13 @@ def test_a_bad_index_among_few_dense_choices(bad, position):
         lanes.choose(index, np.zeros((3, 5003), np.float32))
 
 
+@pytest.mark.parametrize("mode", ["wrap", "clip"])
+def test_an_index_that_changes_its_character(mode):
+    index, stack = rng.integers(0, 3, 200_000, np.int32), random_bits((3, 200_000), "float32")
+    index[17_000:40_000], index[30_500], index[90_000], index[150_000:] = 1, 2, -1, 2
+    assert_same_bits(lanes.choose(index, stack, mode=mode), np.choose(index, stack, mode=mode))
+
+
 def test_pixels_split_across_threads():
     labels, layers = rng.integers(0, 3, (500, 401, 1)), [random_bits((500, 401, 3), "uint8") for _ in range(3)]
     assert_same_bits(lanes.choose(labels, layers), np.choose(labels, layers))

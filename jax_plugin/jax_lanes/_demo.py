@@ -56,8 +56,8 @@ def run(picture: Path) -> None:
     starts = np.arange(1, COLLATZ_STARTS + 1, dtype="i4")
     _compare_map(f"map: Collatz steps of {COLLATZ_STARTS:,} numbers", collatz_steps, [starts], 0)
 
-    layers = _layers(16)
-    labels = np.where(steps == MAX_STEPS, 0, 1 + (4 * np.log(steps + 1)).astype("i4") % (len(layers) - 1))
+    layers = _layers(64)
+    labels = np.where(steps == MAX_STEPS, 0, 1 + (16 * np.log(steps + 1)).astype("i4") % (len(layers) - 1))
     pixels = _compare(
         f"choose: colour it from {len(layers)} RGB layers",
         {

@@ -86,6 +86,10 @@ impl Block {
         access.step == 1 && (self.rows == 1 || access.row_step == self.columns)
     }
 
+    pub fn choices_are_dense(&self) -> bool {
+        self.layouts.iter().all(|&access| self.is_dense(access))
+    }
+
     /// An operand's item for each of the block's. Unless they already lie so, they are copied to `room()`.
     pub fn densely<'a, T: Copy>(&self, items: &'a [T], access: Access, room: impl FnOnce() -> &'a mut [T]) -> &'a [T] {
         if self.is_dense(access) {

@@ -22,6 +22,8 @@ use super::plan::Plan;
 
 /// Indices and choices are read in turns. Turns of this length keep all their streams flowing at once.
 const BURST_BYTES: usize = 1024;
+/// A blend straight from the indices needs no room for picks, so its blocks can be longer.
+const ONE_PASS_ITEMS: usize = 16 * MAX_PICKS;
 const PAGE: usize = 4096;
 
 /// Some index is out of range in [`Mode::Raise`].
@@ -114,32 +116,35 @@ fn fill<const N: usize>(job: &Job, mut position: usize, out: &mut [MaybeUninit<u
     let picks_in_a_burst = (BURST_BYTES / N.max(indices.bytes(0, 1).len()).next_power_of_two()).clamp(128, MAX_PICKS);
     let (mut traffic, mut all_in_range) = (Traffic::Runs, true);
     while !rest.is_empty() {
-        let most_picks = if traffic == Traffic::Streams { picks_in_a_burst } else { MAX_PICKS };
+        let most_picks = match traffic {
+            Traffic::Streams => picks_in_a_burst,
+            Traffic::OnePass => ONE_PASS_ITEMS,
+            Traffic::Runs | Traffic::Other => MAX_PICKS,
+        };
         block.advance(plan, position, if item_by_item { 1 } else { rest.len() }, most_picks);
-        let out;
-        (out, rest) = rest.split_at_mut(block.rows * block.columns);
-        position += out.len();
-        let sources = Sources { job, block: &block };
+        let (sources, len) = (Sources { job, block: &block }, block.rows * block.columns);
+        let out = &mut rest[..len];
         if item_by_item {
             sources.copy(job.peek(block.index.start).ok_or(BadIndex)?, 0, 0, out);
-            continue;
-        }
-        if all_in_range && let Some(indices) = sources.indices_fit_to_blend() {
+        } else if all_in_range && let Some(indices) = sources.indices_fit_to_blend() {
             all_in_range = sources.blend_by(indices, &mut staging.choices, out);
-            if all_in_range {
-                traffic = Traffic::Other;
+            traffic = if all_in_range && block.choices_are_dense() { Traffic::OnePass } else { Traffic::Other };
+            if !all_in_range {
+                block = Block::default();
                 continue;
             }
-        }
-        // A lost bet costs a pass, so it is made only while the picks come in runs.
-        if traffic == Traffic::Runs && sources.try_uniform_copy(out) {
+        } else if block.index_len() > MAX_PICKS {
+            // The block was cut for a blend that is off. Start again from here.
+            (block, traffic) = (Block::default(), Traffic::Other);
             continue;
+        } else if traffic != Traffic::Runs || !sources.try_uniform_copy(out) {
+            let picks = room(&mut picks, block.index_len());
+            if !indices.resolve(*level, *mode, count as u32, block.index.start, picks) {
+                return Err(BadIndex);
+            }
+            traffic = sources.fill(picks, &mut staging, out);
         }
-        let picks = room(&mut picks, block.index_len());
-        if !indices.resolve(*level, *mode, count as u32, block.index.start, picks) {
-            return Err(BadIndex);
-        }
-        traffic = sources.fill(picks, &mut staging, out);
+        (rest, position) = (&mut rest[len..], position + len);
     }
     Ok(())
 }

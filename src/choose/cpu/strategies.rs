@@ -27,6 +27,8 @@ pub enum Traffic {
     Runs,
     /// All at once and in order, best in short turns with the indices.
     Streams,
+    /// All at once and in order, together with the indices.
+    OnePass,
     /// Here and there, or from a table, best in long blocks.
     Other,
 }
@@ -186,8 +188,7 @@ impl<const N: usize> Sources<'_, N> {
     /// Returns false if a pick is out of range. A broadcast choice is written out first, for this block alone.
     pub fn blend_by(&self, picks: &[u8], staging: &mut Vec<u8>, out: &mut [Slot<N>]) -> bool {
         let (count, bytes) = (self.job.plan.count(), out.len() * N);
-        let all_dense = self.block.layouts.iter().all(|&access| self.block.is_dense(access));
-        let mut rooms = room(staging, if all_dense { 0 } else { count * bytes }).chunks_mut(bytes);
+        let mut rooms = room(staging, if self.block.choices_are_dense() { 0 } else { count * bytes }).chunks_mut(bytes);
         let mut streams = [&[][..]; FEW_CHOICES];
         for (pick, stream) in streams[..count].iter_mut().enumerate() {
             let (items, access) = self.source(pick);
