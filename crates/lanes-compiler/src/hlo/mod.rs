@@ -2,6 +2,7 @@
 
 mod flow;
 mod format;
+mod hoist;
 mod inline;
 mod kind;
 mod sums;
@@ -34,7 +35,8 @@ impl TensorType {
     }
 }
 
-/// A value's number. Numbers rise in program order, and an operation's results come after all that it holds.
+/// A value's number. Until hoisting, numbers rise in program order, and an operation's results come after all that it
+/// holds.
 pub type Id = usize;
 pub type Ids = SmallVec<[Id; 3]>;
 
@@ -50,7 +52,21 @@ pub struct Op<'m> {
     pub line: Option<&'m str>,
 }
 
-#[derive(Default)]
+impl Op<'_> {
+    /// Whether it only computes its results, in a bounded time, so that it may run early or in vain.
+    pub fn is_plain(&self) -> bool {
+        let is_special =
+            self.kind.is_control() || self.kind.has_effect() || matches!(*self.kind, Kind::Callback { .. });
+        !is_special && self.regions.iter().flat_map(|region| &region.ops).all(Op::is_plain)
+    }
+
+    /// Visits every value that the operation or its regions read.
+    pub fn for_each_read(&self, visit: &mut dyn FnMut(Id)) {
+        self.args.iter().chain(self.regions.iter().flat_map(|region| &region.returns)).for_each(|&id| visit(id));
+        self.regions.iter().flat_map(|region| &region.ops).for_each(|inner| inner.for_each_read(visit));
+    }
+}
+
 pub struct Region<'m> {
     pub params: Ids,
     pub ops: Vec<Op<'m>>,
@@ -99,6 +115,7 @@ impl<'m> Graph<'m> {
         let mut graph = inline::inline(module, &verify::verify(module)?)?;
         sums::accumulate_in_place(&mut graph);
         flow::prune(&mut graph);
+        hoist::hoist(&mut graph.main, &graph.types);
         Ok(graph)
     }
 }

@@ -139,7 +139,10 @@ impl Lowerer<'_> {
     }
 
     pub fn entries(&mut self, tensor: &Tensor) -> Result<Vec<Scalar>> {
-        (0..tensor.len()).map(|at| self.read(tensor, &Index::at(at))).collect()
+        match &tensor.node.form {
+            Form::Values(values, _) => self.spend(values.len() / 32).map(|()| values.clone()),
+            _ => (0..tensor.len()).map(|at| self.read(tensor, &Index::at(at))).collect(),
+        }
     }
 
     pub fn read_each(&mut self, tensors: &[Tensor], position: &Index) -> Result<Vec<Scalar>> {

@@ -1,12 +1,15 @@
 //! Unrolls short loops of a known length, so that their counters, and what those index, become constants.
 
-use rustc_hash::FxHashSet;
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
 
 use super::Lowerer;
 use super::tensor::{TINY, Tensor};
 use crate::error::Result;
 use crate::hlo::{self, Id, Kind, Region};
 use crate::ir::{Op, Value};
+use crate::scalar::Scalar;
 
 /// A loop this short is unrolled whatever the size of its arrays, and `max_steps` does not count its steps: JAX makes
 /// such loops for its own ends, as in threefry.
@@ -23,8 +26,17 @@ struct Clock<'a> {
     test: &'a Region<'a>,
     body: &'a Region<'a>,
     /// The parts of the state that the test depends on.
-    state: Vec<usize>,
+    state: BTreeSet<usize>,
     ops: Vec<&'a hlo::Op<'a>>,
+}
+
+/// A loop whose counter starts at one of two constants, as the stages of a Runge-Kutta method do when the first may be
+/// known from the step before. The longer way takes its extra steps in a branch, and then both go on together.
+struct Fork {
+    condition: Value,
+    /// The state and the number of steps if the condition is false, and if it is true.
+    starts: [Vec<Tensor>; 2],
+    steps: [usize; 2],
 }
 
 impl Lowerer<'_> {
@@ -37,7 +49,7 @@ impl Lowerer<'_> {
                     return self.unroll(body, init.to_vec(), steps);
                 }
                 max_steps = None;
-            } else if let Some((condition, starts, steps)) = self.count_steps_both_ways(&clock, init)? {
+            } else if let Some(Fork { condition, starts, steps }) = self.fork(&clock, init)? {
                 let (fewer, more) = (steps[0].min(steps[1]), steps[0].max(steps[1]));
                 if is_allowed(more) && self.is_worth_unrolling(body, more) {
                     let catch_up =
@@ -90,30 +102,22 @@ impl Lowerer<'_> {
         Ok(count)
     }
 
-    /// For a counter that starts at one of two constants, as the stages of a Runge-Kutta method do when the first may
-    /// be known from the step before: the condition, and for each way it goes, the start and the number of steps.
-    #[allow(clippy::type_complexity)]
-    fn count_steps_both_ways(
-        &mut self,
-        clock: &Clock,
-        init: &[Tensor],
-    ) -> Result<Option<(Value, [Vec<Tensor>; 2], [usize; 2])>> {
-        let choice = |this: &Self, i: usize| {
+    fn fork(&mut self, clock: &Clock, init: &[Tensor]) -> Result<Option<Fork>> {
+        let choice = |i: usize| {
             let start = init[i].splat().filter(|start| start.parts().len() == 1)?;
-            let (op, args) = this.builder.definition(start.value())?;
-            (op == Op::Select)
-                .then(|| (args[0], [args[2], args[1]].map(|way| crate::scalar::Scalar::new(start.dtype(), &[way]))))
+            let (op, args) = self.builder.definition(start.value())?;
+            (op == Op::Select).then(|| (args[0], [args[2], args[1]].map(|way| Scalar::new(start.dtype(), &[way]))))
         };
-        let Some((condition, _)) = clock.state.iter().find_map(|&i| choice(self, i)) else { return Ok(None) };
+        let Some((condition, _)) = clock.state.iter().find_map(|&i| choice(i)) else { return Ok(None) };
         let starts = [0, 1].map(|way| {
-            let start = |(i, tensor): (usize, &Tensor)| match choice(self, i) {
+            let start = |(i, tensor): (usize, &Tensor)| match choice(i) {
                 Some((decider, ways)) if decider == condition => self.splat(&tensor.ty, ways[way]),
                 _ => tensor.clone(),
             };
             init.iter().enumerate().map(start).collect::<Vec<_>>()
         });
         let steps = self.count_steps(clock, &starts[0])?.zip(self.count_steps(clock, &starts[1])?);
-        Ok(steps.map(|steps| (condition, starts, steps.into())))
+        Ok(steps.map(|steps| Fork { condition, starts, steps: steps.into() }))
     }
 }
 
@@ -133,42 +137,25 @@ fn weight(region: &Region, weigh: &dyn Fn(&hlo::Op) -> usize) -> usize {
 impl<'a> Clock<'a> {
     /// `None` if the test depends on control flow, a callback, or much arithmetic.
     fn new(test: &'a Region<'a>, body: &'a Region<'a>) -> Option<Self> {
-        let is_plain = |op: &hlo::Op| {
-            !op.kind.is_control() && !matches!(*op.kind, Kind::Callback { .. } | Kind::Accumulate { .. })
-        };
-        if test.ops.len() > TEST_OPERATIONS || test.any(|op| !is_plain(op)) {
+        if test.ops.len() > TEST_OPERATIONS || !test.ops.iter().all(hlo::Op::is_plain) {
             return None;
         }
-        let mut tested: FxHashSet<Id> = test.returns.iter().copied().collect();
-        test.ops.iter().for_each(|op| reads(op, &mut |id| _ = tested.insert(id)));
-        let mut pending: Vec<_> =
-            test.params.iter().zip(&body.params).filter(|(id, _)| tested.contains(id)).map(|(_, &id)| id).collect();
-        let (mut seen, mut state, mut ops) = (FxHashSet::default(), Vec::new(), Vec::new());
-        let defining = |id: Id| body.ops.iter().position(|op| op.results.contains(&id));
+        let mut pending = test.returns.to_vec();
+        test.ops.iter().for_each(|op| op.for_each_read(&mut |id| pending.push(id)));
+        let params = [test, body].into_iter().flat_map(|region| region.params.iter().copied().zip(0..));
+        let results = body.ops.iter().zip(0..).flat_map(|(op, at)| op.results.iter().map(move |&id| (id, at)));
+        let (params, results): (FxHashMap<Id, usize>, FxHashMap<Id, usize>) = (params.collect(), results.collect());
+        let (mut state, mut ops) = (BTreeSet::new(), BTreeSet::new());
         while let Some(id) = pending.pop() {
-            if !seen.insert(id) {
-            } else if let Some(i) = body.params.iter().position(|&param| param == id) {
-                state.push(i);
+            if let Some(&i) = params.get(&id).filter(|&&i| state.insert(i)) {
                 pending.push(body.returns[i]);
-            } else if let Some(at) = defining(id) {
-                ops.push(at);
-                if ops.len() > TEST_OPERATIONS
-                    || !is_plain(&body.ops[at])
-                    || body.ops[at].regions.iter().any(|inner| inner.any(|op| !is_plain(op)))
-                {
+            } else if let Some(&at) = results.get(&id).filter(|&&at| ops.insert(at)) {
+                if ops.len() > TEST_OPERATIONS || !body.ops[at].is_plain() {
                     return None;
                 }
-                reads(&body.ops[at], &mut |id| pending.push(id));
+                body.ops[at].for_each_read(&mut |id| pending.push(id));
             }
         }
-        ops.sort_unstable();
-        ops.dedup();
         Some(Self { test, body, state, ops: ops.into_iter().map(|at| &body.ops[at]).collect() })
     }
-}
-
-/// Visits every value that an operation or its regions read.
-fn reads(op: &hlo::Op, visit: &mut dyn FnMut(Id)) {
-    op.args.iter().chain(op.regions.iter().flat_map(|region| &region.returns)).for_each(|&id| visit(id));
-    op.regions.iter().flat_map(|region| &region.ops).for_each(|inner| reads(inner, visit));
 }

@@ -4,39 +4,21 @@
 //! terms go straight to the sum nothing reads the whole array, and pruning removes it. Should something else read it,
 //! it is simply still computed, so the rewrite needs no proof that it is the only reader.
 
+mod linear;
+
+pub use linear::Step;
+
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Axis, Graph, Id, Ids, Indexing, Kind, Op, Region, ScalarOp, TensorType};
+use super::{Graph, Id, Ids, Kind, Op, Region};
+use linear::{Fill, Linearity};
 
 /// An array this small is added whole, unless its terms have fewer entries.
 const SMALL: usize = 256;
 /// How many operations a term may be taken through, which bounds the recursion.
 const LONGEST_PATH: usize = 64;
-
-/// One thing that happens to an entry of a term on its way to the sum.
-#[derive(Clone)]
-pub enum Step {
-    /// An operation that is linear in the entry, which is its first operand; the other is read at the same position.
-    Apply(ScalarOp, Option<Id>),
-    /// The entry counts only where the predicate has this value.
-    Keep(Id, bool),
-    /// The entry moves from a view of the first shape to the array of the second. The values add to the axes' starts.
-    Embed([Rc<[usize]>; 2], Vec<Axis>, Ids),
-    /// The entry moves from the updates, of the first shape, to the operand. The value is the indices.
-    Scatter([Rc<[usize]>; 2], Indexing, Id),
-}
-
-impl Step {
-    fn reads(&self) -> &[Id] {
-        match self {
-            Self::Apply(_, other) => other.as_slice(),
-            Self::Keep(id, _) | Self::Scatter(_, _, id) => std::slice::from_ref(id),
-            Self::Embed(_, _, starts) => starts,
-        }
-    }
-}
 
 /// An array, and the steps that take it to the sum, last first. A step is named by the result of its operation and
 /// the number of the operand that goes through it.
@@ -46,22 +28,11 @@ struct Term {
     path: Vec<(Id, usize)>,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Fill {
-    Dense,
-    /// It comes out of a branch or a loop.
-    Unknown,
-    Sparse,
-    Zero,
-}
-
 /// A region: the first result of the operation that holds it, and its number there. The main function has none.
 type Home = Option<(Id, usize)>;
 
 struct Splitter<'g, 'm> {
-    types: &'g [TensorType],
-    definitions: FxHashMap<Id, &'g Op<'m>>,
-    fills: Vec<Fill>,
+    linear: Linearity<'g, 'm>,
     placed: Vec<(Home, Term)>,
     /// Values that are used twice can have exponentially many terms. When this runs out, they are added whole.
     budget: usize,
@@ -71,10 +42,7 @@ pub fn accumulate_in_place(graph: &mut Graph) {
     if !graph.results.iter().any(|&(_, summed)| summed) {
         return;
     }
-    let (types, budget) = (&graph.types[..], 64 * graph.types.len());
-    let fills = vec![Fill::Dense; types.len()];
-    let mut splitter = Splitter { types, definitions: FxHashMap::default(), fills, placed: Vec::new(), budget };
-    graph.main.walk(&mut |op| splitter.record(op));
+    let mut splitter = Splitter { linear: Linearity::new(graph), placed: Vec::new(), budget: 64 * graph.types.len() };
     let (mut additions, mut returns) = (FxHashMap::<Home, Vec<Op>>::default(), Ids::new());
     for (result, (&leaf, &(_, summed))) in graph.main.returns.iter().zip(&graph.results).enumerate() {
         if !summed {
@@ -82,7 +50,7 @@ pub fn accumulate_in_place(graph: &mut Graph) {
             continue;
         }
         for (home, term) in splitter.split(leaf) {
-            let steps: Vec<_> = term.path.iter().rev().map(|&step| splitter.step(step)).collect();
+            let steps: Vec<_> = term.path.iter().rev().map(|&step| splitter.linear.step(step)).collect();
             let args = std::iter::once(term.leaf).chain(steps.iter().flat_map(Step::reads).copied()).collect();
             let kind = Rc::new(Kind::Accumulate { result, steps });
             let op =
@@ -102,117 +70,16 @@ fn append<'m>(region: &mut Region<'m>, home: Home, additions: &mut FxHashMap<Hom
     region.ops.extend(additions.remove(&home).into_iter().flatten());
 }
 
-impl<'g, 'm> Splitter<'g, 'm> {
-    fn record(&mut self, op: &'g Op<'m>) {
-        let fill = |i: usize| self.fills[op.args[i]];
-        let fill = match &*op.kind {
-            Kind::Constant(bytes) if bytes.iter().all(|&byte| byte == 0) => Fill::Zero,
-            Kind::Case | Kind::While => Fill::Unknown,
-            Kind::View(_) | Kind::Reshape | Kind::Elementwise(ScalarOp::Convert(_)) if fill(0) == Fill::Zero => {
-                Fill::Zero
-            }
-            Kind::Scatter(_) | Kind::UpdateSlice(_) | Kind::Pad(_) if !self.parts(op).is_empty() => Fill::Sparse,
-            _ => match self.parts(op).iter().map(|&(i, _)| fill(i)).reduce(|a, b| if a > b { a } else { b }) {
-                Some(Fill::Zero) => Fill::Sparse,
-                best => best.unwrap_or(Fill::Dense),
-            },
-        };
-        for &id in &op.results {
-            self.definitions.insert(id, op);
-            self.fills[id] = fill;
-        }
-        op.regions.iter().flat_map(|region| &region.params).for_each(|&id| self.fills[id] = Fill::Unknown);
-    }
-
-    /// The operands whose sum an operation's result is, and whether each takes a step on the way. Empty if the
-    /// operation is not linear.
-    fn parts(&self, op: &Op) -> Vec<(usize, bool)> {
-        let fill = |i: usize| self.fills[op.args[i]];
-        let len = |i: usize| self.types[op.args[i]].len();
-        let keeps_len = |i| op.results.len() == 1 && len(i) == self.types[op.results[0]].len();
-        let is_exact = |i: usize| self.types[op.args[i]].dtype.cell().ty().is_float();
-        let parts = match &*op.kind {
-            kind if kind.is("add") => vec![(0, false), (1, false)],
-            kind if kind.is("subtract") => vec![(0, false), (1, true)],
-            kind if kind.is("select") => vec![(1, true), (2, true)],
-            kind if kind.is("multiply") && fill(1) > fill(0) && fill(1) >= Fill::Sparse => vec![(1, true)],
-            kind if (kind.is("multiply") || kind.is("divide")) && fill(0) >= Fill::Sparse => vec![(0, true)],
-            kind if kind.is("negate") => vec![(0, true)],
-            Kind::Elementwise(ScalarOp::TrueDivide) if fill(0) >= Fill::Sparse => vec![(0, true)],
-            Kind::Elementwise(ScalarOp::Convert(_)) if is_exact(0) => vec![(0, true)],
-            Kind::Reshape => vec![(0, false)],
-            Kind::Reduce(_) if keeps_len(0) && op.regions[0].is_just("add") && fill(1) == Fill::Zero => {
-                vec![(0, false)]
-            }
-            Kind::View(axes) if keeps_len(0) && self.permutes(op, axes) => vec![(0, true)],
-            Kind::Concatenate(_) => (0..op.args.len()).map(|i| (i, true)).collect(),
-            Kind::Pad(slides) if fill(1) == Fill::Zero && self.only_grows(op, slides) => vec![(0, true)],
-            Kind::UpdateSlice(_) if fill(0) == Fill::Zero => vec![(1, true)],
-            Kind::Scatter(_) if op.regions[0].is_just("add") && len(0) > 0 => vec![(0, false), (2, true)],
-            _ => Vec::new(),
-        };
-        let broadcasts = matches!(*op.kind, Kind::Elementwise(_)) && !parts.iter().all(|&(i, _)| keeps_len(i));
-        if broadcasts { Vec::new() } else { parts }
-    }
-
-    fn permutes(&self, op: &Op, axes: &[Axis]) -> bool {
-        let (from, to) = (&self.types[op.args[0]].shape, &self.types[op.results[0]].shape);
-        op.args.len() == 1 && axes.iter().zip(&**from).all(|(axis, &size)| axis.along.map_or(1, |d| to[d]) == size)
-    }
-
-    fn only_grows(&self, op: &Op, slides: &[super::Slide]) -> bool {
-        let (from, to) = (&self.types[op.args[0]].shape, &self.types[op.results[0]].shape);
-        let fits = |(d, slide): (usize, &super::Slide)| {
-            from[d] > 0 && slide.low >= 0 && slide.low as usize + (from[d] - 1) * slide.dilation < to[d]
-        };
-        slides.iter().enumerate().all(fits)
-    }
-
-    fn step(&self, (result, i): (Id, usize)) -> Step {
-        let op = self.definitions[&result];
-        let shapes = [op.args[i], result].map(|id| self.types[id].shape.clone());
-        let straight = |rank| (0..rank).map(Axis::along).collect::<Vec<_>>();
-        match &*op.kind {
-            kind if kind.is("select") => Step::Keep(op.args[0], i == 1),
-            kind if kind.is("subtract") => Step::Apply(ScalarOp::named("negate"), None),
-            Kind::Elementwise(scalar_op) => Step::Apply(*scalar_op, op.args.get(1 - i).copied()),
-            Kind::Scatter(indexing) => Step::Scatter(shapes, indexing.clone(), op.args[1]),
-            Kind::UpdateSlice(axes) => Step::Embed(shapes, axes.clone(), op.args[2..].into()),
-            Kind::Pad(slides) => {
-                let axis = |(d, s): (usize, &super::Slide)| Axis {
-                    start: s.low as usize,
-                    step: s.dilation.min(shapes[1][d]),
-                    ..Axis::along(d)
-                };
-                let axes = slides.iter().enumerate().map(axis).collect();
-                Step::Embed(shapes, axes, Ids::new())
-            }
-            Kind::Concatenate(d) => {
-                let mut axes = straight(shapes[1].len());
-                axes[*d].start = op.args[..i].iter().map(|&id| self.types[id].shape[*d]).sum();
-                Step::Embed(shapes, axes, Ids::new())
-            }
-            Kind::View(axes) => {
-                let mut inverse = vec![Axis { along: None, ..Axis::along(0) }; shapes[1].len()];
-                for (d, axis) in axes.iter().enumerate() {
-                    axis.along
-                        .into_iter()
-                        .for_each(|to| inverse[to] = Axis { reversed: axis.reversed, ..Axis::along(d) });
-                }
-                Step::Embed(shapes, inverse, Ids::new())
-            }
-            _ => unreachable!("no operand of {} takes a step", op.name),
-        }
-    }
-
+impl Splitter<'_, '_> {
     /// The terms of a result, each with the region at whose end it is to be added.
     fn split(&mut self, leaf: Id) -> Vec<(Home, Term)> {
         let whole = Term { leaf, path: Vec::new() };
         let terms = self.expand(whole.clone(), 0, 0);
         let mut placed = std::mem::take(&mut self.placed);
         placed.extend(terms.into_iter().map(|term| (None, term)));
-        let entries = placed.iter().fold(0_usize, |sum, (_, term)| sum.saturating_add(self.types[term.leaf].len()));
-        let len = self.types[leaf].len();
+        let entries =
+            placed.iter().fold(0_usize, |sum, (_, term)| sum.saturating_add(self.linear.types[term.leaf].len()));
+        let len = self.linear.types[leaf].len();
         if len <= SMALL && entries >= len { vec![(None, whole)] } else { placed }
     }
 
@@ -221,14 +88,14 @@ impl<'g, 'm> Splitter<'g, 'm> {
     fn expand(&mut self, whole: Term, floor: Id, depth: usize) -> Vec<Term> {
         let (mut pending, mut terms) = (vec![whole], Vec::new());
         while let Some(term) = pending.pop() {
-            let (fill, len) = (self.fills[term.leaf], self.types[term.leaf].len());
+            let (fill, len) = (self.linear.fills[term.leaf], self.linear.types[term.leaf].len());
             if fill == Fill::Zero || len == 0 {
                 continue;
             }
             let too_deep = term.path.len() >= LONGEST_PATH || depth > 4 * crate::limits::NESTING;
             let worth_it = fill != Fill::Dense && len > 1 && self.budget > 0 && !too_deep;
             self.budget = self.budget.saturating_sub(1);
-            let op = self.definitions.get(&term.leaf).copied().filter(|_| worth_it);
+            let op = self.linear.definitions.get(&term.leaf).copied().filter(|_| worth_it);
             match op.and_then(|op| self.open(op, &term, floor, depth + 1)) {
                 Some(Parts { open, closed }) => {
                     pending.extend(open);
@@ -276,7 +143,7 @@ impl<'g, 'm> Splitter<'g, 'm> {
                 part.path.extend(takes_step.then_some((term.leaf, i)));
                 part
             };
-            Some(self.parts(op)).filter(|parts| !parts.is_empty())?.into_iter().map(part).collect()
+            Some(self.linear.parts(op)).filter(|parts| !parts.is_empty())?.into_iter().map(part).collect()
         };
         Some(Parts { open, closed: Vec::new() })
     }
@@ -295,12 +162,12 @@ impl<'g, 'm> Splitter<'g, 'm> {
     }
 
     fn comes_from_control(&self, id: Id) -> bool {
-        self.definitions.get(&id).is_some_and(|op| op.kind.is_control())
+        self.linear.definitions.get(&id).is_some_and(|op| op.kind.is_control())
     }
 
     /// Whether all that the steps read is there before `op` runs.
     fn is_before(&self, path: &[(Id, usize)], op: &Op) -> bool {
-        path.iter().all(|&step| self.step(step).reads().iter().all(|&id| id < op.first_id))
+        path.iter().all(|&step| self.linear.step(step).reads().iter().all(|&id| id < op.first_id))
     }
 }
 

@@ -1,0 +1,157 @@
+//! Which operations are sums of their operands, and where each operand's entries end up.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::hlo::{Axis, Graph, Id, Ids, Indexing, Kind, Op, ScalarOp, Slide, TensorType};
+
+/// One thing that happens to an entry of a term on its way to the sum.
+#[derive(Clone)]
+pub enum Step {
+    /// An operation that is linear in the entry, which is its first operand; the other is read at the same position.
+    Apply(ScalarOp, Option<Id>),
+    /// The entry counts only where the predicate has this value.
+    Keep(Id, bool),
+    /// The entry moves from a view of the first shape to the array of the second. The values add to the axes' starts.
+    Embed([Rc<[usize]>; 2], Vec<Axis>, Ids),
+    /// The entry moves from the updates, of the first shape, to the operand. The value is the indices.
+    Scatter([Rc<[usize]>; 2], Indexing, Id),
+}
+
+impl Step {
+    pub fn reads(&self) -> &[Id] {
+        match self {
+            Self::Apply(_, other) => other.as_slice(),
+            Self::Keep(id, _) | Self::Scatter(_, _, id) => std::slice::from_ref(id),
+            Self::Embed(_, _, starts) => starts,
+        }
+    }
+}
+
+/// How much of an array is known to be zero.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Fill {
+    Dense,
+    /// It comes out of a branch or a loop.
+    Unknown,
+    Sparse,
+    Zero,
+}
+
+pub struct Linearity<'g, 'm> {
+    pub types: &'g [TensorType],
+    pub definitions: FxHashMap<Id, &'g Op<'m>>,
+    pub fills: Vec<Fill>,
+}
+
+impl<'g, 'm> Linearity<'g, 'm> {
+    pub fn new(graph: &'g Graph<'m>) -> Self {
+        let fills = vec![Fill::Dense; graph.types.len()];
+        let mut linearity = Self { types: &graph.types, definitions: FxHashMap::default(), fills };
+        graph.main.walk(&mut |op| linearity.record(op));
+        linearity
+    }
+
+    fn record(&mut self, op: &'g Op<'m>) {
+        let fill = |i: usize| self.fills[op.args[i]];
+        let fill = match &*op.kind {
+            Kind::Constant(bytes) if bytes.iter().all(|&byte| byte == 0) => Fill::Zero,
+            Kind::Case | Kind::While => Fill::Unknown,
+            Kind::View(_) | Kind::Reshape | Kind::Elementwise(ScalarOp::Convert(_)) if fill(0) == Fill::Zero => {
+                Fill::Zero
+            }
+            Kind::Scatter(_) | Kind::UpdateSlice(_) | Kind::Pad(_) if !self.parts(op).is_empty() => Fill::Sparse,
+            _ => match self.parts(op).iter().map(|&(i, _)| fill(i)).reduce(|a, b| if a > b { a } else { b }) {
+                Some(Fill::Zero) => Fill::Sparse,
+                best => best.unwrap_or(Fill::Dense),
+            },
+        };
+        for &id in &op.results {
+            self.definitions.insert(id, op);
+            self.fills[id] = fill;
+        }
+        op.regions.iter().flat_map(|region| &region.params).for_each(|&id| self.fills[id] = Fill::Unknown);
+    }
+
+    /// The operands whose sum an operation's result is, and whether each takes a step on the way. Empty if the
+    /// operation is not linear.
+    pub fn parts(&self, op: &Op) -> Vec<(usize, bool)> {
+        let fill = |i: usize| self.fills[op.args[i]];
+        let len = |i: usize| self.types[op.args[i]].len();
+        let keeps_len = |i| op.results.len() == 1 && len(i) == self.types[op.results[0]].len();
+        let is_exact = |i: usize| self.types[op.args[i]].dtype.cell().ty().is_float();
+        let parts = match &*op.kind {
+            kind if kind.is("add") => vec![(0, false), (1, false)],
+            kind if kind.is("subtract") => vec![(0, false), (1, true)],
+            kind if kind.is("select") => vec![(1, true), (2, true)],
+            kind if kind.is("multiply") && fill(1) > fill(0) && fill(1) >= Fill::Sparse => vec![(1, true)],
+            kind if (kind.is("multiply") || kind.is("divide")) && fill(0) >= Fill::Sparse => vec![(0, true)],
+            kind if kind.is("negate") => vec![(0, true)],
+            Kind::Elementwise(ScalarOp::TrueDivide) if fill(0) >= Fill::Sparse => vec![(0, true)],
+            Kind::Elementwise(ScalarOp::Convert(_)) if is_exact(0) => vec![(0, true)],
+            Kind::Reshape => vec![(0, false)],
+            Kind::Reduce(_) if keeps_len(0) && op.regions[0].is_just("add") && fill(1) == Fill::Zero => {
+                vec![(0, false)]
+            }
+            Kind::View(axes) if keeps_len(0) && self.permutes(op, axes) => vec![(0, true)],
+            Kind::Concatenate(_) => (0..op.args.len()).map(|i| (i, true)).collect(),
+            Kind::Pad(slides) if fill(1) == Fill::Zero && self.only_grows(op, slides) => vec![(0, true)],
+            Kind::UpdateSlice(_) if fill(0) == Fill::Zero => vec![(1, true)],
+            Kind::Scatter(_) if op.regions[0].is_just("add") && len(0) > 0 => vec![(0, false), (2, true)],
+            _ => Vec::new(),
+        };
+        let broadcasts = matches!(*op.kind, Kind::Elementwise(_)) && !parts.iter().all(|&(i, _)| keeps_len(i));
+        if broadcasts { Vec::new() } else { parts }
+    }
+
+    fn permutes(&self, op: &Op, axes: &[Axis]) -> bool {
+        let (from, to) = (&self.types[op.args[0]].shape, &self.types[op.results[0]].shape);
+        op.args.len() == 1 && axes.iter().zip(&**from).all(|(axis, &size)| axis.along.map_or(1, |d| to[d]) == size)
+    }
+
+    fn only_grows(&self, op: &Op, slides: &[Slide]) -> bool {
+        let (from, to) = (&self.types[op.args[0]].shape, &self.types[op.results[0]].shape);
+        let fits = |(d, slide): (usize, &Slide)| {
+            from[d] > 0 && slide.low >= 0 && slide.low as usize + (from[d] - 1) * slide.dilation < to[d]
+        };
+        slides.iter().enumerate().all(fits)
+    }
+
+    pub fn step(&self, (result, i): (Id, usize)) -> Step {
+        let op = self.definitions[&result];
+        let shapes = [op.args[i], result].map(|id| self.types[id].shape.clone());
+        let straight = |rank| (0..rank).map(Axis::along).collect::<Vec<_>>();
+        match &*op.kind {
+            kind if kind.is("select") => Step::Keep(op.args[0], i == 1),
+            kind if kind.is("subtract") => Step::Apply(ScalarOp::named("negate"), None),
+            Kind::Elementwise(scalar_op) => Step::Apply(*scalar_op, op.args.get(1 - i).copied()),
+            Kind::Scatter(indexing) => Step::Scatter(shapes, indexing.clone(), op.args[1]),
+            Kind::UpdateSlice(axes) => Step::Embed(shapes, axes.clone(), op.args[2..].into()),
+            Kind::Pad(slides) => {
+                let axis = |(d, s): (usize, &Slide)| Axis {
+                    start: s.low as usize,
+                    step: s.dilation.min(shapes[1][d]),
+                    ..Axis::along(d)
+                };
+                let axes = slides.iter().enumerate().map(axis).collect();
+                Step::Embed(shapes, axes, Ids::new())
+            }
+            Kind::Concatenate(d) => {
+                let mut axes = straight(shapes[1].len());
+                axes[*d].start = op.args[..i].iter().map(|&id| self.types[id].shape[*d]).sum();
+                Step::Embed(shapes, axes, Ids::new())
+            }
+            Kind::View(axes) => {
+                let mut inverse = vec![Axis { along: None, ..Axis::along(0) }; shapes[1].len()];
+                for (d, axis) in axes.iter().enumerate() {
+                    axis.along
+                        .into_iter()
+                        .for_each(|to| inverse[to] = Axis { reversed: axis.reversed, ..Axis::along(d) });
+                }
+                Step::Embed(shapes, inverse, Ids::new())
+            }
+            _ => unreachable!("no operand of {} takes a step", op.name),
+        }
+    }
+}
