@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from _against_xla import assert_agree, identical, within
 from jax import lax
+
+from _against_xla import assert_agree, identical, within
 
 # Chosen among by selects; dissolved but indexed in memory; never dissolved.
 SIZES = [6, 42, 1200]

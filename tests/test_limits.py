@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from map_support import assert_same, native, reference
 
 import jax_lanes as lanes
+from map_support import assert_same, native, reference
 
 # More than any element may hold, so a function that runs natively on such a table has not copied it.
 HUGE = 600_000
@@ -48,7 +48,9 @@ def test_no_element_holds_the_cotangent_of_a_table():
     table, index = np.random.default_rng(0).normal(size=HUGE), np.array([0, 7, 7, 500, 20])
 
     def gradient(mapper):
-        return jax.jit(jax.grad(lambda t: mapper(lambda i: sum(use(t, i) for use in USES.values()), index).sum()))(table)
+        return jax.jit(jax.grad(lambda t: mapper(lambda i: sum(use(t, i) for use in USES.values()), index).sum()))(
+            table
+        )
 
     assert_same(gradient(native), gradient(reference), rtol=1e-6)
 
@@ -65,6 +67,17 @@ def test_an_update_in_a_loop_copies_nothing():
     counts = np.array([0, 5, 2047])
     assert_same(native(f, counts), reference(f, counts))
     assert len(re.findall(r"^local\d+:", listing(f, counts), re.MULTILINE)) == 1
+
+
+def test_a_large_draw_is_one_pass_and_a_loop_does_not_repeat_work_on_it():
+    def f(seed):
+        noise = jax.random.normal(jax.random.key(seed), (5000,))
+        return lax.fori_loop(0, seed, lambda k, total: total + jnp.cumsum(noise)[k], 0.0)
+
+    assert_same(native(f, np.arange(5)), reference(f, np.arange(5)))
+    text = listing(f, np.arange(5))
+    assert len(re.findall(r"^local\d+:", text, re.MULTILINE)) <= 2
+    assert not re.search(r"^ .*= loop", text, re.MULTILINE)
 
 
 def test_short_fixed_loops_unroll_and_long_ones_do_not():
@@ -106,4 +119,4 @@ def test_a_long_function_of_vectors_stays_compact():
         return lax.cond(x > 1, y.sum, y.max)
 
     assert_same(native(f, np.arange(3.0)), jax.vmap(f)(np.arange(3.0)))
-    assert listing(f, np.arange(3.0)).count("\n") < 50_000
+    assert listing(f, np.arange(3.0)).count("\n") < 10_000
