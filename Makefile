@@ -58,6 +58,7 @@ check-crates:
 VALGRIND := --config 'target."cfg(all())".runner = "valgrind --quiet --error-exitcode=1 --fair-sched=yes"'
 valgrind:
 	cargo test $(VALGRIND) --package xla-ffi --lib --test api
+	PROPTEST_CASES=30 cargo test $(VALGRIND) --package jax-lanes --package lanes-cpu --lib -- --skip 32_bits
 
 wheel: | $(VENV)/bin/python
 	rm -rf build dist

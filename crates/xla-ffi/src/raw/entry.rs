@@ -9,7 +9,7 @@ use crate::definition::{Definition, Handler};
 use crate::error::catch_panic;
 use crate::{Attributes, Error, Inputs, Result};
 
-/// The type of [`entry`].
+/// A handler as XLA sees it.
 pub type Entry = unsafe extern "C" fn(*mut sys::XLA_FFI_CallFrame) -> *mut sys::XLA_FFI_Error;
 
 /// The oldest API whose structs are laid out as this crate expects: that of jax 0.10.
