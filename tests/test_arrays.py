@@ -111,7 +111,7 @@ LOOPS = {
     "scan": lambda x, i, j: lax.scan(lambda c, v: (c + v, jnp.stack([c, v])), x[i], x, reverse=True),
     "switch": lambda x, i, j: lax.switch(j, [lambda: x, lambda: x.at[i].set(3), lambda: jnp.zeros_like(x)]),
     "either start": either_start,
-    "divide by the counter": lambda x, i, j: lax.fori_loop(47, 50, lambda k, _: (x * 0 + k) / k, x),
+    "divide by the counter": lambda x, i, j: lax.fori_loop(47, 50, lambda k, _: (x[0] * 0 + k) / k, x[0]),
 }
 
 

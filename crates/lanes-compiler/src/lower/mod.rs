@@ -199,8 +199,12 @@ impl<'g> Lowerer<'g> {
             }
             _ if types.iter().all(|ty| ty.len() == 0) => self.zeros(&types),
             (Kind::Scatter(indexing), [combiner]) => self.scatter(indexing, &args, combiner)?,
-            (Kind::Reduce(dimensions), [body]) => self.reduce(&types, dimensions, &args, body)?,
-            (Kind::ReduceWindow(slides), [body]) => self.reduce_window(&types, slides, &args, body)?,
+            (Kind::Reduce(dimensions), [body]) => {
+                self.reduction(&args, body).and_then(|reduction| self.reduce(&types, dimensions, &reduction))?
+            }
+            (Kind::ReduceWindow(slides), [body]) => {
+                self.reduction(&args, body).and_then(|reduction| self.reduce_window(&types, slides, &reduction))?
+            }
             (Kind::Sort(dimension), [less]) => self.sort(&types, *dimension, &args, less)?,
             (Kind::Routine(routine, options), _) => self.routine(&types, routine, options, &args)?,
             (kind, _) => {

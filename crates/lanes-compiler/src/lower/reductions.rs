@@ -18,16 +18,21 @@ const LONG_SUM: usize = 256;
 /// Two factors, and whether their product counts; `None` if it never does.
 type Factors<'a, L> = dyn Fn(&mut L, &[Index]) -> Result<Option<(Value, [Scalar; 2])>> + 'a;
 
+pub struct Reduction<'a> {
+    operands: &'a [Tensor],
+    initial: Scalars,
+    body: &'a Region<'a>,
+}
+
 impl Lowerer<'_> {
-    pub fn reduce(
-        &mut self,
-        types: &[&TensorType],
-        reduced: &[usize],
-        args: &[Tensor],
-        body: &Region,
-    ) -> Result<Vec<Tensor>> {
-        let (operands, initial) = args.split_at(types.len());
-        let initial = self.read_each(initial, &Index::at(0))?;
+    /// The operands of a reduction are arrays, then an initial value for each.
+    pub fn reduction<'a>(&mut self, args: &'a [Tensor], body: &'a Region) -> Result<Reduction<'a>> {
+        let (operands, initial) = args.split_at(args.len() / 2);
+        Ok(Reduction { operands, initial: self.read_each(initial, &Index::at(0))?, body })
+    }
+
+    pub fn reduce(&mut self, types: &[&TensorType], reduced: &[usize], reduction: &Reduction) -> Result<Vec<Tensor>> {
+        let Reduction { operands, initial, body } = reduction;
         let shape = &operands[0].ty.shape;
         let extents: Vec<_> = reduced.iter().map(|&d| shape[d]).collect();
         let count = extents.iter().product();
@@ -63,14 +68,12 @@ impl Lowerer<'_> {
         &mut self,
         types: &[&TensorType],
         slides: &[Slide],
-        args: &[Tensor],
-        body: &Region,
+        reduction: &Reduction,
     ) -> Result<Vec<Tensor>> {
-        let (operands, initial) = args.split_at(types.len());
-        let initial = self.read_each(initial, &Index::at(0))?;
+        let Reduction { operands, initial, body } = reduction;
         let shape = &operands[0].ty.shape;
         if let Some((dimension, backwards)) = cumulation(slides, shape).filter(|_| types[0].shape == *shape) {
-            return self.cumulate(types, dimension, backwards, operands, &initial, body);
+            return self.cumulate(types, dimension, backwards, reduction);
         }
         let window: Vec<_> = slides.iter().map(|slide| slide.size).collect();
         let count = window.iter().fold(1_usize, |count, &size| count.saturating_mul(size));
@@ -95,9 +98,7 @@ impl Lowerer<'_> {
         types: &[&TensorType],
         dimension: usize,
         backwards: bool,
-        operands: &[Tensor],
-        initial: &[Scalar],
-        body: &Region,
+        Reduction { operands, initial, body }: &Reduction,
     ) -> Result<Vec<Tensor>> {
         let (shape, len) = (&types[0].shape, types[0].len());
         let (size, dissolve) = (shape[dimension], len <= self.dissolved);
@@ -112,7 +113,7 @@ impl Lowerer<'_> {
                 this.put(&mut sinks, &position, &state);
                 Ok(state)
             };
-            this.fold(&[size], unrolled, initial.to_vec(), step).map(drop)
+            this.fold(&[size], unrolled, initial.clone(), step).map(drop)
         })?;
         Ok(self.filled(types, sinks))
     }

@@ -109,8 +109,10 @@ impl Lowerer<'_> {
         if tensor.len() <= TINY || is_dissolved && writes.iter().all(|write| write.position.fixed().is_some()) {
             let mut values = self.entries(tensor)?;
             for write in &writes {
-                for at in write.position.offset..=write.position.last() {
-                    values[at] = self.overwritten(values[at], &Index::at(at), write);
+                for (at, value) in
+                    values.iter_mut().enumerate().take(write.position.last() + 1).skip(write.position.offset)
+                {
+                    *value = self.overwritten(*value, &Index::at(at), write);
                 }
             }
             return Ok(self.values(&tensor.ty, values));

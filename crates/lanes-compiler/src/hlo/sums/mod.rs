@@ -192,7 +192,7 @@ fn take_common(lists: &mut [Vec<Term>], eligible: impl Fn(&Term) -> bool) -> Vec
     let mut common = Vec::new();
     for list in lists {
         let mut left = shared.clone();
-        common = list.extract_if(.., |term| left.get_mut(term).is_some_and(|times| take_one(times))).collect();
+        common = list.extract_if(.., |term| left.get_mut(term).is_some_and(take_one)).collect();
     }
     common
 }
