@@ -2,26 +2,22 @@
 
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::{Array, Cell, Program, Space};
+use lanes_compiler::{math, passes};
 
 use crate::job::Job;
 use crate::kernels::Kernels;
 use crate::memory::Sink;
 use crate::plan::Plan;
-use crate::prepare::{guess_price, prepare};
-use crate::shares::{Dealing, Share};
+use crate::shares::{Dealing, Pace, Share};
 use crate::workspace::try_zeroed;
 use crate::{Error, Level, Operand, Pool, Target};
-
-/// The work, in simple operations on one lane, that pays for waking another thread: some tens of microseconds.
-const SHARE_PRICE: usize = 1 << 19;
 
 /// A program, made ready for one instruction set.
 pub struct Engine {
     pub(crate) level: Level,
     pub(crate) plan: Plan,
     pub(crate) kernels: Kernels,
-    /// The fewest elements that are worth a share of their own.
-    least_share: usize,
+    pace: Pace,
     /// The array of each operand and of each result, as an index into the plan's.
     operands: Vec<usize>,
     results: Vec<usize>,
@@ -44,9 +40,7 @@ impl Engine {
 
     fn build(program: &Program, level: Level, compile: impl FnOnce(&Plan) -> Kernels) -> Result<Self, Error> {
         program.verify()?;
-        let program = prepare(program);
-        let least_share = (SHARE_PRICE / guess_price(&program.body).max(1)).max(16);
-        let mut plan = Plan::new(program);
+        let mut plan = Plan::new(prepare(program));
         let kernels = compile(&plan);
         plan.kernels = Vec::new();
         let (mut operands, mut results) = (Vec::new(), Vec::new());
@@ -61,7 +55,7 @@ impl Engine {
             numbered.sort_unstable();
             numbered.into_iter().map(|(_, id)| id).collect()
         });
-        Ok(Self { level, plan, kernels, least_share, operands, results })
+        Ok(Self { level, plan, kernels, pace: Pace::default(), operands, results })
     }
 
     /// Runs `elements` elements, and writes every byte of every target.
@@ -87,21 +81,13 @@ impl Engine {
         }
 
         let cells: usize = sums.iter().map(|&(.., cells)| cells).sum();
-        let (dealing, shares) = match cells {
-            0 => {
-                let threads = pool.threads().min(elements / self.least_share).max(1);
-                (
-                    Dealing::Shrinking { threads, least: self.least_share, most: self.plan.tile.max(self.least_share) },
-                    threads,
-                )
-            }
-            _ => {
-                let dealing = Dealing::for_sums(elements, self.least_share, cells);
-                (dealing, elements.div_ceil(dealing.next_size(elements)))
-            }
+        let dealing = match cells {
+            0 => Dealing::shrinking(elements, pool.threads(), self.plan.tile, &self.pace),
+            _ => Dealing::for_sums(elements, pool.threads(), cells, &self.pace),
         };
-        let mut partials = try_zeroed::<f64>(cells.saturating_mul(shares))?;
-        Job::new(self, elements, operands, &maps).run(all, partials.chunks_mut(cells.max(1)), dealing, shares, pool)?;
+        let mut partials = try_zeroed::<f64>(cells.saturating_mul(dealing.most_shares(elements)))?;
+        let job = Job::new(self, elements, operands, &maps);
+        self.pace.record(elements, job.run(all, partials.chunks_mut(cells.max(1)), &dealing, pool)?);
 
         let mut first = 0;
         for (sink, cell, count) in sums {
@@ -147,4 +133,11 @@ impl Engine {
         }
         Ok(())
     }
+}
+
+/// The rewrites that suit tiles, and would not suit a GPU.
+fn prepare(program: &Program) -> Program {
+    let program = math::expand(&passes::speculate_cheap_arms(program));
+    let program = passes::remove_dead_code(passes::remove_passthroughs(&passes::hoist_invariants(program)));
+    passes::remove_dead_code(passes::stride_cheap_loops(&program))
 }

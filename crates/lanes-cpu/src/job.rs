@@ -1,7 +1,8 @@
 //! What each thread does in a call: takes shares, cuts them into tiles and runs those.
 
 use std::slice::ChunksMut;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::Space;
@@ -34,38 +35,44 @@ impl<'a> Job<'a> {
         Self { engine, operands, result_maps, tile, layout }
     }
 
-    /// Deals out `all` to at most `most_threads` threads. If there are sums, each share takes the next of `partials`.
+    /// Deals out `all`, and returns how long the threads were busy in total. Each share takes the next of `partials`.
     pub fn run(
         &self,
         all: Share,
         partials: ChunksMut<f64>,
-        dealing: Dealing,
-        most_threads: usize,
+        dealing: &Dealing,
         pool: &dyn Pool,
-    ) -> Result<(), Error> {
-        let (queue, failure) = (Mutex::new((all, partials)), OnceLock::new());
+    ) -> Result<Duration, Error> {
+        let (queue, outcome) = (Mutex::new((all, partials)), Mutex::new(Ok(Duration::ZERO)));
         let next = || {
-            let (all, partials) = &mut *queue.lock().unwrap_or_else(PoisonError::into_inner);
+            let (all, partials) = &mut *lock(&queue);
             Some((all.take(dealing.next_size(all.elements.len()))?, partials.next().unwrap_or_default()))
         };
-        let work = |_| _ = self.work(&next).map_err(|error| failure.set(error));
-        match most_threads.min(pool.threads()) {
-            0 | 1 => work(0),
-            threads => pool.for_each(threads, &work),
+        let work = |_| match (self.work(&next), &mut *lock(&outcome)) {
+            (Ok(busy), Ok(total)) => *total += busy,
+            (Ok(_), Err(_)) => {}
+            (failure, outcome) => *outcome = failure,
+        };
+        if dealing.threads == 1 {
+            work(0)
+        } else {
+            pool.for_each(dealing.threads, &work)
         }
-        failure.into_inner().map_or(Ok(()), Err)
+        outcome.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Runs shares, each with its partial sums, until none is left. A thread that comes too late allocates nothing.
-    fn work<'s, 'p>(&self, next: &impl Fn() -> Option<(Share<'s>, &'p mut [f64])>) -> Result<(), Error> {
-        let Some(first) = next() else { return Ok(()) };
+    fn work<'s, 'p>(&self, next: &impl Fn() -> Option<(Share<'s>, &'p mut [f64])>) -> Result<Duration, Error> {
+        let Some(first) = next() else { return Ok(Duration::ZERO) };
         with_workspace(self.layout.end, |workspace| {
+            let start = Instant::now();
             workspace.sink(self.engine.plan.lane_numbers.offset).set_all(self.tile, 0..self.tile as u32);
             for (mut share, partial) in std::iter::once(first).chain(std::iter::from_fn(next)) {
                 while let Some(tile) = share.take(self.tile) {
                     self.run_tile(workspace, tile, partial);
                 }
             }
+            start.elapsed()
         })
     }
 
@@ -90,4 +97,9 @@ impl<'a> Job<'a> {
         );
         Tile { level: *level, kernels, workspace, arrays: &arrays }.run(&plan.steps, lanes);
     }
+}
+
+/// A panic that poisons a lock is reported by the pool.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

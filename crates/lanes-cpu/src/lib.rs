@@ -14,7 +14,6 @@ mod level;
 mod machine;
 mod memory;
 mod plan;
-mod prepare;
 mod shares;
 mod tile;
 mod workspace;
