@@ -9,7 +9,7 @@ MANIFESTS := Cargo.toml $(wildcard examples/*/Cargo.toml)
 RUST_SOURCES := Cargo.toml Cargo.lock build.rs $(shell find src crates -name target -prune -o -type f -print)
 PYTESTS := $(addprefix pytest-,$(TEST_VENVS))
 
-.PHONY: demo test test-rust test-nvrtc test-python $(PYTESTS) lint lint-rust lint-python wheel clean
+.PHONY: test-aarch64 demo test test-rust test-nvrtc test-python $(PYTESTS) lint lint-rust lint-python wheel clean
 .PHONY: check-headers check-crates valgrind
 
 demo: $(VENV)/.built
@@ -59,6 +59,15 @@ VALGRIND := --config 'target."cfg(all())".runner = "valgrind --quiet --error-exi
 valgrind:
 	cargo test $(VALGRIND) --package xla-ffi --lib --test api
 	PROPTEST_CASES=30 cargo test $(VALGRIND) --package jax-lanes --package lanes-cpu --lib -- --skip 32_bits
+	@# Valgrind gives -0 for a negated multiply-add that cancels, which the random programs would report.
+	cargo test $(VALGRIND) --package lanes-cpu --test engine -- operations:: calls::
+
+# Needs Rust's standard library for the target, gcc-aarch64-linux-gnu and qemu-user. The compile-fail tests run natively.
+AARCH64 := --target aarch64-unknown-linux-gnu \
+    --config 'target.aarch64-unknown-linux-gnu.linker = "aarch64-linux-gnu-gcc"' \
+    --config 'target.aarch64-unknown-linux-gnu.runner = "qemu-aarch64 -L /usr/aarch64-linux-gnu"'
+test-aarch64:
+	cargo test $(AARCH64) --workspace --tests --no-fail-fast -- --skip 32_bits --skip mistakes_are_explained
 
 wheel: | $(VENV)/bin/python
 	rm -rf build dist

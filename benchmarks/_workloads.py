@@ -183,21 +183,20 @@ WORKLOADS = {
 }
 
 
-def power_iteration(seed: Array) -> Array:
-    """Dense algebra on a matrix of the element's own, for much the same number of steps in every element."""
-    matrix = jnp.cos(seed * np.arange(48 * 48).reshape(48, 48)) ** 2
+def _cheap_branch(x: Array) -> Array:
+    return lax.cond(x.ravel()[0] > 0.5, lambda: 2 * x, lambda: x + 1)
 
-    def multiply(state: State) -> State:
-        vector, _ = state
-        product = matrix @ vector
-        product /= jnp.linalg.norm(product)
-        return product, jnp.abs(product - vector).max()
 
-    return lax.while_loop(lambda state: state[1] > 1e-6, multiply, (jnp.ones(48), 1.0))[0]
+def _long_loop(steps: Array) -> Array:
+    return lax.while_loop(lambda state: state[0] < steps, lambda state: (state[0] + 1, 0.999 * state[1] + 1), (0, 0.0))[
+        1
+    ]
 
 
 UNFAVOURABLE = {
-    "2 * x + 1": Workload(lambda x: 2 * x + 1, _uniform((0, 1)), diverges=False),
-    "power_iteration": Workload(power_iteration, _uniform((1, 2)), 1 << 10),
+    "cheap branch": Workload(_cheap_branch, _uniform((0, 1))),
+    "cheap branch, rows of 64": Workload(_cheap_branch, lambda n: [np.random.default_rng(0).random((n, 64))], 1 << 14),
+    "two long loops": Workload(_long_loop, _uniform((1e4, 2e4)), 2),
+    "cholesky 32 by 32": Workload(jnp.linalg.cholesky, lambda n: [np.tile(1 + np.eye(32), (n, 1, 1))], 1 << 10),
 }
-"""Functions that `jax.vmap` suits."""
+"""Functions that plain JAX suits."""
