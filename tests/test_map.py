@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import checkify
 
 import jax_lanes as lanes
 from map_support import assert_same, collatz, counting_compilations, native, native_calls, reference, root
@@ -162,9 +163,62 @@ def test_eager_calls_that_differ_in_a_constant_are_told_apart():
         assert np.asarray(got[0]).tobytes() == np.asarray(scale).tobytes()
 
 
+@pytest.mark.parametrize("engine", ["native", "xla"])
+def test_an_eager_sweep_over_python_numbers_and_host_arrays_compiles_twice(engine):
+    def make(rate):
+        limit, steps = int(4 * rate), np.array([rate, -1.0])
+
+        def f(x):
+            def step(v):
+                return lax.cond(v > limit, lambda: jax.nn.relu(v) * rate, lambda: v + steps[0])
+
+            end = lax.while_loop(lambda v: v < 20 * rate, step, x)
+            return lax.scan(
+                lambda v, s: (v + jax.checkpoint(lambda s: s * rate)(s), v), end, steps, reverse=True
+            ), limit
+
+        return f
+
+    xs, counts = np.array([0.5, 9.0]), []
+    for rate in (1.5, 2.0, 2.5, 1.5, 3.0):
+        with counting_compilations() as compilations:
+            got = lanes.map(make(rate), xs, engine=engine)
+        counts.append(len(compilations))
+        assert_same(got, reference(make(rate), xs))
+    assert counts[2:] == [0, 0, 0]
+
+
 def test_it_runs_without_jit_and_with_checks():
     with jax.disable_jit(), jax.enable_checks():
         assert native(collatz, [4, 5]).tolist() == [2, 5]
+        assert lanes.map(lambda x: x if x > 4 else -x, [4, 5]).tolist() == [-4, 5]
+
+
+def test_checkify_sees_into_the_function():
+    def message(run, errors):
+        return checkify.checkify(run, errors)(np.array([1, 6]))[0].get()
+
+    def checked(x):
+        checkify.check(x < 5, "{x} is too large", x=x)
+        return collatz(x)
+
+    def read(xs):
+        return native(lambda x: jnp.log(jnp.arange(7.0)[collatz(x)] - 1), xs)
+
+    assert "nan generated" in message(read, checkify.float_checks)
+    assert "index 8 is out of bounds" in message(read, checkify.index_checks)
+    assert native_calls(checkify.checkify(read), STARTS) == 1
+    with pytest.warns(lanes.FallbackWarning):
+        assert "6 is too large" in message(lanes.vmap(checked), checkify.user_checks)
+
+
+def test_the_function_may_look_at_an_unmapped_array_and_errors_name_it():
+    def f(x, weights):
+        return root(x) * weights[weights > 0].sum() if weights.max() > 1 else x
+
+    assert_same(lanes.vmap(f, (0, None))(np.array([4.0]), jnp.array([-1.0, 3.0])), np.array([6.0]))
+    with pytest.raises(jax.errors.TracerBoolConversionError, match=r"function f at .*test_map\.py"):
+        lanes.vmap(f)(np.ones(2), np.ones((2, 2)))
 
 
 def test_vmap_is_a_drop_in():

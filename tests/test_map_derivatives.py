@@ -82,6 +82,38 @@ def test_a_custom_jvp_is_honoured_even_if_its_rule_has_a_loop():
     assert_same(jax.grad(total(jax.checkpoint(doubled)))(XS), XS**-0.5, rtol=1e-8)
 
 
+def test_higher_derivatives_follow_the_value_that_a_custom_rule_gives():
+    tripled = jax.custom_jvp(lambda x: x)
+    tripled.defjvp(lambda xs, ts: (xs[0], 3 * ts[0]))
+
+    def curvatures(mapper):
+        def gradient(xs):
+            return jax.grad(lambda xs: (mapper(lambda x: jnp.sin(clipped(tripled(x))), xs) ** 2).sum())(xs)
+
+        return jax.jit(lambda xs: (jax.jvp(gradient, (xs,), (xs,)), jax.vjp(gradient, xs)[1](xs)))(XS)
+
+    assert_same(curvatures(native), curvatures(reference))
+
+
+def test_a_custom_rule_may_close_over_a_tracer():
+    def gradient(scale):
+        scaled = jax.custom_vjp(lambda x: x)
+        scaled.defvjp(lambda x: (x, None), lambda _, cotangent: (scale * cotangent,))
+        return jax.grad(total(lambda x: root(scaled(x))))(XS)
+
+    assert_same(jax.jit(jax.vmap(gradient))(XS[:2]), np.outer(XS[:2], XS**-0.5 / 2), rtol=1e-8)
+
+
+def test_forward_over_reverse_through_nested_and_vmapped_loops():
+    def f(v):
+        return lax.while_loop(lambda v: v.sum() < 40, lambda v: v * jax.vmap(root)(2 + v), v)[0]
+
+    def curvature(gradient):
+        return jax.jit(lambda vs: jax.jvp(gradient, (vs,), (vs,)))(np.linspace(0.1, 9, 34).reshape(2, 17))
+
+    assert_same(curvature(jax.grad(total(f))), curvature(jax.jacfwd(total(f, reference))), rtol=1e-8)
+
+
 def test_complex_and_half_precision():
     def f(w, z):
         return jnp.abs(lax.while_loop(lambda v: jnp.abs(v) < 5, lambda v: v * v.conj() * z + w, z))

@@ -80,6 +80,23 @@ def test_a_callback_with_an_effect_runs_even_if_its_result_is_unused():
     assert seen == [2]
 
 
+def test_a_derivative_repeats_no_side_effect():
+    seen = []
+
+    def noted(x, i):
+        lax.cond(x > 1, lambda: io_callback(lambda i: seen.append(int(i)), None, i), lambda: None)
+        return x * x
+
+    def loss(f, rows):
+        return native(lambda row: native(f, row, np.arange(2)), rows).sum()
+
+    assert jax.grad(loss, 1)(noted, np.array([[1.0, 2.0]])).tolist() == [[2, 4]]
+    jax.effects_barrier()
+    assert seen == [1]
+    with pytest.raises(lanes.UnsupportedError, match=r"io_callback at .*test_map_faults\.py"):
+        jax.make_jaxpr(jax.grad(loss, 1), 0)(lambda x, i: x * io_callback(abs, i, i), np.ones((1, 2)))
+
+
 def test_a_print_that_every_element_reaches_falls_back(capsys):
     with pytest.warns(lanes.FallbackWarning):
         lanes.map(lambda x: jax.debug.print("at {}", x), [1, 2])
@@ -100,10 +117,13 @@ def test_max_steps_names_the_first_element_that_passes_it(engine):
 
 
 @ENGINES
-def test_max_steps_reaches_into_branches_scans_and_calls(engine):
+def test_max_steps_reaches_into_branches_scans_calls_and_vmaps(engine):
+    def both(x):
+        return jax.vmap(collatz)(jnp.array([x, 2 * x])).prod()
+
     def f(x):
         def step(total, k):
-            return total + lax.cond(k == 1, jax.checkpoint(jax.jit(collatz)), lambda x: x, x), total
+            return total + lax.cond(k == 1, jax.checkpoint(jax.jit(both)), lambda x: x, x), total
 
         return lax.scan(step, 0, jnp.arange(3))
 

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax import lax
 
 import jax_lanes as lanes
@@ -22,6 +23,25 @@ def test_vmap_is_one_call_and_copies_nothing_shared():
     assert_same(run(native)(*args), run(reference)(*args))
     assert native_calls(run(native), *args) == 1
     assert jax.jit(run(native)).lower(*args).compile().memory_analysis().temp_size_in_bytes < 1 << 14
+
+
+def test_a_result_that_needs_no_batched_operand_is_not_batched():
+    def run(mapper):
+        return jax.vmap(lambda w: mapper(lambda x: (root(w * x), root(x)), GRID[0, 0]), out_axes=(0, None))
+
+    assert_same(run(native)(GRID[0, 1]), run(reference)(GRID[0, 1]))
+    assert native_calls(run(native), GRID[0, 1]) == 1
+
+
+def test_a_fallback_sees_an_outer_named_axis_and_has_a_gradient():
+    def gradient(vmap):
+        def f(x):
+            return lax.cond(x > 5, jnp.sin, jnp.cos, lax.pmean(x, "rows"))
+
+        return jax.jit(jax.grad(lambda grid: jax.vmap(vmap(f), axis_name="rows")(grid).sum()))(GRID[0])
+
+    with pytest.warns(lanes.FallbackWarning, match="collective"):
+        assert_same(gradient(lanes.vmap), gradient(jax.vmap))
 
 
 def test_a_batch_of_tables_has_a_batch_of_gradients():

@@ -162,17 +162,24 @@ PROCESS = """
     def loss(table, starts):
         return native(lambda k: root(table[collatz(k) % 8] * k), starts, max_steps=500).sum()
 
-    answers = []
+    answers, run = [], jax.jit(jax.value_and_grad(loss))
     for kind in (AxisType.Explicit, AxisType.Auto):
         sharding = NamedSharding(jax.make_mesh((4,), ("a",), axis_types=(kind,)), P("a"))
-        starts = jax.make_array_from_callback((64,), sharding, lambda part: np.arange(1, 65)[part])
-        value, gradient = jax.jit(jax.value_and_grad(loss))(np.linspace(1, 2, 8), starts)
-        answers.append([value.item(), gradient.addressable_data(0).tolist()])
+        good, bad = (
+            jax.make_array_from_callback((64,), sharding, starts.__getitem__)
+            for starts in (np.arange(1, 65), np.arange(1, 65) % 50)
+        )
+        try:
+            message = str(jax.block_until_ready(run(np.linspace(1, 2, 8), bad)))
+        except Exception as error:
+            message = str(error)
+        value, gradient = run(np.linspace(1, 2, 8), good)
+        answers.append([message, value.item(), gradient.addressable_data(0).tolist()])
     print(json.dumps(answers))
 """
 
 
-def test_two_processes_agree_with_one():
+def test_two_processes_agree_with_one_and_both_raise_for_a_fault_in_either():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -180,7 +187,8 @@ def test_two_processes_agree_with_one():
     try:
         want = expected_loss()
         for process in processes:
-            for value, gradient in json.loads(output_of(process).splitlines()[-1]):
+            for message, value, gradient in json.loads(output_of(process).splitlines()[-1]):
+                assert "element 49 is still running" in message
                 assert_same((np.float64(value), np.array(gradient)), want)
     finally:
         for process in processes:

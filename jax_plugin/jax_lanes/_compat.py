@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-from jax._src import callback, core, debugging, effects, sharding_impls
+from jax._src import callback, checkify, core, debugging, effects, sharding_impls
 from jax._src import mesh as mesh_lib
 from jax.extend import source_info_util
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh
 
@@ -67,11 +68,8 @@ def hoisted_constants(lowered: jax.stages.Lowered) -> list[Any]:
 
 def is_callback_effect(effect: object) -> bool:
     """Whether the effect is that of `jax.debug` or `io_callback`."""
-    return is_debug_effect(effect) or isinstance(effect, callback.IOEffect | callback.OrderedIOEffect)
-
-
-def is_debug_effect(effect: object) -> bool:
-    return isinstance(effect, debugging.DebugEffect | debugging.OrderedDebugEffect)
+    debug = debugging.DebugEffect | debugging.OrderedDebugEffect
+    return isinstance(effect, debug | callback.IOEffect | callback.OrderedIOEffect)
 
 
 def is_ref_effect(effect: object) -> bool:
@@ -81,6 +79,21 @@ def is_ref_effect(effect: object) -> bool:
 
 def is_collective_effect(effect: object) -> bool:
     return isinstance(effect, core.NamedAxisEffect)
+
+
+def checkify_as(primitive: Primitive, f: Callable[..., Sequence[Any]]) -> None:
+    """Makes `checkify` look for NaNs, bad indices and divisions by zero in `f`, which stands for the primitive."""
+
+    def rule(*arguments: Any, **params: Any) -> tuple[Any, Any]:
+        start = 0 if isinstance(arguments[0], checkify.Error) else 1  # Newer versions pass a context first.
+        error, enabled, *operands = arguments[start:]
+        if enabled <= checkify.user_checks:
+            return error, primitive.bind(*operands, **params)
+        jaxpr = jax.make_jaxpr(functools.partial(f, **params))(*operands)
+        checker: Any = checkify.checkify_jaxpr
+        return checker(*arguments[:start], jaxpr, enabled, error, *operands)
+
+    checkify.error_checks[primitive] = rule
 
 
 def scan_counts(eqn: JaxprEqn) -> tuple[int, int]:

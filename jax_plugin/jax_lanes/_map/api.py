@@ -36,6 +36,8 @@ def map(f: Callable[..., Any], *xs: Any, engine: Engine = "auto", max_steps: int
     """
     arguments.check_settings("map", f, engine, max_steps)
     xs = arguments.mapped("map", xs)
+    if jax.config.jax_disable_jit and engine != "native" and max_steps is None and len(jax.tree.leaves(xs)[0]):
+        return lax.map(lambda element: f(*element), xs)  # A Python loop, in which a debugger sees values.
     traced = Traced(f, xs, _origin(f))
     if _is_left_to_vmap(traced, engine, max_steps):
         return jax.vmap(f)(*jax.tree.map(jnp.asarray, xs))
@@ -111,6 +113,7 @@ def _per_element(f: Callable[..., Any], engine: Engine, max_steps: int | None, o
         leaves, tree = jax.tree.flatten((args, kwargs))
         arrays = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer) and _is_array(leaf)}
 
+        @functools.wraps(f, updated=())
         def of_arrays(arrays: dict[int, Any]) -> Any:
             args, kwargs = jax.tree.unflatten(tree, [arrays.get(k, leaf) for k, leaf in enumerate(leaves)])
             return f(*args, **kwargs)

@@ -15,6 +15,7 @@ from jax.interpreters import ad
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
+from jax_lanes._map.element import with_scalar_test
 from jax_lanes._map.faults import FINE, TOO_MANY_STEPS
 
 # As in the engine, which cannot tell a short `scan` from the rounds of a random number generator.
@@ -42,7 +43,7 @@ class _Bounded:
         def read(atoms: Sequence[Any]) -> list[Any]:
             return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
-        for eqn in jaxpr.eqns:
+        for eqn in map(with_scalar_test, jaxpr.eqns):
             cut, results = self._equation(eqn, cut, read(eqn.invars))
             values.update(zip(eqn.outvars, results, strict=True))
         return cut, read(jaxpr.outvars)
@@ -60,8 +61,8 @@ class _Bounded:
             if name == "lanes_map":
                 limit = min(self.max_steps, params["call"].max_steps or self.max_steps)
                 eqn = eqn.replace(params={"call": dataclasses.replace(params["call"], max_steps=limit)})
-            elif "call_jaxpr" in params or name in ("jit", "checkpoint", "remat2"):
-                return self.call(params.get("call_jaxpr") or params["jaxpr"], cut, operands)
+            elif callee := jaxprs.callee(eqn):
+                return self.call(callee, cut, operands)
         return cut, list(_compat.evaluate(eqn, operands))
 
     def _while(self, eqn: JaxprEqn, cut: jax.Array, operands: list[Any]) -> Outcome:
@@ -83,12 +84,11 @@ class _Bounded:
     def _scan(self, eqn: JaxprEqn, cut: jax.Array, operands: list[Any]) -> Outcome:
         if eqn.params["length"] > max(self.max_steps, _ALWAYS_ALLOWED):
             return jnp.bool_(True), [ad.zeros_like_aval(var.aval) for var in eqn.outvars]
-        consts, carried = _compat.scan_counts(eqn)
+        consts, start, xs = jaxprs.split_scan_operands(eqn, operands)
 
         def step(state: Outcome, xs: list[Any]) -> tuple[Outcome, list[Any]]:
-            cut, results = self.call(eqn.params["jaxpr"], state[0], [*operands[:consts], *state[1], *xs])
-            return (cut, results[:carried]), results[carried:]
+            cut, results = self.call(eqn.params["jaxpr"], state[0], [*consts, *state[1], *xs])
+            return (cut, results[: len(start)]), results[len(start) :]
 
-        start, xs = operands[consts : consts + carried], operands[consts + carried :]
         (cut, carry), ys = lax.scan(step, (cut, start), xs, eqn.params["length"], eqn.params["reverse"])
         return cut, [*carry, *ys]

@@ -6,6 +6,7 @@ be a call of that function's pullback, with a sum over the elements for each sha
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -13,9 +14,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.interpreters import ad
 
+from jax_lanes import _compat
+from jax_lanes._errors import UnsupportedError
 from jax_lanes._map import jaxprs, pullback
 from jax_lanes._map.element import Call, Element, trace
 from jax_lanes._map.primitive import apply, map_p
@@ -34,7 +37,12 @@ class Tangent(Element):
     @functools.cached_property
     def jaxpr(self) -> ClosedJaxpr:
         count = len(self.partial.element.in_avals)
-        return trace(lambda *xs: self.partial.push(xs[:count], xs[count:]), self.in_avals)[0]
+        jaxpr, _ = trace(lambda *xs: self.partial.push(xs[:count], xs[count:]), self.in_avals)
+        if any(map(_is_traced, jaxpr.consts)):
+            raise UnsupportedError(
+                f"map: a custom_jvp rule in {self.origin} closes over a traced value; pass that as an argument"
+            )
+        return jaxpr
 
     @property
     def in_avals(self) -> list[Any]:
@@ -53,8 +61,40 @@ class Tangent(Element):
         return Tangent(self.partial._replace(outputs=outputs)), [True] * len(keep)
 
 
+def _silenced(element: Element) -> Element:
+    """The function without prints and other side effects, to be run a second time."""
+
+    def edit(eqn: JaxprEqn) -> JaxprEqn | None:
+        if eqn.primitive is map_p:
+            call = eqn.params["call"]
+            return eqn.replace(params={"call": dataclasses.replace(call, element=_silenced(call.element))})
+        if not eqn.primitive.name.startswith(("debug_", "io_callback")):
+            return eqn
+        if eqn.outvars:
+            raise UnsupportedError(
+                f"map: a derivative runs the function again, and the io_callback at {_compat.source_line(eqn)} might "
+                "then answer differently; use jax.pure_callback, or call it before the map"
+            )
+        return None
+
+    if not element.effects:
+        return element
+    return Element(jaxprs.rewrite(element.jaxpr, edit, drop_effect=_compat.is_callback_effect), element.origin)
+
+
 def _pick(values: Sequence[Any], numbers: Sequence[int]) -> list[Any]:
     return [values[number] for number in numbers]
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def _apply_derived(call: Call, operands: Sequence[Any]) -> list[Any]:
+    """Tracers that a custom rule closes over have only now come to light. They become shared operands."""
+    jaxpr, shared = jaxprs.opened(call.jaxpr, _is_traced)
+    element = Element(jaxpr, call.element.origin, call.element.too_costly) if shared else call.element
+    return apply(call.of(element, [*[()] * len(shared), *call.operand_dims], call.result_dims), [*shared, *operands])
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[list[Any], list[Any]]:
@@ -63,18 +103,19 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
     outputs = tuple(k for k, aval in enumerate(element.out_avals) if _is_inexact(aval))
     given, given_dims = _pick(tangents, inputs), _pick(call.operand_dims, inputs)
     dims = _pick(call.result_dims, outputs)
+    partial = Partial(element, inputs, outputs)
     if not inputs or not outputs:
         results, outputs, pushed = apply(call, primals), (), []
-    elif not any(call.summed) and pullback.has_cheap_jacobian(partial := Partial(element, inputs, outputs)):
+    elif not any(call.summed) and pullback.has_cheap_jacobian(partial):
         # One pass through the loops then serves both the value and every derivative.
         both = element.derive(partial.with_jacobian, element.in_avals)
-        values = apply(call.of(both, call.operand_dims, [*call.result_dims, *dims]), primals)
+        values = _apply_derived(call.of(both, call.operand_dims, [*call.result_dims, *dims]), primals)
         results, jacobian = values[: -len(outputs)], values[-len(outputs) :]
         product = element.derive(partial.times_jacobian, [*both.out_avals[len(results) :], *partial.in_avals])
         pushed = apply(call.of(product, [*dims, *given_dims], dims), [*jacobian, *given])
     else:
-        results = apply(call, primals)
-        tangent = Tangent(Partial(Element(jaxprs.silenced(element.jaxpr), element.origin), inputs, outputs))
+        results = _apply_derived(dataclasses.replace(call, element=pullback.forward_pass(partial)), primals)
+        tangent = Tangent(partial._replace(element=_silenced(element)))
         pushed = apply(call.of(tangent, [*call.operand_dims, *given_dims], dims), [*primals, *given])
     known = dict(zip(outputs, pushed, strict=True))
     return results, [known.get(k, ad.Zero(jax.typeof(y).to_tangent_aval())) for k, y in enumerate(results)]
@@ -106,7 +147,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[An
     result_dims = _pick(call.operand_dims, linear)
     summed = [len(along) < call.rank for along in result_dims]
     transposed = pullback.element(partial, known, summed, unused=len(values) - len(known) - len(live))
-    results = dict(zip(linear, apply(call.of(transposed, dims, result_dims), values), strict=True))
+    results = dict(zip(linear, _apply_derived(call.of(transposed, dims, result_dims), values), strict=True))
     return [results[k].astype(x.aval.dtype) if k in results else None for k, x in enumerate(operands)]
 
 

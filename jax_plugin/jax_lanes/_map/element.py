@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import jax
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax import lax
+from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
@@ -21,8 +22,30 @@ Dims = tuple[int, ...]
 
 def trace(f: Callable[..., Any], avals: Sequence[Any]) -> tuple[ClosedJaxpr, Any]:
     """The jaxpr of `f` and the types of its results. An element is not sharded, so only `shard_map`'s mesh counts."""
-    with contextlib.nullcontext() if jax.sharding.get_abstract_mesh().manual_axes else _compat.no_mesh():
+    mesh = contextlib.nullcontext() if jax.sharding.get_abstract_mesh().manual_axes else _compat.no_mesh()
+    with mesh, jax.disable_jit(False):  # Else a `scan` would be unrolled, however long it is.
         return jax.make_jaxpr(f, return_shape=True)(*avals)
+
+
+def with_scalar_test(eqn: JaxprEqn) -> JaxprEqn:
+    """An equal equation that is no vmapped loop: it goes on while any row does, and keeps those that have finished."""
+    if not jaxprs.is_vmapped_while(eqn):
+        return eqn
+    test, body = jaxpr_as_fun(eqn.params["cond_jaxpr"]), jaxpr_as_fun(eqn.params["body_jaxpr"])
+
+    def step(*operands: Any) -> list[Any]:
+        test_consts, consts, carry = jaxprs.split_while_operands(eqn, operands)
+        (again,) = test(*test_consts, *carry)
+        masks = (lax.broadcast_in_dim(again, x.shape, range(again.ndim)) for x in carry)
+        return list(map(lax.select, masks, body(*consts, *carry), carry))
+
+    count = eqn.params["cond_nconsts"]
+    params = {
+        "cond_jaxpr": trace(lambda *xs: [test(*xs)[0].any()], eqn.params["cond_jaxpr"].in_avals)[0],
+        "body_jaxpr": trace(step, [atom.aval for atom in eqn.invars])[0],
+        "body_nconsts": count + eqn.params["body_nconsts"],
+    }
+    return eqn.replace(invars=[*eqn.invars[:count], *eqn.invars], params=eqn.params | params)
 
 
 class Element:
@@ -120,15 +143,3 @@ class Call:
     def __repr__(self) -> str:
         settings = f"{self.operand_dims} -> {self.result_dims}, engine={self.engine}, max_steps={self.max_steps}"
         return f"{type(self.element).__name__}({self.element.origin}) {settings}"
-
-
-@dataclasses.dataclass(frozen=True)
-class SameValues:
-    """A call as the key of a cache: it stands for every call that computes the same values."""
-
-    call: Call = dataclasses.field(compare=False)
-    key: Fingerprint
-
-    @staticmethod
-    def of(call: Call) -> SameValues:
-        return SameValues(call, call.fingerprint)

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import jax
+import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, primitives
 from jax.interpreters import partial_eval
 from jax.sharding import NamedSharding
@@ -13,6 +15,9 @@ from jax.sharding import NamedSharding
 from jax_lanes import _compat
 
 Filter = Callable[[JaxprEqn], bool]
+
+# Host arrays up to this size are compiled in, so that indices are static and coefficients fold.
+_LARGEST_CONSTANT = 256
 
 
 def inner_jaxprs(eqn: JaxprEqn) -> Iterator[Jaxpr]:
@@ -49,10 +54,39 @@ def is_loop(eqn: JaxprEqn) -> bool:
     return is_while(eqn) or eqn.primitive is primitives.scan_p
 
 
+def is_vmapped_while(eqn: JaxprEqn) -> bool:
+    """`jax.vmap` leaves a loop whose condition is an array, which `lax.while_loop` would refuse."""
+    return is_while(eqn) and eqn.params["cond_jaxpr"].out_avals[0].ndim > 0
+
+
+def is_branch(eqn: JaxprEqn) -> bool:
+    """Whether it is a `cond` or `switch` that the data decides, not the platform."""
+    return eqn.primitive is primitives.cond_p and not eqn.params.get("branches_platforms")
+
+
+def callee(eqn: JaxprEqn) -> Any:
+    """The jaxpr that the equation merely calls, if it does."""
+    return (
+        eqn.params["jaxpr"] if eqn.primitive.name in ("jit", "checkpoint", "remat2") else eqn.params.get("call_jaxpr")
+    )
+
+
+def is_small_host_array(value: Any) -> bool:
+    return not isinstance(value, jax.Array) and np.size(value) <= _LARGEST_CONSTANT
+
+
+def split_scan_operands(eqn: JaxprEqn, operands: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """The constants, the carry, and what is scanned."""
+    return _split(operands, *_compat.scan_counts(eqn))
+
+
 def split_while_operands(eqn: JaxprEqn, operands: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
     """The constants of the condition, those of the body, and the carry."""
-    body, carry = eqn.params["cond_nconsts"], eqn.params["cond_nconsts"] + eqn.params["body_nconsts"]
-    return list(operands[:body]), list(operands[body:carry]), list(operands[carry:])
+    return _split(operands, eqn.params["cond_nconsts"], eqn.params["body_nconsts"])
+
+
+def _split(values: Sequence[Any], first: int, second: int) -> tuple[list[Any], list[Any], list[Any]]:
+    return list(values[:first]), list(values[first : first + second]), list(values[first + second :])
 
 
 def has_custom_rule(eqn: JaxprEqn) -> bool:
@@ -134,27 +168,25 @@ def without_mesh(closed: ClosedJaxpr) -> ClosedJaxpr:
     return rewrite(closed, edit, retype=_compat.without_mesh, drop_effect=_compat.is_collective_effect)
 
 
-def silenced(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """The same computation without `jax.debug`'s prints and callbacks."""
-    if not any(map(_compat.is_debug_effect, closed.effects)):
-        return closed
-
-    def edit(eqn: JaxprEqn) -> JaxprEqn | None:
-        return None if eqn.primitive.name.startswith("debug_") else eqn
-
-    return rewrite(closed, edit, drop_effect=_compat.is_debug_effect)
-
-
 def with_inputs(jaxpr: Jaxpr, consts: Sequence[tuple[Var, Any]], invars: Sequence[Var]) -> ClosedJaxpr:
     """`jaxpr` with its inputs divided anew into constants and arguments."""
-    opened = jaxpr.replace(constvars=[var for var, _ in consts], invars=list(invars))
-    return ClosedJaxpr(opened, [value for _, value in consts])
+    divided = jaxpr.replace(constvars=[var for var, _ in consts], invars=list(invars))
+    return ClosedJaxpr(divided, [value for _, value in consts])
+
+
+def opened(closed: ClosedJaxpr, moves: Callable[[Any], bool]) -> tuple[ClosedJaxpr, list[Any]]:
+    """The same computation with the constants that `moves` picks as leading arguments, and their values."""
+    jaxpr = closed.jaxpr
+    consts = list(zip(jaxpr.constvars, closed.consts, strict=True))
+    moved = {var: value for var, value in consts if moves(value)}
+    kept = [(var, value) for var, value in consts if var not in moved]
+    return with_inputs(jaxpr, kept, [*moved, *jaxpr.invars]), list(moved.values())
 
 
 def pruned(closed: ClosedJaxpr, results: Sequence[bool], keep: Sequence[bool]) -> tuple[ClosedJaxpr, list[bool]]:
     """What the flagged results need, and which arguments that leaves. Those flagged in `keep` stay."""
     count = len(closed.consts)
-    opened = with_inputs(closed.jaxpr, [], [*closed.jaxpr.constvars, *closed.jaxpr.invars]).jaxpr
-    live, used = partial_eval.dce_jaxpr(opened, list(results), instantiate=[True] * count + list(keep))
+    jaxpr = opened(closed, lambda _: True)[0].jaxpr
+    live, used = partial_eval.dce_jaxpr(jaxpr, list(results), instantiate=[True] * count + list(keep))
     consts = list(zip(live.invars[:count], closed.consts, strict=True))
     return with_inputs(live, consts, live.invars[count:]), used[count:]

@@ -1,8 +1,7 @@
-"""The primitive behind `map`, with its rules for types, eager calls, `vmap` and dead code."""
+"""The primitive behind `map`, with its rules for types, `vmap`, dead code and `checkify`."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Primitive
-from jax.interpreters import batching, partial_eval, xla
+from jax.interpreters import batching, partial_eval
 
-from jax_lanes import _sharding
-from jax_lanes._map import plan
-from jax_lanes._map.element import Call, SameValues
+from jax_lanes import _compat, _sharding
+from jax_lanes._map.element import Call
+from jax_lanes._map.plain import Runner
 
 map_p = Primitive("lanes_map")
 map_p.multiple_results = True
@@ -30,20 +29,7 @@ def _abstract_eval(*operands: Any, call: Call) -> tuple[list[Any], frozenset[Any
     return _sharding.result_types(operands, call.operand_dims, results, call.result_dims), call.element.effects
 
 
-@map_p.def_impl
-def _run_eagerly(*operands: Any, call: Call) -> list[jax.Array]:
-    # The function is traced on every call, as by `jax.vmap`, so what it reads from its surroundings is never stale.
-    # JAX finds the executable again because it gets the very same parameter.
-    with plan.warning_every_time(first := _first_alike(SameValues.of(call))):
-        return xla.apply_primitive(map_p, *operands, call=first)
-
-
-@functools.lru_cache(maxsize=512)
-def _first_alike(key: SameValues) -> Call:
-    return key.call
-
-
-def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -> tuple[list[jax.Array], list[int]]:
+def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -> tuple[list[jax.Array], list[Any]]:
     """Gives the grid a new first dimension, which operands that are not batched do without."""
     operand_dims = [
         (*([] if axis is None else [0]), *(d + 1 for d in dims))
@@ -51,7 +37,24 @@ def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -
     ]
     result_dims = [(0, *(d + 1 for d in dims)) for dims in call.result_dims]
     moved = [jnp.moveaxis(x, axis, 0) if axis else x for x, axis in zip(operands, axes, strict=True)]
-    return apply(call.of(call.element, operand_dims, result_dims), moved), [0] * len(result_dims)
+    results = apply(call.of(call.element, operand_dims, result_dims), moved)
+    # One call computes them all, but JAX must know which results are the same for the whole batch.
+    same = _independent_results(call, [axis is not None for axis in axes])
+    axes = [None if flag and _has_local_first_row(y) else 0 for y, flag in zip(results, same, strict=True)]
+    return [y[0] if axis is None else y for y, axis in zip(results, axes, strict=True)], axes
+
+
+def _independent_results(call: Call, batched: Sequence[bool]) -> list[bool]:
+    """Which results need none of the batched operands. `lanes.vmap` has set those apart from a call without a grid."""
+    count = len(call.result_dims)
+    if call.rank == 0 or all(batched):
+        return [False] * count
+    needs = (call.element.pruned([j == k for j in range(count)], [False] * len(batched))[1] for k in range(count))
+    return [not any(itertools.compress(batched, needed)) for needed in needs]
+
+
+def _has_local_first_row(y: jax.Array) -> bool:
+    return isinstance(y.shape[0], int) and y.shape[0] > 0 and jax.typeof(y).sharding.mesh.empty
 
 
 def _drop_dead_code(used: list[bool], *context: Any) -> tuple[list[bool], JaxprEqn | None]:
@@ -73,5 +76,12 @@ def pruned(call: Call, results: Sequence[bool]) -> tuple[Call, list[bool]]:
     return call.of(element, operand_dims, list(itertools.compress(call.result_dims, results))), taken
 
 
+def _in_plain_jax(*operands: jax.Array, call: Call) -> list[jax.Array]:
+    """For `checkify`, which adds its checks to the operations that it can see."""
+    results = Runner(call, operands).in_turn()
+    return results if call.max_steps is None else apply(call, operands)
+
+
+_compat.checkify_as(map_p, _in_plain_jax)
 batching.primitive_batchers[map_p] = _batch
 partial_eval.dce_rules[map_p] = _drop_dead_code

@@ -111,6 +111,19 @@ def _add(terms: Sequence[Any]) -> Any:
         return sum(terms[1:], start=terms[0])
 
 
+def forward_pass(partial: Partial) -> Element:
+    """The function as differentiation runs it: a custom rule gives the value too, for higher derivatives to follow."""
+    primal = partial.element
+    if not any(map(jaxprs.has_custom_rule, jaxprs.walk(primal.jaxpr))):
+        return primal
+
+    def f(*operands: Any) -> list[Any]:
+        function, inputs = partial.at(operands)
+        return jax.vjp(function, *inputs, has_aux=True)[2]
+
+    return primal.derive(f, primal.in_avals).pruned([True] * len(primal.out_avals), [True] * len(primal.in_avals))[0]
+
+
 def has_cheap_jacobian(partial: Partial) -> bool:
     values = partial.directions * sum(math.prod(aval.shape) for aval in partial.out_avals)
     return partial.directions <= _STORED_DIRECTIONS and values <= _STORED_VALUES and _goes_forward(partial)
@@ -153,7 +166,10 @@ def element(partial: Partial, known: Sequence[int], summed: Sequence[bool], unus
     complaints: list[str] = []
     try:
         replayed = Element(reversible.loops(primal.jaxpr, complaints), primal.origin)
-        return Element(traced(partial._replace(element=replayed).pull_backward).jaxpr, primal.origin, *complaints[:1])
+        pulled = traced(partial._replace(element=replayed).pull_backward).jaxpr
+        return Element(
+            pulled if replayed.jaxpr is primal.jaxpr else reversible.bare(pulled), primal.origin, *complaints[:1]
+        )
     except ValueError as error:
         # A `custom_jvp` rule that takes its tangents through a loop comes to light only now.
         if "Reverse-mode differentiation does not work" not in str(error):

@@ -13,16 +13,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun, primitives
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
-from jax_lanes._map.element import trace
+from jax_lanes._map.element import trace, with_scalar_test
 
 # Enough to halve 2^14 steps all the way. In a longer loop the last gaps are replayed for each of their steps.
 _CHECKPOINTS = 16
 # The engine adds to a table's cotangent in place. Without it, each step of each element adds a whole table.
 _MOST_VALUES = 4096
+_NAME = "lanes_reversible_loop"
 
 
 def _is_differentiated_through(eqn: JaxprEqn) -> bool:
@@ -43,9 +44,20 @@ def loops(jaxpr: ClosedJaxpr, complaints: list[str]) -> ClosedJaxpr:
         return jaxpr
 
     def edit(eqn: JaxprEqn) -> JaxprEqn:
-        return _Loop(eqn, complaints).equation() if jaxprs.is_while(eqn) else eqn
+        return _Loop(with_scalar_test(eqn), complaints).equation() if jaxprs.is_while(eqn) else eqn
 
     return jaxprs.rewrite(jaxpr, edit, enter=_is_differentiated_through)
+
+
+def bare(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
+    """Takes off the rules of `loops` that a pullback still holds, since forward mode could not pass them."""
+
+    def edit(eqn: JaxprEqn) -> JaxprEqn:
+        if not jaxprs.has_custom_rule(eqn) or (loop := eqn.params["call_jaxpr"]).jaxpr.debug_info.func_name != _NAME:
+            return eqn
+        return eqn.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": loop})
+
+    return jaxprs.rewrite(jaxpr, edit)
 
 
 class _Loop:
@@ -54,7 +66,11 @@ class _Loop:
         self._test, self._body = jaxpr_as_fun(eqn.params["cond_jaxpr"]), jaxpr_as_fun(eqn.params["body_jaxpr"])
 
     def equation(self) -> JaxprEqn:
-        loop = jax.custom_vjp(lambda *operands: list(_compat.evaluate(self._eqn, operands)))
+        def run(*operands: Any) -> list[Any]:
+            return list(_compat.evaluate(self._eqn, operands))
+
+        run.__name__ = _NAME
+        loop = jax.custom_vjp(run)
         loop.defvjp(self._forward, self._backward, symbolic_zeros=True)
         (call,) = trace(loop, [atom.aval for atom in self._eqn.invars])[0].eqns
         return self._eqn.replace(primitive=call.primitive, params=call.params)

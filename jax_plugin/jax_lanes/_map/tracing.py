@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,14 +10,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
+from jax import lax
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs, primitive
 from jax_lanes._map.element import Call, Dims, Element, Engine, trace
-
-# Host arrays up to this size are compiled in, so that indices are static and coefficients fold.
-_LARGEST_CONSTANT = 256
 
 
 class Traced:
@@ -28,18 +27,24 @@ class Traced:
     def __init__(self, f: Callable[..., Any], xs: Sequence[Any], origin: str, grid: Dims = (0,)) -> None:
         leaves, tree = jax.tree.flatten(tuple(xs))
         avals = [_element_type(jax.typeof(x), len(grid)) for x in leaves]
-        self.jaxpr, shapes = trace(lambda *leaves: f(*jax.tree.unflatten(tree, leaves)), avals)
+
+        @functools.wraps(f, updated=())  # JAX's errors then name the user's function.
+        def flat(*leaves: Any) -> Any:
+            return f(*jax.tree.unflatten(tree, leaves))
+
+        try:
+            self.jaxpr, shapes = trace(flat, avals)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+            # Outside `jax.jit`, `jax.vmap` lets a function look at what it computes from unmapped arrays alone.
+            self.jaxpr, shapes = trace(jax.ensure_compile_time_eval()(flat), avals)
         self.tree = jax.tree.structure(shapes)
         self._leaves, self._origin, self._grid = leaves, origin, grid
 
     def call(self, engine: Engine, max_steps: int | None) -> tuple[Call, list[Any]]:
         """The call and its operands."""
-        jaxpr = self.jaxpr.jaxpr
-        consts = list(zip(jaxpr.constvars, self.jaxpr.consts, strict=True))
-        fixed = [(var, np.array(value)) for var, value in consts if _is_small_host_array(value)]
-        shared = [(var, value) for var, value in consts if not _is_small_host_array(value)]
-        closed = jaxprs.with_inputs(jaxpr, fixed, [*(var for var, _ in shared), *jaxpr.invars])
-        operands = [*(value for _, value in shared), *self._leaves]
+        closed, shared = jaxprs.opened(self.jaxpr, lambda value: not jaxprs.is_small_host_array(value))
+        closed = ClosedJaxpr(closed.jaxpr, list(map(np.array, closed.consts)))  # The user may overwrite the originals.
+        operands = [*shared, *self._leaves]
         if not jax.sharding.get_abstract_mesh().manual_axes:
             closed = jaxprs.without_mesh(closed)  # What `f` closes over may be sharded, but an element sees it whole.
         if any(map(_is_opaque, [*closed.in_avals, *closed.out_avals])):
@@ -65,7 +70,16 @@ class Traced:
         inputs = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*self.jaxpr.consts, *self._leaves], strict=True))
         arrays = [var for var in inputs if isinstance(var.aval, jax.core.ShapedArray)]
         f = jaxpr_as_fun(jaxprs.with_inputs(jaxpr, [pair for pair in inputs.items() if pair[0] not in arrays], arrays))
-        return jax.tree.unflatten(self.tree, jax.custom_batching.sequential_vmap(f)(*map(inputs.get, arrays)))
+        in_turn = jax.custom_batching.custom_vmap(f)
+
+        # Unlike `sequential_vmap`, this leaves nothing behind that `grad`, `checkify` or a named axis cannot enter.
+        @in_turn.def_vmap
+        def _(size: int, batched: list[bool], *xs: Any) -> tuple[list[Any], list[bool]]:
+            rows = {k: x for k, x in enumerate(xs) if batched[k]}
+            results = lax.map(lambda row: f(*(row.get(k, x) for k, x in enumerate(xs))), rows)
+            return results, [True] * len(results)
+
+        return jax.tree.unflatten(self.tree, in_turn(*map(inputs.get, arrays)))
 
 
 def _apply_some(call: Call, operands: Sequence[Any], results: Sequence[bool]) -> list[jax.Array]:
@@ -77,10 +91,6 @@ def _element_type(aval: Any, rank: int) -> Any:
     if not aval.sharding.mesh.manual_axes:
         return _compat.without_mesh(aval).update(shape=aval.shape[rank:], sharding=None)
     return aval.update(shape=aval.shape[rank:], sharding=aval.sharding.update(spec=jax.sharding.PartitionSpec()))
-
-
-def _is_small_host_array(value: Any) -> bool:
-    return not isinstance(value, jax.Array) and np.size(value) <= _LARGEST_CONSTANT
 
 
 def _is_key(x: Any) -> bool:

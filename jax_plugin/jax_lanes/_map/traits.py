@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, primitives
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.interpreters import batching
 
 from jax_lanes import _compat
@@ -81,7 +81,7 @@ def reaches_outside(jaxpr: ClosedJaxpr) -> str | None:
 
 
 def _branches(eqn: JaxprEqn) -> bool:
-    return jaxprs.is_while(eqn) or (eqn.primitive is primitives.cond_p and not eqn.params.get("branches_platforms"))
+    return jaxprs.is_while(eqn) or jaxprs.is_branch(eqn)
 
 
 def _is_callback(eqn: JaxprEqn) -> bool:
