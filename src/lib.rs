@@ -12,5 +12,6 @@ xla_ffi::export!(
     choose::cuda::fail,
     info::cpu_info,
     map::cpu::map,
+    map::cpu::fail,
     map::cuda::map
 );

@@ -148,6 +148,14 @@ def test_a_fault_on_one_shard_is_an_exception_on_all(kind):
     assert run_without_gathering(total, place(STARTS, mesh, "a")) == reference(f, STARTS).sum()
 
 
+def test_max_steps_on_shards_can_be_exported():
+    starts = place((STARTS % 50).astype("i4"), make_mesh(AxisType.Explicit, 4), "a")
+    allowed = list(map(jax.export.DisabledSafetyCheck.custom_call, ["lanes_map", "lanes_too_many_steps"]))
+    with jax.enable_x64(False), pytest.raises(Exception, match="map: a loop of element 49 is still running"):
+        run = jax.jit(lambda xs: native(collatz, xs, max_steps=500))
+        jax.export.export(run, disabled_checks=allowed)(starts).call(starts).block_until_ready()
+
+
 PROCESS = """
     import json, sys
     import jax, numpy as np

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use lanes_compiler::Compiled;
 use lanes_cpu::{Engine, Level, Operand, Target};
-use xla_ffi::{AnyBuffer, AnyOutput, Attributes, Error, Instantiate, Pool, Result, State, handler};
+use xla_ffi::{
+    AnyBuffer, AnyOutput, Attributes, DType, Error, Instantiate, Pool, Result, State, check, handler, shape,
+};
 
-use super::{Grid, OnMaxSteps, check_steps, programs};
+use super::{Grid, OnMaxSteps, check_steps, programs, too_many_steps};
 
 /// A call site's program, ready for this CPU.
 pub struct Prepared {
@@ -52,6 +54,18 @@ pub fn map(
         }
         _ => Ok(()),
     }
+}
+
+/// Fails for the element at `position`, once the shards have agreed that it is the first to pass `max_steps`.
+#[handler(name = "map", target = "lanes_too_many_steps")]
+pub fn fail(position: AnyBuffer<'_>, _results: Vec<AnyOutput<'_>>, max_steps: i64) -> Result<()> {
+    let limit = shape::checked_cast(max_steps, "max_steps")?;
+    // JAX has no 64-bit integers unless they are enabled.
+    if position.dtype() == DType::I32 {
+        return Err(too_many_steps(position.cast::<i32>()?, limit));
+    }
+    check::dtype(&position, DType::I64)?;
+    Err(too_many_steps(position.cast::<i64>()?, limit))
 }
 
 fn engine_error(error: lanes_cpu::Error) -> Error {

@@ -47,5 +47,5 @@ pub fn map(
         Map { program, elements: *elements, operands, results, fatal_status, scheduling }.job(*gpu).map_err(cuda::error)
     })?;
     let fault = device.run(&job, &operands, &results, workspace)?;
-    fault.zip(limit).map_or(Ok(()), |(element, limit)| Err(too_many_steps(grid, element, limit)))
+    fault.zip(limit).map_or(Ok(()), |(element, limit)| Err(too_many_steps(&grid.position(element), limit)))
 }

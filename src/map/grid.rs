@@ -43,13 +43,10 @@ impl Grid {
         Ok(Self { extents, elements, operands, results })
     }
 
-    /// How a message names the element with this row-major number: `7`, or `[1, 2]`.
-    pub fn name(&self, element: usize) -> String {
+    /// Where the element with this row-major number lies.
+    pub fn position(&self, element: usize) -> Vec<usize> {
         let index = |dim: usize| element / self.extents[dim + 1..].iter().product::<usize>() % self.extents[dim];
-        match self.extents.len() {
-            1 => element.to_string(),
-            rank => format!("{:?}", (0..rank).map(index).collect::<Vec<_>>()),
-        }
+        (0..self.extents.len()).map(index).collect()
     }
 }
 

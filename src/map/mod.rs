@@ -15,6 +15,8 @@ mod grid;
 mod inspect;
 mod programs;
 
+use std::fmt::Debug;
+
 use lanes_compiler::{Compiled, Status};
 use xla_ffi::{Error, Result};
 
@@ -34,10 +36,10 @@ fn check_steps(compiled: &Compiled, grid: &Grid, statuses: &[u8]) -> Result<()> 
     let too_many = Status::TooManySteps as u8;
     // `contains` is a `memchr`, so the common case does not pay for a search byte by byte.
     let Some(limit) = compiled.max_steps.filter(|_| statuses.contains(&too_many)) else { return Ok(()) };
-    Err(too_many_steps(grid, statuses.iter().take_while(|&&status| status != too_many).count(), limit))
+    Err(too_many_steps(&grid.position(statuses.iter().take_while(|&&status| status != too_many).count()), limit))
 }
 
-fn too_many_steps(grid: &Grid, element: usize, limit: u64) -> Error {
-    let element = grid.name(element);
+fn too_many_steps(position: &[impl Debug], limit: u64) -> Error {
+    let element = if let [index] = position { format!("{index:?}") } else { format!("{position:?}") };
     Error::out_of_range(format_args!("a loop of element {element} is still running after max_steps={limit} steps"))
 }

@@ -16,8 +16,14 @@ from jax_lanes._sharding import Shard
 FINE, ESCAPED, TOO_MANY_STEPS = 0, 1, 2
 
 
-def check_steps(shard: Shard, status: jax.Array, max_steps: int, results: Sequence[jax.Array]) -> list[jax.Array]:
-    """The results, unless an element on any shard took too many steps: then every shard names the first."""
+def check_steps(
+    shard: Shard, status: jax.Array, max_steps: int, results: Sequence[jax.Array], target: str | None
+) -> list[jax.Array]:
+    """The results, unless an element on any shard took too many steps: then every shard names the first.
+
+    The handler `target` raises if there is one. After a failed callback JAX raises again at exit, and so skips the
+    orderly shutdown of `jax.distributed`.
+    """
     size = math.prod(status.shape)
     if size == 0:
         return list(results)
@@ -34,6 +40,8 @@ def check_steps(shard: Shard, status: jax.Array, max_steps: int, results: Sequen
 
     def fail() -> list[jax.Array]:
         shapes = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
+        if target:
+            return list(jax.ffi.ffi_call(target, shapes)(jnp.array(position or [0]), max_steps=max_steps))
         return jax.pure_callback(functools.partial(_raise, max_steps), shapes, *position)
 
     # The results pass through, so that no collective that needs them starts on a shard that is about to fail.

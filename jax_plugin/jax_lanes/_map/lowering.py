@@ -44,14 +44,15 @@ def _run_shard(
     runner = Runner(call, operands)
     if math.prod(call.grid(operands)) == 0 or chosen.way == "loop":
         values = runner.in_turn()
-    elif chosen.program is None or backend is None:
+    elif chosen.program is None:
         values = runner.at_once()
     else:
-        values = _run_natively(call, chosen.program, backend, shard, operands)
+        values = _run_natively(call, chosen.program, shard, operands)
     results = [_sum_over_shards(value, dims, shard) for value, dims in zip(values, call.result_dims, strict=False)]
     if call.max_steps is None or len(values) == len(results):
         return results
-    return faults.check_steps(shard, values[-1], call.max_steps, results)
+    target = backend.fail_target if backend and chosen.program else None
+    return faults.check_steps(shard, values[-1], call.max_steps, results, target)
 
 
 def _sum_over_shards(value: jax.Array, dims: Dims, shard: _sharding.Shard) -> jax.Array:
@@ -60,10 +61,10 @@ def _sum_over_shards(value: jax.Array, dims: Dims, shard: _sharding.Shard) -> ja
 
 
 def _run_natively(
-    call: Call, program: native.Program, backend: native.Backend, shard: _sharding.Shard, operands: Sequence[jax.Array]
+    call: Call, program: native.Program, shard: _sharding.Shard, operands: Sequence[jax.Array]
 ) -> list[jax.Array]:
     """The results, then the status of each element if that is yet to be checked."""
-    raises = backend.can_raise and not program.can_escape and not shard.all_axes
+    raises = not program.can_escape and not shard.all_axes
     results, status = native.run(call, program, operands, raises=raises)
     if status is None or raises:
         return results

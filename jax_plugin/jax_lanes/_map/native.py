@@ -28,11 +28,11 @@ class Backend:
 
     obstacle: Callable[[], str | None] = lambda: None
     """Says what this machine lacks for it, if anything."""
-    can_raise: bool = True
-    """Whether the handler honours `on_max_steps="raise"`."""
+    fail_target: str | None = None
+    """The handler that raises for an element that passed `max_steps` on some shard."""
 
 
-BACKENDS = {"cpu": Backend(), "cuda": Backend(_cuda.obstacle)}
+BACKENDS = {"cpu": Backend(fail_target="lanes_too_many_steps"), "cuda": Backend(_cuda.obstacle)}
 
 
 def default_platform() -> str:
