@@ -3,6 +3,7 @@
 import re
 import warnings
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -124,7 +125,8 @@ def test_a_function_that_writes_to_a_ref_falls_back():
         assert lanes.map(f, [2, 4]).tolist() == [1, 3]
 
 
-def test_keys_whose_bits_vmap_would_change_are_not_left_to_it():
+def test_what_vmap_would_change_is_not_left_to_it():
+    assert lanes.map(eqx.internal.unvmap_max, [1, 2]).tolist() == [1, 2]
     keys = jax.random.split(jax.random.key(0, impl="rbg"), 3)
     assert_same(lanes.map(jax.random.bits, keys, engine="xla"), reference(jax.random.bits, keys))
 

@@ -95,6 +95,12 @@ def test_higher_derivatives_follow_the_value_that_a_custom_rule_gives():
     assert_same(curvatures(native), curvatures(reference))
 
 
+def test_forward_mode_allows_a_rule_that_cannot_be_linearised():
+    square = jax.custom_jvp(lambda x: x * x)
+    square.defjvp(lambda xs, ts: tuple(xs[0] * jnp.stack([xs[0], 2 * ts[0]])))
+    assert_same(jax.jvp(lambda xs: native(square, xs), (XS,), (XS,)), (XS**2, 2 * XS**2))
+
+
 def test_a_custom_rule_may_close_over_a_tracer():
     def gradient(scale):
         scaled = jax.custom_vjp(lambda x: x)

@@ -101,7 +101,7 @@ def _constants(closed: Any, at: Site) -> Iterator[tuple[Site, Any, Any]]:
             yield (*at, "constant", k), var.aval, value
     for name, atoms in [*((_name(n, eqn), eqn.invars) for n, eqn in enumerate(jaxpr.eqns)), ("result", jaxpr.outvars)]:
         for k, atom in enumerate(atoms):
-            if isinstance(atom, Literal) and atom.aval.dtype != jax.dtypes.float0:
+            if isinstance(atom, Literal) and np.asarray(atom.val).dtype != jax.dtypes.float0:
                 yield (*at, name, k), atom.aval, atom.val
     for n, eqn in enumerate(jaxpr.eqns):
         for k, body in enumerate(_bodies(eqn)):

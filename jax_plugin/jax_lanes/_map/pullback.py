@@ -121,7 +121,12 @@ def forward_pass(partial: Partial) -> Element:
         function, inputs = partial.at(operands)
         return jax.vjp(function, *inputs, has_aux=True)[2]
 
-    return primal.derive(f, primal.in_avals).pruned([True] * len(primal.out_avals), [True] * len(primal.in_avals))[0]
+    try:
+        traced = primal.derive(f, primal.in_avals)
+    except (AssertionError, ValueError):
+        # One operation gives both a value and its tangent, which only forward mode allows.
+        return primal
+    return traced.pruned([True] * len(primal.out_avals), [True] * len(primal.in_avals))[0]
 
 
 def has_cheap_jacobian(partial: Partial) -> bool:

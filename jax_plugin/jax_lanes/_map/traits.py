@@ -38,7 +38,7 @@ _LARGEST_SMALL_ARRAY = 256
 def needs_own_steps(jaxpr: ClosedJaxpr) -> bool:
     """Whether `jax.vmap` would change the meaning or fail."""
     effects = any(_compat.is_callback_effect(effect) or _compat.is_ref_effect(effect) for effect in jaxpr.effects)
-    return effects or any(_branches(eqn) or _resists_vmap(eqn) for eqn in jaxprs.walk(jaxpr))
+    return effects or any(_branches(eqn) or _resists_vmap(eqn) or _sees_the_batch(eqn) for eqn in jaxprs.walk(jaxpr))
 
 
 def vmap_gives_same_values(jaxpr: ClosedJaxpr) -> bool:
@@ -94,6 +94,11 @@ def _resists_vmap(eqn: JaxprEqn) -> bool:
     if any(_is_batch_dependent_key(var.aval) for var in eqn.invars):
         return True
     return bool(eqn.invars) and eqn.primitive not in batching.fancy_primitive_batchers and not _is_call(eqn)
+
+
+def _sees_the_batch(eqn: JaxprEqn) -> bool:
+    """Equinox has primitives that reduce over the whole batch under `vmap`."""
+    return eqn.primitive.name.startswith("unvmap_")
 
 
 def _is_batch_dependent_key(aval: Any) -> bool:
