@@ -61,7 +61,8 @@ def serialize(
         with module.context:
             writer = _Writer(module, shared, with_lines)
             writer.main(constants, len(summed))
-        program = {"version": VERSION, "max_steps": max_steps, "summed": [*map(bool, summed)], **writer.program}
+        program: dict[str, Any] = {"version": VERSION, "max_steps": max_steps, "summed": [*map(bool, summed)]}
+        program.update(writer.program)
         if with_lines:
             program["line"] = _definition_line(jaxpr)
         return json.dumps(program, separators=(",", ":")), tuple(writer.tables)
@@ -188,7 +189,8 @@ class _Writer:
         return [self._values[operand] for operand in last.operands]
 
     def _describe(self, op: ir.Operation) -> dict[str, Any]:
-        name, attributes = op.name.removeprefix("stablehlo."), op.attributes
+        name = op.name.removeprefix("stablehlo.")
+        attributes: Any = op.attributes  # MLIR downcasts each, which its stubs do not say.
         if name == "constant":
             return self._constant(op)
         if name in ("func.call", "composite"):
@@ -214,7 +216,7 @@ class _Writer:
             return {"op": "constant"}
         # MLIR exposes a buffer for NumPy's own real types. The others it prints, in a form that reads back exactly.
         has_buffer = dtype.kind in "biu" or dtype in (np.float16, np.float32, np.float64)
-        value = op.attributes["value"] if has_buffer else op.get_asm(use_local_scope=True).partition("dense<")[2]
+        value: Any = op.attributes["value"] if has_buffer else str(op.get_asm(use_local_scope=True)).split("dense<")[1]
         if value not in self._constants:
             entries = _read_buffer(value, dtype) if has_buffer else _read_text(value, dtype)
             if entries.nbytes > _LARGEST_INLINE_BYTES:
