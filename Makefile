@@ -62,12 +62,13 @@ valgrind:
 	@# Valgrind gives -0 for a negated multiply-add that cancels, which the random programs would report.
 	cargo test $(VALGRIND) --package lanes-cpu --test engine -- operations:: calls::
 
-# Needs Rust's standard library for the target, gcc-aarch64-linux-gnu and qemu-user. The compile-fail tests run natively.
+# Needs Rust's standard library for the target, gcc-aarch64-linux-gnu and qemu-user.
+# It leaves out the tests that run a compiler of the host's.
 AARCH64 := --target aarch64-unknown-linux-gnu \
     --config 'target.aarch64-unknown-linux-gnu.linker = "aarch64-linux-gnu-gcc"' \
     --config 'target.aarch64-unknown-linux-gnu.runner = "qemu-aarch64 -L /usr/aarch64-linux-gnu"'
 test-aarch64:
-	cargo test $(AARCH64) --workspace --tests --no-fail-fast -- --skip 32_bits --skip mistakes_are_explained
+	cargo test $(AARCH64) --workspace --exclude lanes-cuda --tests --no-fail-fast -- --skip 32_bits --skip mistakes_are_explained
 
 wheel: | $(VENV)/bin/python
 	rm -rf build dist

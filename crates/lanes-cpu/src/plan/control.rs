@@ -2,7 +2,8 @@
 
 use lanes_compiler::ir::{Block, Inst, Loop, Switch, Type, Value};
 
-use super::planner::{Handover, Planner};
+use super::planner::Planner;
+use super::schedule::Handover;
 use super::{Drain, Frame, Move, Partition, Place, Step};
 
 fn pairs(from: &[Value], to: &[Value]) -> Vec<(Value, Value)> {

@@ -3,8 +3,7 @@
 use lanes_compiler::ir::Value;
 use rustc_hash::FxHashMap;
 
-use super::planner::Handover;
-use super::schedule::{Item, Next};
+use super::schedule::{Handover, Item, Next};
 
 /// When each value that a block defines is last needed. Item `i` happens at `2 * i`, and what it hands over to at
 /// `2 * i + 1`.

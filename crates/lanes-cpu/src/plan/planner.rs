@@ -7,18 +7,8 @@ use rustc_hash::FxHashMap;
 use super::captures::Captures;
 use super::layout::{Extent, Rows, Usage, most_lanes, place_frames};
 use super::liveness::Deaths;
-use super::schedule::{Item, Next, schedule};
+use super::schedule::{Handover, Item, Next, schedule};
 use super::{Access, Kernel, MAX_LANES, Node, NodeKind, Place, Plan, Row, SCALARS, Step};
-
-/// What a kernel does for the step after it.
-#[derive(Default)]
-pub(super) struct Handover {
-    /// Values to copy, and the values whose places receive them, all at once.
-    pub moves: Vec<(Value, Value)>,
-    pub mask: Option<Value>,
-    /// Values that must keep their places through that step.
-    pub held: Vec<Value>,
-}
 
 pub(super) struct Planner<'a> {
     pub program: &'a Program,

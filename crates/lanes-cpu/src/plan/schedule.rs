@@ -25,6 +25,16 @@ pub(super) enum Next<'a> {
     EndOfBlock,
 }
 
+/// What a kernel does for the step after it.
+#[derive(Default)]
+pub(super) struct Handover {
+    /// Values to copy, and the values whose places receive them, all at once.
+    pub moves: Vec<(Value, Value)>,
+    pub mask: Option<Value>,
+    /// Values that must keep their places through that step.
+    pub held: Vec<Value>,
+}
+
 /// The kernel being gathered, and the accesses that must wait for it. Any other access runs ahead of it.
 #[derive(Default)]
 struct Pending<'a> {
