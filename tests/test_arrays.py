@@ -52,6 +52,7 @@ INDEXING = {
     "gather in batches": lambda x, i, j: jnp.take_along_axis(cube(x), cube(x).real.astype(int) % 3, axis=2),
     "set": lambda x, i, j: (y := x.at[i].set(77).at[j].set(88), y[i], x[j]),
     "set row": lambda x, i, j: cube(x).at[j].set(cube(x)[0] * 2).at[:, i].add(1),
+    "add to a row": lambda x, i, j: (y := x.reshape(3, -1).at[j].add(x[: len(x) // 3]), y[i, j], y.at[i].multiply(2)),
     "update slice": lambda x, i, j: lax.dynamic_update_slice(x, -x[:-3], [j]),
     "add with repeats": lambda x, i, j: x.at[x.real.astype(int)].add(x).at[jnp.array([j, j, i])].multiply(2),
     "static scatter": lambda x, i, j: x.at[np.arange(len(x)) // 2].add(x),

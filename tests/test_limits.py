@@ -40,6 +40,10 @@ USES = {
     "views": lambda t, i: t.reshape(1000, -1).T[::-1][i, 2] * t.reshape(3, -1)[1][i],
     "function of the table": lambda t, i: jnp.exp(t / 2).astype("float32")[i] + jnp.where(t > 0, t, -2 * t)[i],
     "branches": lambda t, i: lax.switch(i % 3, [lambda: t[i], lambda: 0.0, lambda: t[2] * t[i // 2]]) * t[0],
+    "function of the table in a loop": lambda t, i: (
+        lambda u: lax.fori_loop(0, 40, lambda k, s: jnp.sin(s) * u[k + i] + 1, 0.0)
+    )(jnp.exp(t)),
+    "function of the table in a branch": lambda t, i: lax.cond(i > 7, lambda u: u[i], lambda u: u[0] * u[1], t * i / 3),
     "scan": lambda t, i: lax.fori_loop(0, 40, lambda k, s: lax.cond(k < i, lambda: s * t[k], lambda: s + t[i]), t[i]),
 }
 
@@ -67,6 +71,26 @@ def test_an_update_in_a_loop_copies_nothing():
     counts = np.array([0, 5, 2047])
     assert_same(native(f, counts), reference(f, counts))
     assert len(re.findall(r"^local\d+:", listing(f, counts), re.MULTILINE)) == 1
+
+
+def test_an_update_of_a_row_copies_nothing_whatever_reads_it():
+    uses = [
+        lambda k, old, new: lax.cond(k % 2 == 0, lambda: new.at[k // 2, 3].add(1), lambda: new),
+        lambda k, old, new: new.at[0, 0].set(lax.cond(k % 2 == 0, lambda: new[k // 2].sum(), lambda: 1)),
+        lambda k, old, new: new.at[0, 0].set(lax.fori_loop(0, k, lambda j, total: total + new[j, 1], 0)),
+        lambda k, old, new: jnp.where(new[k, 0] % 3 == 0, old, new),
+        lambda k, old, new: lax.cond(k % 3 == 0, lambda: old, lambda: new),
+    ]
+
+    def f(count):
+        def fill(use):
+            return lax.fori_loop(0, count, lambda k, x: use(k, x, x.at[k].add(x[k - 1] + k)), jnp.zeros((99, 40), int))
+
+        return [fill(use) for use in uses]
+
+    counts = np.array([0, 5, 99])
+    assert_same(native(f, counts), reference(f, counts))
+    assert len(re.findall(r"^local\d+:", listing(f, counts), re.MULTILINE)) == len(uses)
 
 
 def test_a_large_draw_is_one_pass_and_a_loop_does_not_repeat_work_on_it():
@@ -120,3 +144,21 @@ def test_a_long_function_of_vectors_stays_compact():
 
     assert_same(native(f, np.arange(3.0)), jax.vmap(f)(np.arange(3.0)))
     assert listing(f, np.arange(3.0)).count("\n") < 10_000
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda m: jnp.sort(m, 0).T + m,
+        lambda m: m @ m,
+        lambda m: jnp.convolve(m.ravel(), m[0], "same").reshape(24, 24),
+    ],
+    ids=["sort", "product", "convolution"],
+)
+def test_a_few_costly_operations_on_matrices_stay_compact(step):
+    def f(x):
+        start = jnp.cos(x * jnp.arange(576.0)).reshape(24, 24) / 24
+        return lax.cond(x > 0, lambda: lax.fori_loop(0, 6, lambda _, m: step(m), start, unroll=True), lambda: start)
+
+    assert_same(native(f, np.arange(3.0)), reference(f, np.arange(3.0)))
+    assert listing(f, np.arange(3.0)).count("\n") < 50_000

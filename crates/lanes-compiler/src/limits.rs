@@ -9,8 +9,8 @@ pub const LOCAL_BYTES: usize = 16 << 20;
 /// Operations once calls are inlined, and instructions once arrays are dissolved.
 pub const INSTRUCTIONS: usize = 2_000_000;
 
-/// Steps of lowering. Those that fold to constants leave no instruction, so they are bounded apart.
-pub const STEPS: usize = 10 * INSTRUCTIONS;
+/// Steps of lowering that fold to constants leave no instruction, so they are bounded apart.
+pub const STEPS_PER_INSTRUCTION: usize = 10;
 
 /// Values in an operand or a result of a call into LAPACK, batch included.
 pub const MATRIX_VALUES: usize = 1 << 14;

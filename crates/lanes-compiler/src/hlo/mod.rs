@@ -60,6 +60,11 @@ impl Op<'_> {
         !is_special && self.regions.iter().flat_map(|region| &region.ops).all(Op::is_plain)
     }
 
+    /// Visits the values from before the operation that it reads, except those that were hoisted out of it.
+    pub fn for_each_input(&self, visit: &mut dyn FnMut(Id)) {
+        self.for_each_read(&mut |id| (id < self.first_id).then_some(id).into_iter().for_each(&mut *visit));
+    }
+
     /// Visits every value that the operation or its regions read.
     pub fn for_each_read(&self, visit: &mut dyn FnMut(Id)) {
         self.args.iter().chain(self.regions.iter().flat_map(|region| &region.returns)).for_each(|&id| visit(id));

@@ -5,6 +5,7 @@
 //! read, or in a loop that fills memory.
 
 mod branches;
+mod budget;
 mod faults;
 mod index;
 mod iterate;
@@ -25,15 +26,11 @@ use crate::Status;
 use crate::error::{Error, Result};
 use crate::hlo::{Graph, Id, Kind, Op, Region, TensorType};
 use crate::ir::{ArrayId, Builder, Program, Space, Type, Value};
-use crate::limits;
 use crate::scalar::{DType, Scalar};
+use budget::{Budget, budgets};
 use faults::Faults;
 use memory::Memory;
-use tensor::{TINY, Tensor};
-
-/// The largest array that dissolves into values, and how many elementwise instructions that may lead to. Values are
-/// several times faster than memory, but slower to compile. A function takes the first pair that it fits.
-const DISSOLVED: [(usize, usize); 3] = [(1024, 20_000), (256, 100_000), (64, 200_000)];
+use tensor::Tensor;
 
 pub struct Lowerer<'g> {
     graph: &'g Graph<'g>,
@@ -45,6 +42,8 @@ pub struct Lowerer<'g> {
     results: Vec<ArrayId>,
     sums: Sums,
     dissolved: usize,
+    /// How many instructions this attempt may take.
+    allowance: usize,
     steps: usize,
 }
 
@@ -60,24 +59,18 @@ enum Sums {
 
 /// The program, and whether an element can escape. If one can, or there is a step limit, the last result is the status.
 pub fn lower(graph: &Graph, max_steps: Option<u64>) -> Result<(Program, bool)> {
-    let mut lowerer = Lowerer::new(graph, max_steps);
-    lowerer.main()?;
-    Ok((lowerer.builder.finish(), lowerer.faults.escapes))
-}
-
-fn dissolved_limit(graph: &Graph) -> usize {
-    let mut lens = Vec::new();
-    graph.main.walk(&mut |op| {
-        if let Kind::Elementwise(_) = *op.kind {
-            lens.push(graph.types[op.results[0]].len());
+    for budget in budgets(graph) {
+        let mut lowerer = Lowerer::new(graph, budget, max_steps);
+        match lowerer.main() {
+            Err(_) if lowerer.is_over_budget() && budget.instructions < crate::limits::INSTRUCTIONS => {}
+            outcome => return outcome.map(|()| (lowerer.builder.finish(), lowerer.faults.escapes)),
         }
-    });
-    let fits = |&(limit, most): &(usize, usize)| lens.iter().filter(|&&len| len <= limit).sum::<usize>() <= most;
-    DISSOLVED.into_iter().find(fits).map_or(TINY, |(limit, _)| limit)
+    }
+    unreachable!("the last budget is the limit")
 }
 
 impl<'g> Lowerer<'g> {
-    fn new(graph: &'g Graph<'g>, max_steps: Option<u64>) -> Self {
+    fn new(graph: &'g Graph<'g>, budget: Budget, max_steps: Option<u64>) -> Self {
         let mut builder = Builder::new();
         let status = builder.int(Type::I32, Status::Fine as i64);
         Self {
@@ -89,7 +82,8 @@ impl<'g> Lowerer<'g> {
             operands: Vec::new(),
             results: Vec::new(),
             sums: Sums::SoFar,
-            dissolved: dissolved_limit(graph),
+            dissolved: budget.dissolved,
+            allowance: budget.instructions,
             steps: 0,
         }
     }
@@ -126,15 +120,6 @@ impl<'g> Lowerer<'g> {
             self.sums = Sums::Only(self.is_fine());
             self.faults.status = self.status(Status::Fine);
             self.region(main, &[])?;
-        }
-        Ok(())
-    }
-
-    /// Counts work, and gives up past the limits.
-    fn spend(&mut self, steps: usize) -> Result<()> {
-        self.steps += steps;
-        if self.steps > limits::STEPS || self.builder.emitted() > limits::INSTRUCTIONS {
-            return Err(Error::unsupported(format!("the function needs over {} instructions", limits::INSTRUCTIONS)));
         }
         Ok(())
     }
@@ -181,6 +166,9 @@ impl<'g> Lowerer<'g> {
     }
 
     fn dispatch(&mut self, op: &Op) -> Result<()> {
+        if op.kind.is_control() {
+            self.settle_inputs(op)?;
+        }
         let (mut args, graph) = (self.get_all(&op.args), self.graph);
         self.end_chains(&mut args, matches!(*op.kind, Kind::Elementwise(_) | Kind::Reshape | Kind::While))?;
         let types: SmallVec<[_; 2]> = op.results.iter().map(|&id| &graph.types[id]).collect();

@@ -24,7 +24,9 @@ impl Lowerer<'_> {
         };
         let operands = args.iter().map(dense).collect::<Result<Vec<_>>>()?;
         let wanted: Vec<_> = types.iter().map(|ty| (ty.dtype, ty.len())).collect();
+        let before = self.builder.emitted();
         let results = routine.call(&mut self.builder, &|key| options.get(key)?.as_i64(), &operands, &wanted);
+        self.excuse(self.builder.emitted() - before);
         // A later jaxlib may well give a routine other results.
         let results = results.map_err(|error| Error::unsupported(error.to_string()))?;
         Ok(types.iter().zip(results).map(|(ty, elements)| self.values(ty, elements)).collect())

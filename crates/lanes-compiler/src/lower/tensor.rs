@@ -20,6 +20,8 @@ pub const TINY: usize = 16;
 const CHOICES_PER_STORE: usize = 5;
 /// How many writes a read may look through.
 pub const PENDING_WRITES: usize = 16;
+/// How many reads may look through more, since they may be deciding whether the writes are kept.
+const FIRST_READS: usize = 2;
 
 /// An immutable array. Its contents are addressed by row-major position, so a reshape shares them.
 #[derive(Clone)]
@@ -38,7 +40,7 @@ pub struct Node {
     pub cost: usize,
     /// Whether a read at any position needs nothing but read-only memory.
     pub is_direct: bool,
-    /// How many values have been chosen among so far, for reads at dynamic positions.
+    /// How many values or writes have been chosen among so far, to spare storing the array.
     choices: Cell<usize>,
 }
 
@@ -167,7 +169,8 @@ impl Lowerer<'_> {
                 node.choices.set(node.choices.get() + position.reach());
                 return Ok(self.choose(values, position.offset, &position.terms));
             }
-            (Form::Patched(base, writes), None) if writes.len() <= PENDING_WRITES => {
+            (Form::Patched(base, writes), None) if self.may_look_through(node, writes) => {
+                node.choices.set(node.choices.get() + writes.len());
                 let old = self.read(base, position)?;
                 return Ok(writes.iter().fold(old, |old, write| self.overwritten(old, position, write)));
             }
@@ -183,6 +186,11 @@ impl Lowerer<'_> {
         let same = write.position.equals(&mut self.builder, position);
         let hit = self.builder.apply(Op::And, &[write.when, same]);
         select(&mut self.builder, hit, write.value, old)
+    }
+
+    fn may_look_through(&self, node: &Node, writes: &[Write]) -> bool {
+        let is_early = node.choices.get() < FIRST_READS * writes.len();
+        writes.len() <= PENDING_WRITES || is_early && !self.memory.loops_since(node.depth)
     }
 
     /// Choosing beats storing the array, until it has cost as much; in a loop, it soon would have.

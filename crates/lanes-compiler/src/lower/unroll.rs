@@ -73,7 +73,11 @@ impl Lowerer<'_> {
             let sizes = op.results.iter().chain(&op.args).map(|&id| self.graph.types[id].len());
             let computes =
                 !matches!(*op.kind, Kind::Constant(_) | Kind::Reshape | Kind::View(_) | Kind::UpdateSlice(_));
-            sizes.max().filter(|_| computes).map_or(0, |len| if len <= self.dissolved { len } else { TINY })
+            match sizes.max().filter(|_| computes).unwrap_or(0) {
+                len if matches!(*op.kind, Kind::Routine(..)) => len.saturating_mul(len.isqrt()),
+                len if len <= self.dissolved => len,
+                _ => TINY,
+            }
         };
         steps <= 1
             || fits(&entries, ENTRIES)

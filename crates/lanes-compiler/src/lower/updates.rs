@@ -1,15 +1,24 @@
 //! Operations that replace some entries of an array, at a price that does not grow with the array.
 
+use std::collections::BTreeSet;
+
 use super::Lowerer;
 use super::index::Index;
 use super::tensor::{Form, PENDING_WRITES, TINY, Tensor, Write, select};
 use crate::error::Result;
-use crate::hlo::{Axis, Indexing, Region, Step};
+use crate::hlo::{self, Axis, Indexing, Region, Step};
 use crate::ir::{ArrayId, Op, Value};
 use crate::scalar::Scalar;
 
 /// For a position among the updates: whether it is written, and where.
 type Place<'a, L> = dyn Fn(&mut L, &Index) -> Result<(Value, Index)> + 'a;
+
+/// What is known of where updates go.
+#[derive(Clone, Copy)]
+struct Positions {
+    are_static: bool,
+    are_distinct: bool,
+}
 
 impl Lowerer<'_> {
     pub fn update_slice(&mut self, axes: &[Axis], args: &[Tensor]) -> Result<Tensor> {
@@ -20,7 +29,8 @@ impl Lowerer<'_> {
         let shapes = [&*update.ty.shape, &operand.ty.shape];
         let starts = self.clamped_starts(&args[2..], shapes[0], shapes[1])?;
         let place = |this: &mut Self, at: &Index| Ok((this.builder.bool(true), this.embed(at, shapes, axes, &starts)));
-        Ok(self.update(&args[..1], &args[1..2], None, &place, false)?.remove(0))
+        let positions = Positions { are_static: false, are_distinct: true };
+        Ok(self.update(&args[..1], &args[1..2], None, &place, positions)?.remove(0))
     }
 
     pub fn scatter(&mut self, indexing: &Indexing, args: &[Tensor], combiner: &Region) -> Result<Vec<Tensor>> {
@@ -29,12 +39,13 @@ impl Lowerer<'_> {
         let shapes = [&*updates[0].ty.shape, &operands[0].ty.shape];
         let place = |this: &mut Self, at: &Index| this.locate(at, shapes, indexing, indices);
         let combiner = Some(combiner).filter(|region| region.returns[..] != region.params[count..]);
-        let is_static = match &indices.node.form {
+        let are_static = match &indices.node.form {
             Form::Splat(value) => self.are_constant(&[*value]),
             Form::Values(values, _) => self.are_constant(values),
             _ => false,
         };
-        self.update(operands, updates, combiner, &place, is_static)
+        let is_one_window = indices.len() == indexing.starts.len() && indices.len() > 0;
+        self.update(operands, updates, combiner, &place, Positions { are_static, are_distinct: is_one_window })
     }
 
     fn update(
@@ -43,11 +54,13 @@ impl Lowerer<'_> {
         updates: &[Tensor],
         combiner: Option<&Region>,
         place: &Place<Self>,
-        is_static: bool,
+        positions: Positions,
     ) -> Result<Vec<Tensor>> {
         let (count, len) = (updates[0].len(), operands[0].len());
-        let stays_dissolved = len <= TINY && count <= TINY * TINY / len || is_static && len <= self.dissolved;
-        if count > self.dissolved || combiner.is_some() && count > PENDING_WRITES / 2 && !stays_dissolved {
+        let stays_dissolved =
+            len <= TINY && count <= TINY * TINY / len || positions.are_static && len <= self.dissolved;
+        let sees_earlier = combiner.is_some() && !positions.are_distinct;
+        if count > self.dissolved || sees_earlier && count > PENDING_WRITES / 2 && !stays_dissolved {
             return self.update_in_place(operands, updates, combiner, place);
         }
         let (mut results, mut writes) = (operands.to_vec(), vec![Vec::new(); operands.len()]);
@@ -60,7 +73,7 @@ impl Lowerer<'_> {
             }
             for ((result, writes), value) in results.iter_mut().zip(&mut writes).zip(values) {
                 writes.push(Write { when, position: position.clone(), value });
-                if combiner.is_some() || at.offset == count - 1 {
+                if sees_earlier || at.offset == count - 1 {
                     *result = self.patch(result, std::mem::take(writes))?;
                 }
             }
@@ -118,11 +131,31 @@ impl Lowerer<'_> {
             return Ok(self.values(&tensor.ty, values));
         }
         let pending = tensor.unpatched().1.len();
-        let must_settle = pending > 0 && pending + writes.len() > PENDING_WRITES || tensor.node.stored.get().is_some();
+        // Ahead of an open branch the array beneath could only be copied; in the branch it can be overwritten.
+        let depth = tensor.node.depth;
+        let may_wait = depth < self.memory.depth() && !self.memory.loops_since(depth);
+        let is_full = pending > 0 && pending + writes.len() > PENDING_WRITES;
+        let must_settle = is_full && !may_wait || tensor.node.stored.get().is_some();
         let tensor =
             if must_settle && !matches!(tensor.node.form, Form::Memory) { &self.in_memory(tensor)? } else { tensor };
         let (base, earlier) = tensor.unpatched();
         Ok(self.patched(&base.reshaped(&tensor.ty), [earlier, &writes].concat()))
+    }
+
+    /// Makes the writes that a branch or a loop could not read through, while they can still be made in place. They
+    /// stay pending if it also needs the array without them.
+    pub fn settle_inputs(&mut self, op: &hlo::Op) -> Result<()> {
+        let mut inputs = BTreeSet::new();
+        op.for_each_input(&mut |id| _ = inputs.insert(id));
+        let inputs: Vec<_> = inputs.into_iter().map(|id| self.get(id)).collect();
+        for input in inputs.iter().filter(|input| input.unpatched().1.len() > PENDING_WRITES) {
+            let base = input.unpatched().0;
+            let shares_base = |other: &Tensor| !other.is(input) && other.unpatched().0.is(base);
+            if self.memory.reusable(input).is_some() && !inputs.iter().any(shares_base) {
+                self.store(input)?;
+            }
+        }
+        Ok(())
     }
 
     fn patched(&self, base: &Tensor, writes: Vec<Write>) -> Tensor {
@@ -182,6 +215,10 @@ impl Lowerer<'_> {
             Step::Apply(op, other) => {
                 let other = other.map(|id| read(self, id)).transpose()?;
                 write.value = op.apply(&mut self.builder, &[&[write.value], other.as_slice()].concat())?;
+            }
+            Step::Scale(op, bytes) => {
+                let factor = Scalar::from_bytes(&mut self.builder, write.value.dtype(), bytes);
+                write.value = op.apply(&mut self.builder, &[write.value, factor])?;
             }
             Step::Keep(predicate, truth) => {
                 let predicate = read(self, *predicate)?.value();

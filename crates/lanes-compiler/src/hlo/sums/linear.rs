@@ -11,6 +11,8 @@ use crate::hlo::{Axis, Graph, Id, Ids, Indexing, Kind, Op, ScalarOp, Slide, Tens
 pub enum Step {
     /// An operation that is linear in the entry, which is its first operand; the other is read at the same position.
     Apply(ScalarOp, Option<Id>),
+    /// The same, where the other operand is a constant with these bytes.
+    Scale(ScalarOp, Vec<u8>),
     /// The entry counts only where the predicate has this value.
     Keep(Id, bool),
     /// The entry moves from a view of the first shape to the array of the second. The values add to the axes' starts.
@@ -23,6 +25,7 @@ impl Step {
     pub fn reads(&self) -> &[Id] {
         match self {
             Self::Apply(_, other) => other.as_slice(),
+            Self::Scale(..) => &[],
             Self::Keep(id, _) | Self::Scatter(_, _, id) => std::slice::from_ref(id),
             Self::Embed(_, _, starts) => starts,
         }
@@ -85,10 +88,10 @@ impl<'g, 'm> Linearity<'g, 'm> {
             kind if kind.is("add") => vec![(0, false), (1, false)],
             kind if kind.is("subtract") => vec![(0, false), (1, true)],
             kind if kind.is("select") => vec![(1, true), (2, true)],
-            kind if kind.is("multiply") && fill(1) > fill(0) && fill(1) >= Fill::Sparse => vec![(1, true)],
-            kind if (kind.is("multiply") || kind.is("divide")) && fill(0) >= Fill::Sparse => vec![(0, true)],
+            kind if kind.is("multiply") && fill(1) > fill(0) => vec![(1, true)],
+            kind if (kind.is("multiply") || kind.is("divide")) && fill(0) > Fill::Dense => vec![(0, true)],
             kind if kind.is("negate") => vec![(0, true)],
-            Kind::Elementwise(ScalarOp::TrueDivide) if fill(0) >= Fill::Sparse => vec![(0, true)],
+            Kind::Elementwise(ScalarOp::TrueDivide) if fill(0) > Fill::Dense => vec![(0, true)],
             Kind::Elementwise(ScalarOp::Convert(_)) if is_exact(0) => vec![(0, true)],
             Kind::Reshape => vec![(0, false)],
             Kind::Reduce(_) if keeps_len(0) && op.regions[0].is_just("add") && fill(1) == Fill::Zero => {
@@ -118,14 +121,30 @@ impl<'g, 'm> Linearity<'g, 'm> {
         slides.iter().enumerate().all(fits)
     }
 
+    /// The scalar that an array repeats, or else the array. JAX broadcasts a factor, or makes a constant one, just
+    /// where it is used, which is too late for a term in an earlier branch or loop.
+    fn unbroadcast(&self, id: Id) -> Id {
+        match self.definitions.get(&id) {
+            Some(op) if matches!(*op.kind, Kind::View(_)) && self.types[op.args[0]].rank() == 0 => op.args[0],
+            _ => id,
+        }
+    }
+
     pub fn step(&self, (result, i): (Id, usize)) -> Step {
         let op = self.definitions[&result];
         let shapes = [op.args[i], result].map(|id| self.types[id].shape.clone());
         let straight = |rank| (0..rank).map(Axis::along).collect::<Vec<_>>();
         match &*op.kind {
-            kind if kind.is("select") => Step::Keep(op.args[0], i == 1),
+            kind if kind.is("select") => Step::Keep(self.unbroadcast(op.args[0]), i == 1),
             kind if kind.is("subtract") => Step::Apply(ScalarOp::named("negate"), None),
-            Kind::Elementwise(scalar_op) => Step::Apply(*scalar_op, op.args.get(1 - i).copied()),
+            Kind::Elementwise(scalar_op) => {
+                let other = op.args.get(1 - i).map(|&id| self.unbroadcast(id));
+                let scalar = other.filter(|&id| self.types[id].rank() == 0).and_then(|id| self.definitions.get(&id));
+                match scalar.map(|op| &*op.kind) {
+                    Some(Kind::Constant(bytes)) => Step::Scale(*scalar_op, bytes.clone()),
+                    _ => Step::Apply(*scalar_op, other),
+                }
+            }
             Kind::Scatter(indexing) => Step::Scatter(shapes, indexing.clone(), op.args[1]),
             Kind::UpdateSlice(axes) => Step::Embed(shapes, axes.clone(), op.args[2..].into()),
             Kind::Pad(slides) => {
