@@ -38,6 +38,20 @@ def within(places, floor=0.0):
     return agree
 
 
+def map_on_cpu(f, xs):
+    """Where StableHLO leaves a case open, XLA on a CPU decides, also for the GPU."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        return lax.map(f, xs)
+
+
+def flushed(x):
+    """XLA on a CPU takes subnormal numbers for zero, except in float16. A GPU keeps them."""
+    if jax.default_backend() == "cpu" or x.dtype.name not in ("bfloat16", "float32", "float64"):
+        return x
+    with np.errstate(all="ignore"):
+        return np.where(abs(x) < jnp.finfo(x.dtype).tiny, x * x.dtype.type(0), x)
+
+
 def assert_agree(functions, xs, agree):
     """Names every function that fails, each with its first bad element."""
 
@@ -45,12 +59,12 @@ def assert_agree(functions, xs, agree):
         return {name: function(*element) for name, function in functions.items()}
 
     got = lanes.map(everything, *xs, engine="native")
-    want = lax.map(lambda element: everything(*element), tuple(xs))
+    want = map_on_cpu(lambda element: everything(*element), tuple(xs))
     faults = []
     for name in functions:
         for ours, theirs in zip(jax.tree.leaves(got[name]), jax.tree.leaves(want[name]), strict=True):
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), name
-            ours, theirs = np.asarray(ours), np.asarray(theirs)
+            ours, theirs = flushed(np.asarray(ours)), flushed(np.asarray(theirs))
             with np.errstate(all="ignore"):
                 bad = np.flatnonzero(~agree(ours, theirs).reshape(len(ours), -1).all(axis=1))
             for i in bad[:1]:

@@ -109,6 +109,8 @@ def test_inside_scan_cond_and_checkpoint():
 
 @pytest.fixture(params=[AxisType.Explicit, AxisType.Auto], ids=str)
 def mesh(request):
+    if jax.device_count() < 4:
+        pytest.skip("needs four devices")
     mesh = jax.make_mesh((2, 2), ("x", "y"), axis_types=(request.param,) * 2)
     with jax.set_mesh(mesh):
         yield mesh
@@ -155,6 +157,8 @@ def test_a_bad_index_on_one_shard_fails_on_all(mesh):
 
 @pytest.mark.parametrize("layout", [[(), ()], [(), (), ()], (9,)], ids=str)
 def test_shard_map_with_shared_choices(layout):
+    if jax.device_count() < 4:
+        pytest.skip("needs four devices")
     mesh = jax.make_mesh((4,), ("x",), axis_types=(AxisType.Auto,))
     choices = random_choices(layout)
     index = rng.integers(0, len(choices), 24)

@@ -10,7 +10,7 @@ import pytest
 from jax.lax import linalg
 
 import jax_lanes as lanes
-from _against_xla import assert_agree, within
+from _against_xla import assert_agree, map_on_cpu, within
 
 # The last two are too large to unroll, so they run as loops over memory.
 SIZES = [("float64", 1), ("float64", 2), ("float32", 3), ("complex64", 4), ("float64", 25), ("complex128", 16)]
@@ -62,7 +62,7 @@ def test_eigh_has_the_signs_of_lapack(dtype, n, lower):
         return linalg.eigh(a, lower=lower, symmetrize_input=False)
 
     a = matrices(dtype, n, n, count=40)
-    (vectors, values), want = lanes.map(eigh, a, engine="native"), jax.lax.map(eigh, a)
+    (vectors, values), want = lanes.map(eigh, a, engine="native"), map_on_cpu(eigh, a)
     assert CLOSE(np.asarray(values), np.asarray(want[1])).all()
     overlaps = np.einsum("bij,bij->bj", np.conj(vectors), want[0])
     assert CLOSE(abs(overlaps), np.ones_like(values)).all()
