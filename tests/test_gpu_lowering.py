@@ -1,11 +1,15 @@
 """Lowering for CUDA and finding NVRTC, which need no GPU."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
+from jax import lax
 
 import jax_lanes as lanes
 from jax_lanes import _cuda
+from jax_lanes._map import native
 from map_support import collatz, output_of, start_python
 
 
@@ -22,6 +26,21 @@ def test_both_operations_lower_to_their_handlers():
     text = lowered_for_cuda()
     assert "@lanes_map" in text
     assert "@lanes_choose" in text
+
+
+def test_a_program_that_compiles_slowly_falls_back_unless_the_engine_is_named(monkeypatch):
+    def f(x):
+        return lax.while_loop(lambda v: v < 100, lambda v: v * v + 1, x)
+
+    def lowered(engine):
+        run = jax.jit(lambda xs: lanes.map(f, xs, engine=engine))
+        return run.trace(np.arange(9)).lower(lowering_platforms=("cuda",)).as_text()
+
+    backend = dataclasses.replace(native.BACKENDS["cuda"], obstacle=lambda: None, quick_instructions=2)
+    monkeypatch.setitem(native.BACKENDS, "cuda", backend)
+    with pytest.warns(lanes.FallbackWarning, match="minutes to compile"):
+        assert "@lanes_map" not in lowered("auto")
+    assert "@lanes_map" in lowered("native")
 
 
 WITHOUT_NVRTC = """

@@ -35,10 +35,17 @@ fn inspect(text: &str, with_listing: bool) -> Value {
             "diverges": compiled.diverges,
             "has_loop": has_loop(&compiled.program),
             "has_status": compiled.has_status(),
+            "instructions": instructions(&compiled.program),
             "listing": with_listing.then(|| compiled.program.to_string()),
         }),
         Err(error) => json!({ "error": error.to_string() }),
     }
+}
+
+fn instructions(program: &Program) -> usize {
+    let mut count = 0;
+    ir::walk(&program.body, &mut |_| count += 1);
+    count
 }
 
 fn has_loop(program: &Program) -> bool {

@@ -30,9 +30,14 @@ class Backend:
     """Says what this machine lacks for it, if anything."""
     fail_target: str | None = None
     """The handler that raises for an element that passed `max_steps` on some shard."""
+    quick_instructions: int | None = None
+    """Past this size a program may take minutes to compile, so `engine="auto"` falls back."""
 
 
-BACKENDS = {"cpu": Backend(fail_target="lanes_too_many_steps"), "cuda": Backend(_cuda.obstacle)}
+BACKENDS = {
+    "cpu": Backend(fail_target="lanes_too_many_steps"),
+    "cuda": Backend(_cuda.obstacle, quick_instructions=12_000),
+}
 
 
 def default_platform() -> str:
@@ -54,6 +59,7 @@ class Program:
     """Whether an element's data can decide a branch or the length of a loop."""
     has_loop: bool
     has_status: bool
+    instructions: int
 
     def listing(self) -> str:
         return _inspect(self.text, with_listing=True)["listing"]

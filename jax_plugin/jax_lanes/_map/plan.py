@@ -37,6 +37,8 @@ def decide(call: Call, platform: str | None, *, exporting: bool = False) -> Plan
     if call.engine == "auto" and not any(call.summed) and is_faster_under_vmap(call):
         return Plan("vmap", "it has no data-dependent control flow, and jax.vmap fuses with its neighbours")
     program = (None if exporting else backend.obstacle()) or native.compile_element(call)
+    if isinstance(program, native.Program) and _is_slow_to_compile(call, program, backend):
+        program = f'its {program.instructions:,} instructions may take minutes to compile (engine="native" does so)'
     if isinstance(program, native.Program):
         why = "it has data-dependent control flow" if program.diverges else "it is faster there than under jax.vmap"
         return Plan("native", why, program)
@@ -44,6 +46,13 @@ def decide(call: Call, platform: str | None, *, exporting: bool = False) -> Plan
     if call.engine == "native":
         raise refusal(program)
     return dataclasses.replace(plain, is_fallback=plain.way == "loop" or traits.needs_own_steps(jaxpr))
+
+
+def _is_slow_to_compile(call: Call, program: native.Program, backend: native.Backend) -> bool:
+    can_fall_back = call.engine == "auto" and not call.element.too_costly
+    return (
+        can_fall_back and backend.quick_instructions is not None and program.instructions > backend.quick_instructions
+    )
 
 
 def is_faster_under_vmap(call: Call) -> bool:
