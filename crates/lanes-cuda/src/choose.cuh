@@ -80,9 +80,21 @@ struct Call {
         return entry[0] + (u64)(STRIDES_IN_TABLE ? offset(item, entry + 1) : offset(item, strides)) * ITEM_BYTES;
     }
 
+    INLINE Item item(Position item) const { return Item::load(address(pick(index(item), item), item)); }
+
+    INLINE u64 result(Position item) const { return a.word[RESULT] + (u64)item * ITEM_BYTES; }
+
+    // Neighbouring lanes take neighbouring items, so that a warp asks for each line of a choice once.
+    INLINE void move_interleaved(Position first) const {
+        Item items[GROUP];
+#pragma unroll
+        for (int i = 0; i < GROUP; i++) items[i] = item(first + i * WARP);
+#pragma unroll
+        for (int i = 0; i < GROUP; i++) items[i].store(result(first + i * WARP));
+    }
+
     // Each path has its own store: NVRTC 12.1 never finishes if the two kinds of group meet in one variable.
     INLINE void move_group(Position first, const Indices& run) const {
-        const u64 target = a.word[RESULT] + (u64)first * ITEM_BYTES;
         Index indices[GROUP];
         memcpy(indices, &run, sizeof(run));
         Position picks[GROUP];
@@ -92,14 +104,17 @@ struct Call {
             picks[i] = pick(DENSE_INDEX ? indices[i] : index(first + i), first + i);
             same &= picks[i] == picks[0];
         }
-        // A warp that took both paths would wait for memory twice.
-        if (DENSE_CHOICES && __all_sync(__activemask(), same)) return Group::load(address(picks[0], first)).store(target);
+        // A warp takes one path, or it would wait for memory twice.
+        if (DENSE_CHOICES && (first / GROUP | (WARP - 1)) < (Position)a.word[ITEMS] / GROUP) {
+            if (__ballot_sync(~0u, !same) == 0) return Group::load(address(picks[0], first)).store(result(first));
+            if (SPARSE) return move_interleaved(first - threadIdx.x % WARP * (GROUP - 1));
+        }
         Item items[GROUP];
 #pragma unroll
         for (int i = 0; i < GROUP; i++) items[i] = Item::load(address(picks[i], first + i));
         Group group;
         memcpy(&group, items, sizeof(group));
-        group.store(target);
+        group.store(result(first));
     }
 };
 
@@ -128,7 +143,5 @@ KERNEL(lanes_choose, BLOCK) {
         call.move_group(group * GROUP, indices);
     }
     const Position item = groups * GROUP + threadIdx.x;
-    if (blockIdx.x == 0 && item < items) {
-        Item::load(call.address(call.pick(call.index(item), item), item)).store(a.word[RESULT] + (u64)item * ITEM_BYTES);
-    }
+    if (blockIdx.x == 0 && item < items) call.item(item).store(call.result(item));
 }

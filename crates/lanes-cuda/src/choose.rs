@@ -7,8 +7,11 @@ use crate::{Gpu, Job};
 
 const BLOCK: usize = 256;
 
-/// How many times the grid fills the GPU at most, so that a block copies the table once for many items.
-const WAVES: usize = 8;
+/// How many times the grid fills the GPU at most. With fewer waves, blocks drift apart and memory serves them slower.
+const WAVES: usize = 32;
+
+/// With more choices than this, random indices leave most of each cache line unread.
+const FEW_CHOICES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -101,6 +104,7 @@ impl Choose<'_> {
             ("FIRST_LAYOUT", list(&self.layouts[0])),
             ("DENSE_INDEX", self.is_dense(self.index).to_string()),
             ("DENSE_CHOICES", dense_choices.to_string()),
+            ("SPARSE", (count > FEW_CHOICES && self.item_bytes >= 4).to_string()),
             ("STACKED", stacked.to_string()),
             ("STRIDES_IN_TABLE", (self.layouts.len() > 1).to_string()),
             ("SHARED_WORDS", if draft.fits_in_parameters() && !stacked { table_words } else { 0 }.to_string()),

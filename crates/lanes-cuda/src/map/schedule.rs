@@ -17,7 +17,7 @@ const MAX_ARMS: usize = 256;
 const SORT_COST: usize = 60;
 
 /// The least cost of a step that hides the vote after it. From `benchmarks/gpu.py schedules`, as is the next.
-const REFILL_COST: usize = 200;
+const REFILL_COST: usize = 150;
 
 /// How many lanes of a warp wait before they are refilled together.
 const IDLE_LANES: usize = 4;

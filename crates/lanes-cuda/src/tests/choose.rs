@@ -17,6 +17,7 @@ fn for_each_call(mut visit: impl FnMut(&Choose, usize)) {
         alignment: 256,
     };
     visit(&dense, 10);
+    visit(&Choose { dims: &[40_003], choices: Choices::Listed(&[0; 2]), ..dense }, 300);
     visit(&Choose { mode: Mode::Wrap, index_type: index(1, true), item_bytes: 3, ..dense }, 7);
     visit(&Choose { mode: Mode::Wrap, index_type: index(8, false), item_bytes: 16, alignment: 8, ..dense }, 1);
     visit(&Choose { choices: Choices::Stacked { count: 3, stride: 9003 }, item_bytes: 1, ..dense }, 50);
@@ -57,7 +58,7 @@ fn check(call: &Choose, run: usize) {
     };
     let index = |position: usize| {
         let (bits, spare) = (random(position / run), 64 - 8 * bytes);
-        let bits = if position % 97 == 9 { bits } else { (bits % (count as u64 + 2)).wrapping_sub(1) } << spare;
+        let bits = if position % 397 == 9 { bits } else { (bits % (count as u64 + 2)).wrapping_sub(1) } << spare;
         if signed { i128::from(bits as i64 >> spare) } else { i128::from(bits >> spare) }
     };
     let mut buffers = vec![pack(bytes, (0..reach(call.index)).map(|position| index(position) as u64))];

@@ -44,8 +44,6 @@ template <typename T> T saturate(double x) {
 #define __clzll(x) (x ? __builtin_clzll(x) : 64)
 #define __popc __builtin_popcount
 #define __popcll __builtin_popcountll
-#define __activemask() 0
-#define __all_sync(mask, vote) vote
 
 constexpr unsigned MAX_THREADS = 256, STACK = 1 << 16;
 static struct { ucontext_t context; bool done; char stack[STACK]; } threads[MAX_THREADS];
