@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 import pytest
+
 from map_support import collatz, native, output_of, reference, start_python
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc or sets limits that only Linux has")
