@@ -87,10 +87,12 @@ impl<'a> Source<'a> {
         Self { bytes, ..self }
     }
 
-    /// A hint that these bytes are wanted soon. They may lie outside the view.
+    /// A hint that these bytes are wanted soon, ignored if they lie outside the view.
     #[inline(always)]
     pub fn prefetch(self, offset: usize) {
-        prefetch(self.start.wrapping_add(offset));
+        if offset < self.bytes {
+            prefetch(self.start.wrapping_add(offset));
+        }
     }
 
     #[inline(always)]
@@ -131,10 +133,12 @@ impl<'a> Sink<'a> {
         Self { bytes, ..self }
     }
 
-    /// A hint that these bytes are wanted soon. They may lie outside the view.
+    /// A hint that these bytes are wanted soon, ignored if they lie outside the view.
     #[inline(always)]
     pub fn prefetch(self, offset: usize) {
-        prefetch(self.start.wrapping_add(offset));
+        if offset < self.bytes {
+            prefetch(self.start.wrapping_add(offset));
+        }
     }
 
     #[inline(always)]

@@ -90,9 +90,19 @@ impl Lanes<'_> {
     }
 
     /// The first of the cells that the lanes ask for, if they lie side by side.
-    fn adjacent(self, view: &View, index: Place) -> Option<usize> {
-        let in_order = self.places.is_none() && view.rows.is_none() && view.row_stride == 1;
-        (in_order && !matches!(index, Place::Row(_))).then(|| view.clamp(self.tile.scalar(index)) * view.index_stride)
+    pub fn adjacent(self, view: &View, index: Place) -> Option<usize> {
+        if view.rows.is_some() || view.row_stride != 1 || matches!(index, Place::Row(_)) {
+            return None;
+        }
+        // In an inner frame, lanes stay in order until the first of them leaves.
+        let first = self.places.map_or(Some(0), |places| {
+            let (first, last): (u32, u32) = (places.get(0), places.get(self.count - 1));
+            let shifts =
+                places.iter::<u32>(self.count).enumerate().map(|(lane, place)| place.wrapping_sub(lane as u32));
+            let in_order = || shifts.fold(0, |strays, shift| strays | shift ^ first) == 0;
+            (last.wrapping_sub(first) as usize == self.count - 1 && in_order()).then_some(first as usize)
+        })?;
+        Some(first + view.clamp(self.tile.scalar(index)) * view.index_stride)
     }
 
     /// Visits each lane with the cell that it asks for.
@@ -100,6 +110,9 @@ impl Lanes<'_> {
     fn for_each_cell(self, view: &View, index: Place, mut visit: impl FnMut(usize, usize)) {
         let Place::Row(row) = index else {
             let offset = view.clamp(self.tile.scalar(index)) * view.index_stride;
+            if let (Some(places), None, 1) = (self.places, view.rows, view.row_stride) {
+                return numbers(places, self.count).enumerate().for_each(|(lane, place)| visit(lane, place + offset));
+            }
             // A loop is probably walking along each element's own part of a buffer, in more streams than the CPU follows.
             let walks = view.row_stride > 1 && offset.is_multiple_of(8);
             return (0..self.count).for_each(|lane| {

@@ -6,7 +6,7 @@
 use super::access::Lanes;
 use super::arrays::View;
 use crate::memory::Word;
-use crate::plan::Row;
+use crate::plan::{Place, Row};
 
 /// Lanes to take together: few enough that their cache lines stay, even if all fall into one set.
 const GROUP: usize = 8;
@@ -56,6 +56,16 @@ impl Lanes<'_> {
     }
 
     pub(super) fn copy<C: Word, L: Word>(self, to: View, from: View) {
+        if let (Some(target), Some(source)) =
+            (self.adjacent(&to, Place::Constant(0)), self.adjacent(&from, Place::Constant(0)))
+        {
+            return (0..to.len).for_each(|index| {
+                let cells = from.source.skip((source + index * from.index_stride) * size_of::<C>());
+                to.sink
+                    .skip((target + index * to.index_stride) * size_of::<C>())
+                    .copy(cells, self.count * size_of::<C>());
+            });
+        }
         self.for_each_group(&to, |first, targets| {
             let sources: [_; GROUP] =
                 std::array::from_fn(|at| self.first_cell(&from, (first + at).min(self.count - 1)));
