@@ -72,12 +72,11 @@ def run(picture: Path) -> None:
 
 
 def _compare_map(label: str, f: Callable[..., jax.Array], xs: list[np.ndarray], may_differ: float) -> np.ndarray:
-    rivals = {
-        "lanes": lambda *xs: lanes.map(f, *xs, engine="native"),
-        "jax.vmap": jax.vmap(f),
-        "lax.map": lambda *xs: lax.map(lambda element: f(*element), xs),
-        "batched lax.map": lambda *xs: lax.map(lambda element: f(*element), xs, batch_size=256),
-    }
+    rivals = {"lanes": lambda *xs: lanes.map(f, *xs, engine="native"), "jax.vmap": jax.vmap(f)}
+    # On a GPU these wait for the device at every step of every element, which is far too slow.
+    if jax.default_backend() == "cpu":
+        rivals["lax.map"] = lambda *xs: lax.map(lambda element: f(*element), xs)
+        rivals["batched lax.map"] = lambda *xs: lax.map(lambda element: f(*element), xs, batch_size=256)
     return _compare(label, rivals, xs, may_differ)
 
 
