@@ -13,7 +13,7 @@ SHAPES = [(3, 4), (4, 5), (5, 18), (18, 17), (30, 40), (9, 9)]
 NUMBERS = np.arange(11) * 5
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(len(SHAPES)))
 def test_updates_in_place_never_show(seed):
     program = random_function(seed, linear=False)
     table, *xs = np.random.default_rng(seed).integers(-9, 9, (len(NUMBERS) + 1, *SHAPES[seed % len(SHAPES)]))

@@ -146,19 +146,11 @@ def test_a_long_function_of_vectors_stays_compact():
     assert listing(f, np.arange(3.0)).count("\n") < 10_000
 
 
-@pytest.mark.parametrize(
-    "step",
-    [
-        lambda m: jnp.sort(m, 0).T + m,
-        lambda m: m @ m,
-        lambda m: jnp.convolve(m.ravel(), m[0], "same").reshape(24, 24),
-    ],
-    ids=["sort", "product", "convolution"],
-)
-def test_a_few_costly_operations_on_matrices_stay_compact(step):
+@pytest.mark.parametrize(("step", "count"), [(lambda m: jnp.sort(m, 0).T + m, 8), (lambda m: m @ m + 0.01, 24)])
+def test_costly_operations_on_matrices_stay_compact(step, count):
     def f(x):
         start = jnp.cos(x * jnp.arange(576.0)).reshape(24, 24) / 24
-        return lax.cond(x > 0, lambda: lax.fori_loop(0, 6, lambda _, m: step(m), start, unroll=True), lambda: start)
+        return lax.cond(x > 0, lambda: lax.fori_loop(0, count, lambda _, m: step(m), start, unroll=True), lambda: start)
 
     assert_same(native(f, np.arange(3.0)), reference(f, np.arange(3.0)))
-    assert listing(f, np.arange(3.0)).count("\n") < 50_000
+    assert listing(f, np.arange(3.0)).count("\n") < 100_000

@@ -15,8 +15,8 @@ pub struct Budget {
 }
 
 /// For each attempt: the largest array that dissolves, the elementwise entries for which it is worth trying, and the
-/// instructions after which it is given up.
-const ATTEMPTS: [(usize, usize, usize); 3] = [(1024, 20_000, 100_000), (256, 100_000, 250_000), (64, 200_000, 500_000)];
+/// instructions after which it is given up. Those are generous, since a product of matrices is far slower in memory.
+const ATTEMPTS: [(usize, usize, usize); 3] = [(1024, 20_000, 500_000), (256, 100_000, 600_000), (64, 200_000, 700_000)];
 
 /// The budgets to try in turn. Each dissolves something that the next does not, and the last has the whole limit.
 pub fn budgets(graph: &Graph) -> Vec<Budget> {
