@@ -17,18 +17,20 @@ const THREAD_PICOSECONDS: u64 = 25_000_000;
 /// Fewer lanes than this take hardly less time, since a step then waits for its own results.
 const EFFICIENT: usize = 256;
 
+type Bytes<'a> = &'a mut [MaybeUninit<u8>];
+
 /// Consecutive elements.
 pub struct Share<'a> {
     pub elements: Range<usize>,
     /// For each result, the bytes of these elements and the size of one. A sum has none.
-    pub outputs: SmallVec<[(&'a mut [MaybeUninit<u8>], usize); 4]>,
+    pub outputs: SmallVec<[(Bytes<'a>, usize); 4]>,
 }
 
 impl<'a> Share<'a> {
     /// Splits off up to `most` elements from the front.
     pub fn take(&mut self, most: usize) -> Option<Self> {
         let count = most.min(self.elements.len());
-        let split = |(bytes, size): &mut (&'a mut [MaybeUninit<u8>], usize)| {
+        let split = |(bytes, size): &mut (Bytes<'a>, usize)| {
             (bytes.split_off_mut(..count * *size).expect("an output has room for every element"), *size)
         };
         (count > 0).then(|| {
