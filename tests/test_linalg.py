@@ -48,9 +48,10 @@ def test_every_option_of_triangular_solve_and_ormqr(dtype):
         functions[str(options)] = lambda a, b, options=options: linalg.triangular_solve(
             a, b if options["left_side"] else b.T, **options
         )
+    # Each call gets a matrix of its own: XLA may run them at once, and LAPACK briefly overwrites the diagonal.
     for left, transpose in itertools.product([False, True], repeat=2):
         functions[f"ormqr {left} {transpose}"] = lambda a, b, left=left, transpose=transpose: linalg.ormqr(
-            a[:, :2], a[0, :2], b if left else b.T, left=left, transpose=transpose
+            a[:, :2] / (1 + left + 2 * transpose), a[0, :2], b if left else b.T, left=left, transpose=transpose
         )
     assert_agree(functions, [matrices(dtype, 3, 3), matrices(dtype, 3, 2)], CLOSE)
 
