@@ -154,3 +154,14 @@ def test_costly_operations_on_matrices_stay_compact(step, count):
 
     assert_same(native(f, np.arange(3.0)), reference(f, np.arange(3.0)))
     assert listing(f, np.arange(3.0)).count("\n") < 100_000
+
+
+def test_an_unstable_sort_is_refused_where_ties_would_fall_otherwise():
+    def order(stable):
+        return lambda row: jnp.argsort(row, stable=stable)
+
+    rows = np.random.default_rng(0).integers(0, 3, (50, 40))
+    np.testing.assert_array_equal(native(order(False), rows[:, :16]), jax.vmap(order(False))(rows[:, :16]))
+    np.testing.assert_array_equal(native(order(True), rows), np.argsort(rows, kind="stable"))
+    with pytest.raises(lanes.UnsupportedError, match="unstable sort"):
+        native(order(False), rows)

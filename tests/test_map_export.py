@@ -46,14 +46,14 @@ def test_format_version_1_still_runs():
 FRESH = """
     import json, sys
     import jax, numpy as np
-    from map_support import collatz, native
+    from map_support import collatz, lanes, native
 
     jax.config.update("jax_compilation_cache_dir", sys.argv[2])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     hits = []
     jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
     starts = np.arange(1, 41)
-    steps = jax.jit(lambda xs: native(collatz, xs))(starts).tolist()
+    steps = jax.jit(lambda xs: lanes.choose(xs > 0, [0, native(collatz, xs)]))(starts).tolist()
     hit = any(hits)
     stored = jax.export.deserialize(bytearray(open(sys.argv[1], "rb").read()))
     value, gradient = stored.call(np.linspace(1, 2, 8), starts)

@@ -165,7 +165,7 @@ PROCESS = """
     local = {"cluster_detection_method": "deactivate", "coordinator_bind_address": address}
     jax.distributed.initialize(address, 2, rank, **local)
     from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
-    from map_support import collatz, native, root
+    from map_support import collatz, lanes, native, root
 
     def loss(table, starts):
         return native(lambda k: root(table[collatz(k) % 8] * k), starts, max_steps=500).sum()
@@ -182,6 +182,12 @@ PROCESS = """
         except Exception as error:
             message = str(error)
         value, gradient = run(np.linspace(1, 2, 8), good)
+        picked = jax.jit(lambda k, shift: lanes.choose(k % 2 + (k == 0) * shift, [k, -k]).sum())
+        try:
+            message += str(jax.block_until_ready(picked(bad, 7)))
+        except Exception as error:
+            message += str(error)
+        assert picked(good, 7).item() == 32
         answers.append([message, value.item(), gradient.addressable_data(0).tolist()])
     print(json.dumps(answers))
 """
@@ -196,7 +202,7 @@ def test_two_processes_agree_with_one_and_both_raise_for_a_fault_in_either():
         want = expected_loss()
         for process in processes:
             for message, value, gradient in json.loads(output_of(process).splitlines()[-1]):
-                assert "element 49 is still running" in message
+                assert "element 49 is still running" in message and "index 7 at position [49]" in message
                 assert_same((np.float64(value), np.array(gradient)), want)
     finally:
         for process in processes:

@@ -4,6 +4,9 @@ use super::site::{Site, are_scalars, other_dimensions, require_shape};
 use crate::error::{Error, Result, require};
 use crate::hlo::{Axis, Indexing, Kind, TensorType};
 
+/// XLA sorts a line of up to this many entries by insertion. Beyond, the order of ties changes with its version.
+const ALWAYS_STABLE: usize = 16;
+
 pub fn dynamic_slice(site: &Site) -> Result<Kind> {
     let (operand, starts, result) = site.moving()?;
     require_shape(result, site.sizes("slice_sizes")?)?;
@@ -101,5 +104,10 @@ pub fn sort(site: &Site) -> Result<Kind> {
     require(fits, "its comparator's type")?;
     let (dimension, rank) = (site.int("dimension").unwrap_or(-1), first.rank() as i64);
     require((-rank..rank).contains(&dimension), "its dimension")?;
-    Ok(Kind::Sort(dimension.rem_euclid(rank) as usize))
+    let dimension = dimension.rem_euclid(rank) as usize;
+    let is_stable = site.int("is_stable").is_ok_and(|stable| stable != 0);
+    if !is_stable && site.args.len() > 1 && first.shape[dimension] > ALWAYS_STABLE {
+        return Err(Error::unsupported("an unstable sort would order ties otherwise than XLA; ask for a stable one"));
+    }
+    Ok(Kind::Sort(dimension))
 }
