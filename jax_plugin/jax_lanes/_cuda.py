@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib.util
 import json
 import os
 import sys
@@ -19,9 +18,8 @@ def nvrtc_candidates() -> list[str]:
     """Wheels first, since `jax[cuda]` brings one; then the loader's own search; then toolkits."""
     if chosen := os.environ.get("JAX_LANES_NVRTC"):
         return [chosen]
-    spec = importlib.util.find_spec("nvidia")
-    roots = (spec and spec.submodule_search_locations) or []
-    wheels = [Path(root, folder, name) for name, folder in _VERSIONS.items() for root in roots]
+    # Not by importing `nvidia`: older wheels make it a regular package, which hides its other folders.
+    wheels = [Path(root, "nvidia", folder, name) for name, folder in _VERSIONS.items() for root in map(str, sys.path)]
     homes = [*filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH"))), sys.prefix, "/usr/local/cuda", "/opt/cuda"]
     toolkits = [Path(home, folder, name) for home in homes for folder in ("lib64", "lib") for name in _VERSIONS]
     return [*map(str, filter(os.path.exists, wheels)), *_VERSIONS, *map(str, filter(os.path.exists, toolkits))]
