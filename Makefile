@@ -59,8 +59,8 @@ VALGRIND := --config 'target."cfg(all())".runner = "valgrind --quiet --error-exi
 valgrind:
 	cargo test $(VALGRIND) --package xla-ffi --lib --test api
 	PROPTEST_CASES=30 cargo test $(VALGRIND) --package jax-lanes --package lanes-cpu --lib -- --skip 32_bits
-	@# Valgrind gives -0 for a negated multiply-add that cancels, which the random programs would report.
-	cargo test $(VALGRIND) --package lanes-cpu --test engine -- operations:: calls::
+	@# The engine's other tests compare bits, which valgrind's arithmetic gets wrong: it has -(1 * 1) + 1 as -0.
+	cargo test $(VALGRIND) --package lanes-cpu --test engine -- calls::
 
 # Needs Rust's standard library for the target, gcc-aarch64-linux-gnu and qemu-user.
 # It leaves out the tests that run a compiler of the host's.
