@@ -7,10 +7,12 @@ python benchmarks/map.py --publish    also rewrites them in docs/performance.md,
 import argparse
 import dataclasses
 import functools
+import multiprocessing
 import statistics
 import time
 import warnings
 from collections.abc import Collection
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import jax
@@ -23,6 +25,7 @@ from _ode import ENSEMBLES
 from _timing import compiled, race, report
 from _workloads import UNFAVOURABLE, WORKLOADS, Workload
 
+EVERYTHING = WORKLOADS | ENSEMBLES | UNFAVOURABLE
 LENGTHS = [10**power for power in range(2, 8)]
 SWEPT = ["mandelbrot", "kepler", "collatz"]
 Times = dict[str, float]
@@ -54,15 +57,20 @@ def measure(name: str, workload: Workload, length: int, skipped: Collection[str]
     return times
 
 
-def first_calls(name: str, workload: Workload) -> Times:
-    """Tracing, compiling and one run, from cold caches; the better of two tries."""
-    inputs, times = workload.inputs(workload.length), {}
-    for who in ["lanes", "vmap"] * 2:
-        jax.clear_caches()
-        run, start = compiled(mappers(name, workload)[who], *inputs), time.perf_counter()
-        run()
-        times[who] = min(times.get(who, np.inf), time.perf_counter() - start)
-    return times
+def first_call(name: str, who: str) -> float:
+    """Tracing, compiling and one run, once JAX's back end has started."""
+    jax.config.update("jax_enable_x64", True)
+    workload = EVERYTHING[name]
+    compiled(lambda x: x + 1, 0)()
+    run, start = compiled(mappers(name, workload)[who], *workload.inputs(workload.length)), time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def first_calls(name: str) -> Times:
+    """Each in a process of its own, since `jax.clear_caches` leaves compiled lane programs behind."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as processes:
+        return {who: processes.submit(first_call, name, who).result() for who in ("lanes", "vmap")}
 
 
 def sweep(name: str) -> dict[int, Times]:
@@ -126,21 +134,20 @@ def tables(rows: list[Row], sweeps: dict[str, dict[int, Times]]) -> str:
 
 
 def main() -> None:
-    everything = WORKLOADS | ENSEMBLES | UNFAVOURABLE
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {'; '.join(everything)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {'; '.join(EVERYTHING)}")
     parser.add_argument("--publish", action="store_true")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(everything):
+    if unknown := set(options.names) - set(EVERYTHING):
         parser.error(f"no workload is called {min(unknown)!r}")
     if options.publish and options.names:
         parser.error("--publish needs all workloads")
     jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("error", lanes.FallbackWarning)
 
-    chosen = {name: everything[name] for name in options.names or everything}
+    chosen = {name: EVERYTHING[name] for name in options.names or EVERYTHING}
     rows = [
-        Row(name, it, measure(name, it, it.length), measure(name, it, 1000), first_calls(name, it))
+        Row(name, it, measure(name, it, it.length), measure(name, it, 1000), first_calls(name))
         for name, it in chosen.items()
     ]
     text = tables(rows, {name: sweep(name) for name in SWEPT if name in chosen})
