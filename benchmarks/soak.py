@@ -57,6 +57,7 @@ def check_beyond_32_bits() -> None:
 
 
 def check_linear() -> None:
+    too_steep = []
     for name, workload in WORKLOADS.items():
         inputs = workload.inputs(workload.length)
         # The same elements ten times over, since larger inputs may be harder ones.
@@ -64,7 +65,8 @@ def check_linear() -> None:
         times = race({size: compiled(functools.partial(native, workload.f), *xs) for size, xs in sizes.items()}, name)
         growth = times["tenfold"] / times["once"]
         print(f"{name}: ten times the elements take {growth:.1f} times as long", flush=True)
-        assert growth <= 12
+        too_steep += [name] * (growth > 12)
+    assert not too_steep, f"time grew more than twelvefold: {too_steep}"
 
 
 if __name__ == "__main__":
