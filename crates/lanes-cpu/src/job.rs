@@ -1,5 +1,6 @@
 //! What each thread does in a call: takes shares, cuts them into tiles and runs those.
 
+use std::ops::Range;
 use std::slice::ChunksMut;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::memory::Region;
 use crate::shares::{Dealing, Share};
-use crate::tile::{Arrays, LocalLayout, Tile, TileResult, needs_row_table};
+use crate::tile::{Arrays, LocalLayout, Lookahead, ShareResult, Tile, needs_row_table};
 use crate::workspace::with_workspace;
 use crate::{Engine, Error, Operand, Pool};
 
@@ -67,35 +68,32 @@ impl<'a> Job<'a> {
         with_workspace(self.layout.end, |workspace| {
             let start = Instant::now();
             workspace.sink(self.engine.plan.lane_numbers.offset).set_all(self.tile, 0..self.tile as u32);
-            for (mut share, partial) in std::iter::once(first).chain(std::iter::from_fn(next)) {
-                while let Some(tile) = share.take(self.tile) {
-                    self.run_tile(workspace, tile, partial);
-                }
+            let mut lookahead = Lookahead::default();
+            for (share, partial) in std::iter::once(first).chain(std::iter::from_fn(next)) {
+                self.run_share(workspace, share, partial, &mut lookahead);
             }
             start.elapsed()
         })
     }
 
-    fn run_tile(&self, workspace: Region, tile: Share, mut partial: &mut [f64]) {
+    fn run_share(&self, workspace: Region, share: Share, mut partial: &mut [f64], lookahead: &mut Lookahead) {
         let Engine { level, plan, kernels, .. } = self.engine;
-        let results = tile.outputs.into_iter().zip(self.engine.result_arrays()).zip(self.result_maps);
+        let results = share.outputs.into_iter().zip(self.engine.result_arrays()).zip(self.result_maps);
         let results = results.map(|(((bytes, _), array), map)| match array.space {
-            Space::Sum(_) => TileResult::sum(
+            Space::Sum(_) => ShareResult::sum(
                 partial.split_off_mut(..map.rows() * array.len).expect("a partial holds every sum"),
                 map,
             ),
-            _ => TileResult::output(bytes),
+            _ => ShareResult::output(bytes),
         });
-        let lanes = tile.elements.len();
-        let arrays = Arrays::new(
-            &plan.arrays,
-            &self.layout,
-            workspace,
-            tile.elements,
-            self.operands,
-            &results.collect::<SmallVec<[_; 8]>>(),
-        );
-        Tile { level: *level, kernels, workspace, arrays: &arrays }.run(&plan.steps, lanes);
+        let (Range { start, end }, results) = (share.elements, results.collect::<SmallVec<[_; 8]>>());
+        let mut arrays = Arrays::new(&plan.arrays, &self.layout, workspace, start, self.operands, &results);
+        for first in (start..end).step_by(self.tile) {
+            let lanes = self.tile.min(end - first);
+            arrays.seek(first, lanes);
+            lookahead.aim(arrays.upcoming(lanes, self.tile.min(end - first - lanes)));
+            Tile { level: *level, kernels, workspace, arrays: &arrays, lookahead }.run(&plan.steps, lanes);
+        }
     }
 }
 

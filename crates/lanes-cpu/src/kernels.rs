@@ -1,5 +1,7 @@
 //! A plan's kernels in runnable form. Both forms give the same bits.
 
+use std::ops::Range;
+
 use crate::Level;
 use crate::interpreter::Interpreted;
 #[cfg(target_arch = "x86_64")]
@@ -37,8 +39,9 @@ impl Kernels {
         }
     }
 
+    /// `lanes` starts at a multiple of [`LANE_BLOCK`](crate::plan::LANE_BLOCK).
     #[inline]
-    pub fn run(&self, kernel: usize, level: Level, workspace: Region, lanes: usize) {
+    pub fn run(&self, kernel: usize, level: Level, workspace: Region, lanes: Range<usize>) {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Machine(executable) => executable.run(kernel, workspace, lanes),

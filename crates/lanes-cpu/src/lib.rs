@@ -6,6 +6,8 @@
 
 mod call;
 mod engine;
+#[doc(hidden)]
+pub mod hints;
 mod interpreter;
 mod job;
 mod kernels;

@@ -9,8 +9,11 @@
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use bytemuck::Pod;
+
+use crate::hints::prefetch_address;
 
 /// An unsigned integer that holds one lane of a row or one cell of an array.
 pub trait Word: Pod + Into<u64> {
@@ -30,18 +33,16 @@ macro_rules! words {
 words!(u8, u16, u32, u64);
 
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
-    start: *const u8,
+pub struct Span<'a, const WRITABLE: bool> {
+    start: *mut u8,
     bytes: usize,
     borrow: PhantomData<&'a [u8]>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Sink<'a> {
-    start: *mut u8,
-    bytes: usize,
-    borrow: PhantomData<&'a mut [u8]>,
-}
+/// Memory that is only read.
+pub type Source<'a> = Span<'a, false>;
+/// Memory that is only written.
+pub type Sink<'a> = Span<'a, true>;
 
 /// Memory that is both read and written.
 #[derive(Clone, Copy)]
@@ -60,21 +61,7 @@ fn check(within_bounds: bool) {
     }
 }
 
-#[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 CPU has the instruction, and it neither faults nor changes anything, for any address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-}
-
-impl<'a> Source<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
-        Self { start: bytes.as_ptr(), bytes: bytes.len(), borrow: PhantomData }
-    }
-
+impl<const WRITABLE: bool> Span<'_, WRITABLE> {
     #[inline(always)]
     pub fn skip(self, bytes: usize) -> Self {
         check(bytes <= self.bytes);
@@ -87,12 +74,26 @@ impl<'a> Source<'a> {
         Self { bytes, ..self }
     }
 
+    pub fn is_empty(self) -> bool {
+        self.bytes == 0
+    }
+
+    pub fn addresses(self) -> Range<*const u8> {
+        self.start.cast_const()..self.start.wrapping_add(self.bytes)
+    }
+
     /// A hint that these bytes are wanted soon, ignored if they lie outside the view.
     #[inline(always)]
     pub fn prefetch(self, offset: usize) {
         if offset < self.bytes {
-            prefetch(self.start.wrapping_add(offset));
+            prefetch_address::<false>(self.start.wrapping_add(offset));
         }
+    }
+}
+
+impl<'a> Source<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { start: bytes.as_ptr().cast_mut(), bytes: bytes.len(), borrow: PhantomData }
     }
 
     #[inline(always)]
@@ -119,26 +120,6 @@ impl<'a> Sink<'a> {
 
     pub fn new(bytes: &'a mut [MaybeUninit<u8>]) -> Self {
         Self { start: bytes.as_mut_ptr().cast(), bytes: bytes.len(), borrow: PhantomData }
-    }
-
-    #[inline(always)]
-    pub fn skip(self, bytes: usize) -> Self {
-        check(bytes <= self.bytes);
-        Self { start: self.start.wrapping_add(bytes), bytes: self.bytes - bytes, ..self }
-    }
-
-    #[inline(always)]
-    pub fn take(self, bytes: usize) -> Self {
-        check(bytes <= self.bytes);
-        Self { bytes, ..self }
-    }
-
-    /// A hint that these bytes are wanted soon, ignored if they lie outside the view.
-    #[inline(always)]
-    pub fn prefetch(self, offset: usize) {
-        if offset < self.bytes {
-            prefetch(self.start.wrapping_add(offset));
-        }
     }
 
     #[inline(always)]

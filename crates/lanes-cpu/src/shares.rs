@@ -14,6 +14,8 @@ const PARTIAL_BYTES: usize = 64 << 20;
 const MAX_PARTIALS: usize = 64;
 /// The work that pays for waking a thread: 25 microseconds.
 const THREAD_PICOSECONDS: u64 = 25_000_000;
+/// In multiples of that work.
+const LONGEST_SHARE: usize = 8;
 /// Fewer lanes than this take hardly less time, since a step then waits for its own results.
 const EFFICIENT: usize = 256;
 
@@ -68,13 +70,14 @@ pub struct Dealing {
 }
 
 impl Dealing {
-    /// Whole tiles at first and smaller shares towards the end, so that threads finish together.
+    /// Long shares at first, in which a tile can look ahead to the next, and short ones towards the end, so that
+    /// threads finish together.
     pub fn shrinking(elements: usize, threads: usize, tile: usize, pace: &Pace) -> Self {
         let worth = pace.worth_a_thread();
         let threads = threads.min(elements / worth).max(1);
-        let least =
-            if threads == 1 { elements } else { worth.max(EFFICIENT.min(tile).min(elements.div_ceil(threads))) };
-        Self { threads, sizes: least..=least.max(tile) }
+        let most = tile.max(LONGEST_SHARE * worth);
+        let least = if threads == 1 { most } else { worth.max(EFFICIENT.min(tile).min(elements.div_ceil(threads))) };
+        Self { threads, sizes: least..=most }
     }
 
     /// Equal shares, each with a partial sum of `cells`. Neither threads nor pace decide their size, or so the total.

@@ -2,7 +2,6 @@
 
 mod block;
 mod picks;
-mod prefetch;
 mod strategies;
 mod table;
 #[cfg(test)]
@@ -11,7 +10,7 @@ mod vectors;
 
 use std::mem::MaybeUninit;
 
-use lanes_cpu::Level;
+use lanes_cpu::{Level, hints};
 
 use self::block::{Block, MAX_PICKS};
 pub use self::picks::Indices;
@@ -24,7 +23,8 @@ use super::plan::Plan;
 const BURST_BYTES: usize = 1024;
 /// A blend straight from the indices needs no room for picks, so its blocks can be longer.
 const ONE_PASS_ITEMS: usize = 16 * MAX_PICKS;
-const PAGE: usize = 4096;
+/// How many bytes ahead to prefetch. The hardware falls behind on streams that are read in turns.
+const AHEAD: usize = 2048;
 
 /// Some index is out of range in [`Mode::Raise`].
 #[derive(Debug, PartialEq, Eq)]
@@ -72,10 +72,7 @@ impl<'a> Job<'a> {
 
     /// Fills `out`, the part of the result that starts `offset` bytes in.
     pub fn fill(&self, offset: usize, out: &mut [MaybeUninit<u8>]) -> Result<(), BadIndex> {
-        // A large result is fresh from the kernel, and prefetching a page that is not mapped yet is very slow.
-        for byte in out.iter_mut().step_by(PAGE) {
-            byte.write(0);
-        }
+        hints::map_pages(out);
         (self.fill)(self, offset / self.item_bytes, out)
     }
 

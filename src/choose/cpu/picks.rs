@@ -7,9 +7,9 @@ use std::ops::{BitOr, BitXor, Not};
 
 use fearless_simd::dispatch;
 use lanes_cpu::Level;
+use lanes_cpu::hints::prefetch_range;
 
 use super::block::MAX_PICKS;
-use super::prefetch;
 use crate::choose::mode::Mode;
 
 /// The most choices that [`Indices::resolve`] serves; [`wrap`] needs the top bit.
@@ -44,7 +44,7 @@ impl<I: Integer> Indices for &[I] {
 
     fn resolve(&self, level: Level, mode: Mode, count: u32, start: usize, picks: &mut [u32]) -> bool {
         let indices = &self[start..start + picks.len()];
-        prefetch::range(self, start + 2 * MAX_PICKS, picks.len());
+        prefetch_range(self, start + 2 * MAX_PICKS, picks.len());
         dispatch!(level.simd(), _ => {
             let clipped = clip(indices, count, picks);
             if clipped && mode == Mode::Wrap {

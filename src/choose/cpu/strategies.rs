@@ -4,11 +4,12 @@
 
 use std::mem::MaybeUninit;
 
+use lanes_cpu::hints::{LINE, prefetch, prefetch_range};
+
+use super::Job;
 use super::block::{Access, Block, SHORT_ROW};
-use super::prefetch::LINE;
 use super::table::{Planes, Table, load_each};
 use super::vectors::{self, Changes};
-use super::{Job, prefetch};
 use crate::choose::plan::Choices;
 
 /// Runs of equal picks are copied whole from this mean length on.
@@ -150,7 +151,7 @@ impl<const N: usize> Sources<'_, N> {
     fn copy_runs(&self, changes: &Changes, picks: &[u32], out: &mut [Slot<N>]) {
         changes.for_each_run(picks.len(), |start, end| {
             let (items, access) = self.source(picks[start] as usize);
-            prefetch::range(items, access.at(0, start), (end - start) * access.step.min(1));
+            prefetch_range(items, access.at(0, start), (end - start) * access.step.min(1));
         });
         changes
             .for_each_run(picks.len(), |start, end| self.copy(picks[start] as usize, 0, start, &mut out[start..end]));
@@ -210,7 +211,7 @@ impl<const N: usize> Sources<'_, N> {
         let mut in_flight = [&[0; N]; GATHER_AHEAD];
         for (at, &pick) in picks.iter().enumerate() {
             let (items, access) = self.source(pick as usize);
-            prefetch::item(items, access.at(row, at));
+            prefetch(items, access.at(row, at));
             let arrived = std::mem::replace(&mut in_flight[at % GATHER_AHEAD], &items[access.at(row, at)]);
             if let Some(earlier) = at.checked_sub(GATHER_AHEAD) {
                 put(&mut out[earlier], *arrived);

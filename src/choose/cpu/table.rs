@@ -5,9 +5,10 @@ use std::mem::MaybeUninit;
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 use lanes_cpu::Level;
+use lanes_cpu::hints::{LINE, prefetch};
 
+use super::AHEAD;
 use super::Job;
-use super::prefetch::{self, AHEAD, LINE};
 use super::strategies::{Slot, put};
 use crate::choose::plan::Choices;
 
@@ -55,7 +56,7 @@ pub fn load_each<P: Copy, const N: usize>(picks: &[P], out: &mut [Slot<N>], entr
     let (pick_groups, pick_tail) = picks[..out.len()].as_chunks::<16>();
     let (groups, tail) = out.as_chunks_mut::<16>();
     for (out, picks) in groups.iter_mut().zip(pick_groups) {
-        prefetch::item(out, AHEAD / N);
+        prefetch(out, AHEAD / N);
         for at in 0..16 {
             put(&mut out[at], entry(picks[at]));
         }
@@ -97,7 +98,7 @@ impl Planes {
         let (len, planes) = (S::u8s::LEN, &self.planes[..N]);
         for (picks, out) in picks.chunks_exact(len).zip(out.chunks_exact_mut(len * N)) {
             for line in (0..out.len()).step_by(LINE) {
-                prefetch::item(out, line + AHEAD);
+                prefetch(out, line + AHEAD);
             }
             let picks = S::u8s::from_slice(simd, picks);
             let mut vectors = [picks; N];

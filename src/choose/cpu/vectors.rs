@@ -5,9 +5,10 @@ use std::mem::MaybeUninit;
 use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, u8x64, u32x16, u64x8};
 use lanes_cpu::Level;
+use lanes_cpu::hints::{LINE, prefetch};
 
+use super::AHEAD;
 use super::block::MAX_PICKS;
-use super::prefetch::{self, AHEAD, LINE};
 
 /// Where the picks of a block change: bit `j` is set if pick `j + 1` differs from pick `j`.
 pub struct Changes([u16; MAX_PICKS / 16]);
@@ -67,12 +68,12 @@ pub fn copy_if_uniform<const N: usize>(
         let mut differences = u8x64::splat(simd, 0);
         for (group, ((indices, lines), out)) in sources.zip(out.as_chunks_mut::<LINE>().0.as_chunks_mut::<N>().0).enumerate() {
             for line in indices {
-                prefetch::item(line, 4 * AHEAD);
+                prefetch(line, 4 * AHEAD);
                 differences |= u8x64::load_array_ref(simd, line) ^ first;
             }
             for at in 0..N {
-                prefetch::item(upcoming, (group * N + at) * LINE);
-                prefetch::item(&out[at], AHEAD);
+                prefetch(upcoming, (group * N + at) * LINE);
+                prefetch(&out[at], AHEAD);
                 out[at].write_copy_of_slice(&lines[at]);
             }
         }
@@ -106,8 +107,8 @@ pub fn blend(level: Level, width: usize, streams: &[&[u8]], picks: &[u8], out: &
         for (at, out) in lines.iter_mut().enumerate() {
             // The hardware keeps up with a few streams by itself.
             if streams.len() > 4 {
-                streams.iter().chain([&picks]).for_each(|stream| prefetch::item(stream, at * LINE + AHEAD));
-                prefetch::item(out, AHEAD);
+                streams.iter().chain([&picks]).for_each(|stream| prefetch(stream, at * LINE + AHEAD));
+                prefetch(out, AHEAD);
             }
             highest = highest.max(line(picks, at));
             let (selectors, first) = (line(picks, at).swizzle_dyn_within_blocks(low_bytes), line(streams[0], at));

@@ -3,6 +3,7 @@
 mod sweeps;
 
 use std::iter::repeat;
+use std::ops::Range;
 
 use lanes_compiler::ir::{Op, Type};
 use smallvec::SmallVec;
@@ -87,9 +88,9 @@ impl Interpreted {
         Self { instructions, outputs, mask: kernel.mask.map(|node| slots[node]), end }
     }
 
-    pub fn run(&self, level: Level, workspace: Region, lanes: usize) {
-        for first in (0..lanes).step_by(STRIP) {
-            let count = (lanes - first).min(STRIP);
+    pub fn run(&self, level: Level, workspace: Region, lanes: Range<usize>) {
+        for first in lanes.clone().step_by(STRIP) {
+            let count = (lanes.end - first).min(STRIP);
             let source = |slot| match slot {
                 Slot::Row(row) => workspace.source(row.offset + first * row.lane_bytes()),
                 Slot::Temporary(offset) => workspace.source(offset),

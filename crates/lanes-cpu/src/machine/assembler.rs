@@ -16,10 +16,11 @@ use super::{Address, Bank, Isa};
 use crate::plan::MASK;
 use crate::workspace::ALIGNMENT;
 
-// A kernel's three arguments, then the workspace advanced by 4 bytes, 8 bytes and 1 bit for each lane done.
+// A kernel's four arguments, then the workspace advanced by 4 bytes, 8 bytes and 1 bit for each lane before the current.
 const WORKSPACE: Register = RDI;
 const LANES_LEFT: Register = RSI;
 const CONSTANTS: Register = RDX;
+const FIRST_LANE: Register = RCX;
 const NARROW: Register = RCX;
 const WIDE: Register = R8;
 const BITS: Register = R9;
@@ -95,8 +96,11 @@ impl Assembler {
             self.emit(Ok(Instruction::with(Code::Int3)));
         }
         self.entry = Entry { start: self.length, reaches: [0; 2] };
-        for pointer in [NARROW, WIDE, BITS] {
-            self.emit(Instruction::with2(Code::Mov_r64_rm64, pointer, WORKSPACE));
+        self.emit(Instruction::with2(Code::Mov_r64_rm64, BITS, FIRST_LANE));
+        self.emit(Instruction::with2(Code::Shr_rm64_imm8, BITS, 3));
+        for (pointer, index, scale) in [(BITS, BITS, 1), (WIDE, FIRST_LANE, 8), (NARROW, FIRST_LANE, 4)] {
+            let address = MemoryOperand::with_base_index_scale(WORKSPACE, index, scale);
+            self.emit(Instruction::with2(Code::Lea_r64_m, pointer, address));
         }
     }
 

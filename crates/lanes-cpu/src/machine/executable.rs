@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use memmap2::{Mmap, MmapMut};
 
 use crate::memory::Region;
@@ -39,17 +41,18 @@ impl Executable {
     }
 
     #[inline]
-    pub fn run(&self, kernel: usize, workspace: Region, lanes: usize) {
-        type Kernel = unsafe extern "sysv64" fn(workspace: *mut u8, lanes: usize, constants: *const u8);
+    pub fn run(&self, kernel: usize, workspace: Region, lanes: Range<usize>) {
+        type Kernel = unsafe extern "sysv64" fn(workspace: *mut u8, lanes: usize, constants: *const u8, first: usize);
         let (Entry { start, reaches: [narrow, wide] }, memory) = (self.entries[kernel], workspace.as_raw());
-        let padded = lanes.min(memory.len()).next_multiple_of(LANE_BLOCK);
+        assert!(lanes.start.is_multiple_of(LANE_BLOCK), "a strip starts with a block");
+        let padded = lanes.end.min(memory.len()).next_multiple_of(LANE_BLOCK);
         assert!(self.end.max(narrow + 4 * padded).max(wide + 8 * padded) <= memory.len(), "the workspace is too small");
         // SAFETY: `start` is where the assembler began a function of this signature, made of instructions that its
         // `Level` proved the CPU to have. The function reads its own constants, and touches the workspace below `end`
-        // and in rows up to `reaches`, for `padded` lanes, all just checked. A `Region` allows such writes.
+        // and in rows up to `reaches`, below lane `padded`, all just checked. A `Region` allows such writes.
         unsafe {
             let function = std::mem::transmute::<*const u8, Kernel>(self.pages.as_ptr().add(start));
-            function(memory.cast(), lanes, self.pages.as_ptr().add(self.constants));
+            function(memory.cast(), lanes.len(), self.pages.as_ptr().add(self.constants), lanes.start);
         }
     }
 }

@@ -56,6 +56,18 @@ pub struct Kernel {
     pub mask: Option<usize>,
 }
 
+impl Kernel {
+    /// What a block of lanes costs, in simple vector instructions. It is never zero.
+    pub fn price(&self) -> usize {
+        let price = |node: &Node| match node.kind {
+            NodeKind::Read(Place::Row(row)) => row.lane_bytes() / 4,
+            NodeKind::Read(_) => 0,
+            NodeKind::Apply(op, _) => op.cost() * node.ty.bits() as usize / 32,
+        };
+        1 + self.nodes.iter().map(price).sum::<usize>()
+    }
+}
+
 #[derive(Debug)]
 pub struct Node {
     pub ty: Type,
@@ -72,8 +84,11 @@ pub enum NodeKind {
 
 #[derive(Debug)]
 pub enum Step {
-    /// An index into [`Plan::kernels`].
-    Kernel(usize),
+    Kernel {
+        /// Into [`Plan::kernels`].
+        index: usize,
+        price: usize,
+    },
     ScalarApply {
         dst: usize,
         op: Op,

@@ -231,7 +231,7 @@ impl Planner<'_> {
             draft.kernel.outputs.push((draft.nodes[&dst], self.new_row(dst)));
         }
         if !draft.kernel.outputs.is_empty() || draft.kernel.mask.is_some() {
-            steps.push(Step::Kernel(self.kernels.len()));
+            steps.push(Step::Kernel { index: self.kernels.len(), price: draft.kernel.price() });
             self.kernels.push(draft.kernel);
         }
         if !scalar_moves.is_empty() {

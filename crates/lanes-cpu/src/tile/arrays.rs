@@ -6,9 +6,10 @@ use std::ops::Range;
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::{Array, ArrayId, Cell, Space};
 
-use crate::Operand;
+use super::lookahead::Addresses;
 use crate::memory::{Region, Sink, Source};
 use crate::workspace::ALIGNMENT;
+use crate::{Operand, hints};
 
 /// The cell of a lane at an index is number `row * row_stride + index * index_stride`.
 #[derive(Clone, Copy)]
@@ -53,19 +54,29 @@ impl LocalLayout {
     }
 }
 
-pub struct Arrays<'a>(Vec<View<'a>>);
+/// The arrays of one share, which [`Arrays::seek`] moves from tile to tile.
+pub struct Arrays<'a> {
+    views: Vec<View<'a>>,
+    /// The element at which the views of `streams` start.
+    first: usize,
+    /// The views that have a row for each element, and the bytes of one.
+    streams: Vec<(usize, usize)>,
+    /// The maps of the views that have fewer, and their tables of rows.
+    broadcasts: Vec<(&'a RowMap, Sink<'a>)>,
+}
 
 impl<'a> Arrays<'a> {
-    /// `results` has one entry for each result: the tile's own part of an output, or the `f64`s of a whole sum.
+    /// `results` has one entry for each result: the share's own part of an output, or the `f64`s of a whole sum.
     pub fn new(
         arrays: &'a [Array],
         layout: &LocalLayout,
         workspace: Region<'a>,
-        elements: Range<usize>,
+        first: usize,
         operands: &'a [Operand],
-        results: &[TileResult<'a>],
+        results: &[ShareResult<'a>],
     ) -> Self {
-        let view = |(array, &offset): (&'a Array, &usize)| {
+        let (mut streams, mut broadcasts) = (Vec::new(), Vec::new());
+        let view = |(id, (array, &offset)): (usize, (&'a Array, &usize))| {
             let mut view = View {
                 cell: array.cell,
                 len: array.len,
@@ -76,19 +87,20 @@ impl<'a> Arrays<'a> {
                 index_stride: 1,
                 rows: None,
             };
-            // Returns the row of the first lane, where the others follow it.
-            let mut follow = |map: &RowMap| {
+            // Returns where the first element's row starts, if the others follow it.
+            let mut follow = |map: &'a RowMap, row_bytes: usize| {
                 view.row_stride = if map.rows() == 1 { 0 } else { array.len };
                 if needs_row_table(map) {
-                    list_rows(map, elements.clone(), workspace.sink(offset));
+                    broadcasts.push((map, workspace.sink(offset)));
                     view.rows = Some(workspace.source(offset));
                 }
-                if map.is_identity() { elements.start } else { 0 }
+                streams.extend(map.is_identity().then_some((id, row_bytes)));
+                if map.is_identity() { first * row_bytes } else { 0 }
             };
             match &array.space {
                 Space::Input(number) | Space::Shared(number) => {
-                    let first = follow(&operands[*number].rows);
-                    view.source = Source::new(operands[*number].bytes).skip(first * array.bytes());
+                    let start = follow(&operands[*number].rows, array.bytes());
+                    view.source = Source::new(operands[*number].bytes).skip(start);
                 }
                 Space::Table(bytes) => view.source = Source::new(bytes),
                 Space::Local => {
@@ -96,31 +108,60 @@ impl<'a> Arrays<'a> {
                     (view.row_stride, view.index_stride) = (1, layout.stride);
                 }
                 Space::Output(number) | Space::Sum(number) => match results[*number] {
-                    TileResult::Output(sink) => (view.sink, view.row_stride) = (sink, array.len),
-                    TileResult::Sum(region, map) => {
-                        let start = follow(map) * array.len * size_of::<f64>();
+                    ShareResult::Output(sink) => {
+                        streams.push((id, array.bytes()));
+                        (view.sink, view.row_stride) = (sink, array.len);
+                    }
+                    ShareResult::Sum(region, map) => {
+                        let start = follow(map, array.len * size_of::<f64>());
                         (view.source, view.sink, view.sums) = (region.source(start), region.sink(start), true);
                     }
                 },
             }
             view
         };
-        Self(arrays.iter().zip(&layout.offsets).map(view).collect())
+        let views = arrays.iter().zip(&layout.offsets).enumerate().map(view).collect();
+        Self { views, first, streams, broadcasts }
+    }
+
+    /// Moves on to the tile of `lanes` elements from `first` on.
+    pub fn seek(&mut self, first: usize, lanes: usize) {
+        let passed = first - std::mem::replace(&mut self.first, first);
+        for &(id, row_bytes) in &self.streams {
+            let View { source, sink, .. } = &mut self.views[id];
+            if !source.is_empty() {
+                *source = source.skip(passed * row_bytes);
+            }
+            if !sink.is_empty() {
+                *sink = sink.skip(passed * row_bytes);
+            }
+        }
+        self.broadcasts.iter().for_each(|&(map, table)| list_rows(map, first..first + lanes, table));
+    }
+
+    /// What the tile after this one of `lanes` elements will read, then what this one will write.
+    pub fn upcoming(&self, lanes: usize, next_lanes: usize) -> impl Iterator<Item = Addresses> {
+        let streams = || self.streams.iter().map(|&(id, row_bytes)| (&self.views[id], row_bytes));
+        let reads = streams().filter(|(view, _)| view.sink.is_empty());
+        let writes = streams().filter(|(view, _)| !view.sink.is_empty());
+        let reads = reads.map(move |(view, size)| view.source.skip(lanes * size).take(next_lanes * size).addresses());
+        reads.chain(writes.map(move |(view, size)| view.sink.take(lanes * size).addresses()))
     }
 
     pub(super) fn view(&self, id: ArrayId) -> View<'a> {
-        self.0[id.0]
+        self.views[id.0]
     }
 }
 
 #[derive(Clone, Copy)]
-pub enum TileResult<'a> {
+pub enum ShareResult<'a> {
     Output(Sink<'a>),
     Sum(Region<'a>, &'a RowMap),
 }
 
-impl<'a> TileResult<'a> {
+impl<'a> ShareResult<'a> {
     pub fn output(bytes: &'a mut [MaybeUninit<u8>]) -> Self {
+        hints::map_pages(bytes);
         Self::Output(Sink::new(bytes))
     }
 

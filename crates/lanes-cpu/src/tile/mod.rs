@@ -5,9 +5,11 @@ mod arrays;
 mod cells;
 mod control;
 mod lanes;
+mod lookahead;
 mod mask;
 
-pub use arrays::{Arrays, LocalLayout, TileResult, needs_row_table};
+pub use arrays::{Arrays, LocalLayout, ShareResult, needs_row_table};
+pub use lookahead::Lookahead;
 
 use crate::Level;
 use crate::kernels::Kernels;
@@ -19,6 +21,7 @@ pub struct Tile<'a> {
     pub kernels: &'a Kernels,
     pub workspace: Region<'a>,
     pub arrays: &'a Arrays<'a>,
+    pub lookahead: &'a Lookahead,
 }
 
 impl Tile<'_> {
@@ -26,7 +29,9 @@ impl Tile<'_> {
     pub fn run(&self, steps: &[Step], lanes: usize) {
         for step in steps {
             match step {
-                Step::Kernel(kernel) => self.kernels.run(*kernel, self.level, self.workspace, lanes),
+                Step::Kernel { index, price } => self
+                    .lookahead
+                    .overlap(*price, lanes, |strip| self.kernels.run(*index, self.level, self.workspace, strip)),
                 Step::ScalarApply { dst, op, from, to, args } => {
                     let args = std::array::from_fn(|at| args.get(at).map_or(0, |&arg| self.scalar(arg)));
                     self.set_scalar(*dst, op.eval_out_of_line(*from, *to, args));

@@ -1,0 +1,65 @@
+//! Tells the CPU and the system what memory is needed next. No hint changes a result.
+
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+
+/// The bytes of a cache line.
+pub const LINE: usize = 64;
+const PAGE: usize = 4096;
+
+/// Brings the line of item `at`, which need not exist, to the first-level cache.
+#[inline(always)]
+pub fn prefetch<T>(items: &[T], at: usize) {
+    prefetch_address::<true>(items.as_ptr().wrapping_add(at).cast());
+}
+
+/// Prefetches those of the `len` items from `start` on that exist.
+#[inline(always)]
+pub fn prefetch_range<T>(items: &[T], start: usize, len: usize) {
+    for at in (start..items.len().min(start + len)).step_by(LINE / size_of::<T>()) {
+        prefetch(items, at);
+    }
+}
+
+/// To the first-level cache if `NEAR`, else to the second.
+#[inline(always)]
+pub(crate) fn prefetch_address<const NEAR: bool>(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch neither reads nor faults, whatever the address, and every x86-64 CPU has it.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if NEAR { _mm_prefetch::<_MM_HINT_T0>(_address.cast()) } else { _mm_prefetch::<_MM_HINT_T1>(_address.cast()) }
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch neither reads nor faults, whatever the address.
+    unsafe {
+        if NEAR {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));
+        } else {
+            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
+
+/// Maps the pages of a result that is about to be written. Prefetching a page that is not mapped yet is very slow.
+pub fn map_pages(result: &mut [MaybeUninit<u8>]) {
+    result.iter_mut().step_by(PAGE).for_each(|byte| _ = byte.write(0));
+}
+
+/// Asks Linux for huge pages under a result that will be written in full, as NumPy does for its arrays.
+///
+/// A large result is fresh from the system, and faulting it in 4 KiB at a time can take longer than computing it.
+pub fn prefer_huge_pages(_result: &mut [MaybeUninit<u8>]) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let head = _result.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        if let whole @ 1.. = _result.len().saturating_sub(head) / HUGE_PAGE * HUGE_PAGE
+            && _result.len() >= 2 * HUGE_PAGE
+        {
+            // SAFETY: the range lies within the slice, and this advice changes no contents. A refusal does no harm.
+            unsafe { libc::madvise(_result[head..].as_mut_ptr().cast(), whole, libc::MADV_HUGEPAGE) };
+        }
+    }
+}
