@@ -103,6 +103,14 @@ impl<'a> Source<'a> {
         unsafe { self.start.cast::<T>().add(index).read_unaligned() }
     }
 
+    /// The value at an offset in bytes.
+    #[inline(always)]
+    pub fn read<T: Pod>(self, offset: usize) -> T {
+        check(size_of::<T>() <= self.bytes && offset <= self.bytes - size_of::<T>());
+        // SAFETY: as in `get`.
+        unsafe { self.start.add(offset).cast::<T>().read_unaligned() }
+    }
+
     /// The first `count` values, each read when it is asked for.
     #[inline(always)]
     pub fn iter<T: Pod>(self, count: usize) -> impl Iterator<Item = T> {
@@ -127,6 +135,14 @@ impl<'a> Sink<'a> {
         check(index < self.bytes / size_of::<T>());
         // SAFETY: in bounds, and no reference to these bytes exists.
         unsafe { self.start.cast::<T>().add(index).write_unaligned(value) }
+    }
+
+    /// Sets the value at an offset in bytes.
+    #[inline(always)]
+    pub fn write<T: Pod>(self, offset: usize, value: T) {
+        check(size_of::<T>() <= self.bytes && offset <= self.bytes - size_of::<T>());
+        // SAFETY: as in `set`.
+        unsafe { self.start.add(offset).cast::<T>().write_unaligned(value) }
     }
 
     /// Sets the first `count` values, in order.
@@ -206,7 +222,9 @@ mod tests {
 
     #[test]
     fn every_access_is_checked() {
-        let accesses: [fn(Region); 10] = [
+        let accesses: [fn(Region); 12] = [
+            |region| _ = region.source(0).read::<u32>(5),
+            |region| region.sink(0).write(usize::MAX, 0_u32),
             |region| _ = region.source(1).take(8),
             |region| _ = region.sink(1).take(8),
             |region| region.sink(0).combine::<u32, u64, u32>(2, [region.source(0); 3], &|a, _, _| a),

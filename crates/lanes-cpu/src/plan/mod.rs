@@ -9,6 +9,9 @@ mod layout;
 mod liveness;
 mod planner;
 mod schedule;
+mod windows;
+
+pub use windows::{WINDOW, Window};
 
 use lanes_compiler::ir::{Array, ArrayId, Op, Type};
 use smallvec::SmallVec;
@@ -20,7 +23,7 @@ pub const LANE_BLOCK: usize = 16;
 
 /// Where a kernel leaves its mask, one bit for each lane.
 pub const MASK: usize = 0;
-/// Two lists of lanes, for use within one step.
+/// Two lists of lanes, or one row of either width, for use within one step.
 pub const LISTS: [usize; 2] = [MAX_LANES / 8 + 64, MAX_LANES / 8 + 64 + 4 * MAX_LANES + 1024];
 const SCALARS: usize = LISTS[1] + 4 * MAX_LANES + 1024;
 
@@ -122,34 +125,12 @@ pub enum Step {
 
 #[derive(Debug)]
 pub enum Access {
-    Load {
-        dst: Row,
-        array: ArrayId,
-        index: Place,
-    },
-    Store {
-        array: ArrayId,
-        index: Place,
-        value: Place,
-    },
-    /// Several cells of an input, at indices that are within it.
-    LoadCells {
-        array: ArrayId,
-        cells: Vec<(usize, Row)>,
-    },
-    /// Several cells of an output, at indices that are within it.
-    StoreCells {
-        array: ArrayId,
-        cells: Vec<(usize, Row)>,
-    },
-    Fill {
-        array: ArrayId,
-        value: Place,
-    },
-    Copy {
-        to: ArrayId,
-        from: ArrayId,
-    },
+    Load { dst: Row, array: ArrayId, index: Place },
+    Store { array: ArrayId, index: Place, value: Place },
+    LoadWindows { array: ArrayId, windows: Vec<Window> },
+    StoreWindows { array: ArrayId, windows: Vec<Window> },
+    Fill { array: ArrayId, value: Place },
+    Copy { to: ArrayId, from: ArrayId },
 }
 
 /// Carries a value between a frame and the one around it.

@@ -1,6 +1,8 @@
 //! Turns blocks into steps, giving each value a place for as long as it is needed.
 
-use lanes_compiler::ir::{Inst, Program, Type, Value};
+use std::collections::BTreeMap;
+
+use lanes_compiler::ir::{Array, Inst, Program, Type, Value};
 use lanes_compiler::passes::Uniformity;
 use rustc_hash::FxHashMap;
 
@@ -8,7 +10,8 @@ use super::captures::Captures;
 use super::layout::{Extent, Rows, Usage, most_lanes, place_frames};
 use super::liveness::Deaths;
 use super::schedule::{Handover, Item, Next, schedule};
-use super::{Access, Kernel, MAX_LANES, Node, NodeKind, Place, Plan, Row, SCALARS, Step};
+use super::windows::cover;
+use super::{Access, Kernel, LISTS, MAX_LANES, Node, NodeKind, Place, Plan, Row, SCALARS, Step};
 
 pub(super) struct Planner<'a> {
     pub program: &'a Program,
@@ -126,7 +129,7 @@ impl Planner<'_> {
         for (at, (item, handover)) in items.iter().zip(&handovers).enumerate() {
             match item {
                 Item::Single(inst) => steps.push(self.single(inst)),
-                Item::Cells(insts) => steps.push(self.cells(insts)),
+                Item::Cells(insts) => steps.extend(self.cells(insts)),
                 Item::Fused(ops, next) => {
                     let outlives = |value| deaths.times[&value] > 2 * at;
                     self.fused(ops, handover, &deaths.dying[2 * at], outlives, &mut steps);
@@ -175,20 +178,33 @@ impl Planner<'_> {
         self.access(access)
     }
 
-    fn cells(&mut self, insts: &[&Inst]) -> Step {
+    fn cells(&mut self, insts: &[&Inst]) -> Vec<Step> {
         let array = insts[0].read().or(insts[0].written()).expect("a cell belongs to an array");
-        let last = self.program.array(array).len as u64 - 1;
-        let cell = |inst: &&Inst| {
+        let (Array { len, cell, .. }, loads) = (self.program.array(array), insts[0].read().is_some());
+        let (mut cells, mut repeated) = (BTreeMap::new(), Vec::new());
+        for inst in insts {
             let (index, row) = match **inst {
                 Inst::Load { dst, index, .. } => (index, self.new_row(dst)),
                 Inst::Store { index, value, .. } => (index, self.row(value)),
                 _ => unreachable!("a cell is loaded or stored"),
             };
-            (self.program.values.constant(index).expect("a cell's index is constant").min(last) as usize, row)
+            let index = self.program.values.constant(index).expect("a cell's index is constant");
+            let index = index.min(*len as u64 - 1) as usize;
+            // Each load of a cell counts, but only its last store.
+            repeated.extend(cells.insert(index, row).filter(|_| loads).map(|earlier| (index, earlier)));
+        }
+        let unwanted = Row { offset: LISTS[0], wide: cell.ty().bits() == 64 };
+        let (windows, singles) = cover(&cells, *len, loads.then_some(unwanted));
+        let singles = singles.into_iter().chain(repeated).map(|(index, row)| match Place::Constant(index as u64) {
+            index if loads => Access::Load { dst: row, array, index },
+            index => Access::Store { array, index, value: Place::Row(row) },
+        });
+        let windows = match loads {
+            _ if windows.is_empty() => None,
+            true => Some(Access::LoadWindows { array, windows }),
+            false => Some(Access::StoreWindows { array, windows }),
         };
-        let cells = insts.iter().map(cell).collect();
-        let loads = insts[0].read().is_some();
-        self.access(if loads { Access::LoadCells { array, cells } } else { Access::StoreCells { array, cells } })
+        windows.into_iter().chain(singles).map(|access| self.access(access)).collect()
     }
 
     fn access(&self, access: Access) -> Step {

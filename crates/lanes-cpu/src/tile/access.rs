@@ -4,9 +4,11 @@ use lanes_compiler::ir::{ArrayId, Cell};
 
 use super::Tile;
 use super::arrays::View;
-use super::lanes::numbers;
 use crate::memory::{Source, Word};
 use crate::plan::{Access, Place, Row};
+
+/// How many cells ahead a walk along a buffer prefetches.
+const WALK_AHEAD: usize = 16;
 
 /// Calls a generic method with the words of a cell and of the lane that holds it.
 macro_rules! by_cell {
@@ -34,8 +36,8 @@ impl Tile<'_> {
         let lanes = Lanes { tile: self, count, places: places.map(|row| self.workspace.source(row.offset)) };
         let (Access::Load { array, .. }
         | Access::Store { array, .. }
-        | Access::LoadCells { array, .. }
-        | Access::StoreCells { array, .. }
+        | Access::LoadWindows { array, .. }
+        | Access::StoreWindows { array, .. }
         | Access::Fill { array, .. }
         | Access::Copy { to: array, .. }) = *access;
         let view = self.arrays.view(array);
@@ -46,8 +48,8 @@ impl Tile<'_> {
             }
             Access::Store { index, value, .. } if view.sums => lanes.add(view, index, value, f64::from_bits),
             Access::Store { index, value, .. } => by_cell!(view.cell, lanes.store(view, index, value)),
-            Access::LoadCells { ref cells, .. } => by_cell!(view.cell, lanes.load_cells(view, cells)),
-            Access::StoreCells { ref cells, .. } => by_cell!(view.cell, lanes.store_cells(view, cells)),
+            Access::LoadWindows { ref windows, .. } => by_cell!(view.cell, lanes.load_windows(view, windows)),
+            Access::StoreWindows { ref windows, .. } => by_cell!(view.cell, lanes.store_windows(view, windows)),
             Access::Fill { value, .. } => by_cell!(view.cell, lanes.fill(view, value)),
             Access::Copy { from, .. } => by_cell!(view.cell, lanes.copy(view, self.arrays.view(from))),
         }
@@ -66,7 +68,7 @@ impl View<'_> {
     }
 
     #[inline(always)]
-    pub fn read<C: Word, L: Word>(&self, cell: usize) -> u64 {
+    fn read<C: Word, L: Word>(&self, cell: usize) -> u64 {
         L::truncate(self.source.get::<C>(cell).into()).into()
     }
 }
@@ -105,35 +107,63 @@ impl Lanes<'_> {
         Some(first + view.clamp(self.tile.scalar(index)) * view.index_stride)
     }
 
-    /// Visits each lane with the cell that it asks for.
+    /// Visits each lane with the cell that it asks for. Each way of finding that gets a loop of its own.
+    ///
+    /// Closures here capture by value: what they reach through a reference is loaded again after every store.
     #[inline(always)]
-    fn for_each_cell(self, view: &View, index: Place, mut visit: impl FnMut(usize, usize)) {
-        let Place::Row(row) = index else {
-            let offset = view.clamp(self.tile.scalar(index)) * view.index_stride;
-            if let (Some(places), None, 1) = (self.places, view.rows, view.row_stride) {
-                return numbers(places, self.count).enumerate().for_each(|(lane, place)| visit(lane, place + offset));
+    fn for_each_cell(self, view: &View, index: Place, visit: impl FnMut(usize, usize)) {
+        let (count, stride, step) = (self.count, view.row_stride, view.index_stride);
+        match (self.places, view.rows) {
+            _ if stride == 0 => self.visit_from(view, |_| 0, 1, index, visit),
+            (None, None) => self.visit_from(view, move |lane| lane * stride, step, index, visit),
+            (Some(places), None) => {
+                let places = places.take(4 * count);
+                self.visit_from(view, move |lane| places.get::<u32>(lane) as usize * stride, step, index, visit);
             }
-            // A loop is probably walking along each element's own part of a buffer, in more streams than the CPU follows.
-            let walks = view.row_stride > 1 && offset.is_multiple_of(8);
-            return (0..self.count).for_each(|lane| {
-                let cell = self.first_cell(view, lane) + offset;
-                if walks {
-                    view.source.prefetch((cell + 16) * view.cell.bytes());
-                    view.sink.prefetch((cell + 16) * view.cell.bytes());
+            _ => self.visit_from(view, move |lane| self.first_cell(view, lane), step, index, visit),
+        }
+    }
+
+    #[inline(always)]
+    fn visit_from(
+        self,
+        view: &View,
+        first: impl Fn(usize) -> usize,
+        step: usize,
+        index: Place,
+        mut visit: impl FnMut(usize, usize),
+    ) {
+        let (lanes, last) = (0..self.count, view.len as u64 - 1);
+        match index {
+            Place::Row(Row { offset, wide: true }) => {
+                for (lane, at) in lanes.zip(self.tile.workspace.source(offset).iter::<u64>(self.count)) {
+                    visit(lane, first(lane) + at.min(last) as usize * step);
                 }
-                visit(lane, cell);
-            });
-        };
-        let indices = self.tile.workspace.source(row.offset);
-        match (view.row_stride, row.wide) {
-            (0, false) => {
-                numbers(indices, self.count).enumerate().for_each(|(lane, at)| visit(lane, view.clamp(at as u64)))
             }
-            (0, true) => indices.iter(self.count).enumerate().for_each(|(lane, at)| visit(lane, view.clamp(at))),
-            (_, wide) => (0..self.count).for_each(|lane| {
-                let at = if wide { indices.get(lane) } else { indices.get::<u32>(lane).into() };
-                visit(lane, self.first_cell(view, lane) + view.clamp(at) * view.index_stride);
-            }),
+            Place::Row(Row { offset, wide: false }) => {
+                for (lane, at) in lanes.zip(self.tile.workspace.source(offset).iter::<u32>(self.count)) {
+                    visit(lane, first(lane) + last.min(at.into()) as usize * step);
+                }
+            }
+            _ => {
+                let offset = view.clamp(self.tile.scalar(index)) * step;
+                if matches!(index, Place::Scalar(_)) && view.row_stride > WALK_AHEAD && offset.is_multiple_of(8) {
+                    self.prefetch_walk(view, offset);
+                }
+                for lane in lanes {
+                    visit(lane, first(lane) + offset);
+                }
+            }
+        }
+    }
+
+    /// A loop is probably walking along each element's own part of a buffer, in more streams than the CPU follows.
+    #[inline(never)]
+    fn prefetch_walk(self, view: &View, offset: usize) {
+        let size = view.cell.bytes();
+        for ahead in (0..self.count).map(|lane| (self.first_cell(view, lane) + offset + WALK_AHEAD) * size) {
+            view.source.prefetch(ahead);
+            view.sink.prefetch(ahead);
         }
     }
 
@@ -142,7 +172,12 @@ impl Lanes<'_> {
         match self.adjacent(&view, index).map(|first| view.source.skip(first * size_of::<C>())) {
             Some(cells) if size_of::<C>() == size_of::<L>() => dst.copy(cells, self.count * size_of::<C>()),
             Some(cells) => dst.set_all(self.count, cells.iter::<C>(self.count).map(|cell| L::truncate(cell.into()))),
-            None => self.for_each_cell(&view, index, |lane, cell| dst.set(lane, L::truncate(view.read::<C, L>(cell)))),
+            None => {
+                let (source, dst) = (view.source, dst.take(self.count * size_of::<L>()));
+                self.for_each_cell(&view, index, move |lane, cell| {
+                    dst.set(lane, L::truncate(source.get::<C>(cell).into()))
+                });
+            }
         }
     }
 
@@ -154,15 +189,15 @@ impl Lanes<'_> {
             }
             return cells.set_all(self.count, row.iter::<L>(self.count).map(|lane| C::truncate(lane.into())));
         }
-        let values = self.values::<L>(value);
-        self.for_each_cell(&view, index, |lane, cell| view.sink.set(cell, C::truncate(values(lane).into())));
+        let (values, sink) = (self.values::<L>(value), view.sink);
+        self.for_each_cell(&view, index, move |lane, cell| sink.set(cell, C::truncate(values(lane).into())));
     }
 
     fn add<L: Word>(self, view: View, index: Place, value: Place, number: impl Fn(L) -> f64) {
-        let values = self.values::<L>(value);
-        let add = |cell, term: f64| view.sink.set(cell, view.source.get::<f64>(cell) + term);
+        let (values, View { source, sink, .. }) = (self.values::<L>(value), view);
+        let add = move |cell, term: f64| sink.set(cell, source.get::<f64>(cell) + term);
         if view.row_stride != 0 || matches!(index, Place::Row(_)) {
-            return self.for_each_cell(&view, index, |lane, cell| add(cell, number(values(lane))));
+            return self.for_each_cell(&view, index, move |lane, cell| add(cell, number(values(lane))));
         }
         // All lanes add to one cell; several running sums hide the latency of an addition.
         let mut sums = [0.0; 4];

@@ -1,80 +1,198 @@
-//! Moves many cells of each element between a buffer and rows at once.
+//! Moves many cells of each element at once.
 //!
-//! A buffer keeps an element's cells together and a row keeps one cell of all elements, so this is a transposition. Cell
-//! by cell it would sweep the tile's part of the buffer once for each.
+//! A buffer keeps an element's cells together, while rows and local arrays keep one cell of all elements together. So
+//! this is a transposition, done in square blocks of whole vectors.
+
+use std::array::from_fn;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{dispatch, u32x8, u64x8};
 
 use super::access::Lanes;
 use super::arrays::View;
-use crate::memory::Word;
-use crate::plan::{Place, Row};
+use crate::memory::{Sink, Source, Word};
+use crate::plan::{Place, WINDOW, Window};
 
-/// Lanes to take together: few enough that their cache lines stay, even if all fall into one set.
-const GROUP: usize = 8;
+type Block<T> = [[T; WINDOW]; WINDOW];
+
+/// The word of a lane.
+pub(super) trait Lane: Word {
+    fn transpose<S: Simd>(simd: S, block: Block<Self>) -> Block<Self>;
+}
+
+macro_rules! lanes {
+    ($($word:ty: $vector:ident),*) => {$(
+        impl Lane for $word {
+            #[inline(always)]
+            fn transpose<S: Simd>(simd: S, block: Block<Self>) -> Block<Self> {
+                let mut vectors = [$vector::splat(simd, 0); WINDOW];
+                for at in 0..WINDOW {
+                    vectors[at] = $vector::load_array(simd, block[at]);
+                }
+                let [a, b, c, d, e, f, g, h] = shuffle(shuffle(shuffle(vectors)));
+[*a, *b, *c, *d, *e, *f, *g, *h]
+            }
+        }
+    )*};
+}
+lanes!(u32: u32x8, u64: u64x8);
+
+/// Three perfect shuffles transpose eight vectors.
+#[inline(always)]
+fn shuffle<S: Simd, V: SimdBase<S>>([a, b, c, d, e, f, g, h]: [V; WINDOW]) -> [V; WINDOW] {
+    let ((a, e), (b, f), (c, g), (d, h)) = (a.interleave(e), b.interleave(f), c.interleave(g), d.interleave(h));
+    [a, e, b, f, c, g, d, h]
+}
+
+/// Takes the lines of a block as `A`, and gives its columns as `B`.
+#[inline(always)]
+fn transpose<S: Simd, A: Word, L: Lane, B: Word>(
+    simd: S,
+    from: impl Fn(usize) -> [A; WINDOW],
+    to: impl Fn(usize, [B; WINDOW]),
+) {
+    let mut block = [[L::zeroed(); WINDOW]; WINDOW];
+    for (at, line) in block.iter_mut().enumerate() {
+        *line = resize(from(at));
+    }
+    for (at, line) in L::transpose(simd, block).into_iter().enumerate() {
+        to(at, resize(line));
+    }
+}
+
+#[inline(always)]
+fn resize<A: Word, B: Word>(line: [A; WINDOW]) -> [B; WINDOW] {
+    let mut resized = [B::zeroed(); WINDOW];
+    for (to, from) in resized.iter_mut().zip(line) {
+        *to = B::truncate(from.into());
+    }
+    resized
+}
+
+/// The windows of one side of a transposition: where each starts in an element, and the offsets of its lines.
+trait Lines: Copy {
+    fn count(self) -> usize;
+    fn window(self, number: usize) -> (usize, impl Fn(usize) -> usize);
+}
+
+impl Lines for &[Window] {
+    fn count(self) -> usize {
+        self.len()
+    }
+
+    #[inline(always)]
+    fn window(self, number: usize) -> (usize, impl Fn(usize) -> usize) {
+        let window = &self[number];
+        (window.first, |at: usize| window.rows[at].offset)
+    }
+}
+
+/// All of a local array.
+impl Lines for &View<'_> {
+    fn count(self) -> usize {
+        self.len.div_ceil(WINDOW)
+    }
+
+    #[inline(always)]
+    fn window(self, number: usize) -> (usize, impl Fn(usize) -> usize) {
+        let (first, stride) = ((number * WINDOW).min(self.len - WINDOW), self.index_stride * self.cell.bytes());
+        (first, move |at: usize| (first + at) * stride)
+    }
+}
 
 impl View<'_> {
-    /// The CPU sees no stream in a transposition. As `index` runs, this offset sweeps the next group's elements.
+    /// The CPU sees no stream in a transposition. As `index` runs, this cell sweeps the next group's elements.
     #[inline(always)]
     fn ahead(&self, first_cell: usize, index: usize) -> usize {
-        (first_cell + GROUP * (self.row_stride + index * self.index_stride)).wrapping_mul(self.cell.bytes())
+        first_cell + WINDOW * (self.row_stride + index)
     }
 }
 
 impl Lanes<'_> {
-    /// Visits each group of lanes, with the first cell of each. The last group repeats its last lane.
-    #[inline(always)]
-    fn for_each_group(self, view: &View, mut visit: impl FnMut(usize, [usize; GROUP])) {
-        for first in (0..self.count).step_by(GROUP) {
-            visit(first, std::array::from_fn(|at| self.first_cell(view, (first + at).min(self.count - 1))));
+    pub(super) fn load_windows<C: Word, L: Lane>(self, view: View, windows: &[Window]) {
+        self.read_buffer::<C, L, L>(view, self.tile.workspace.sink(0), windows);
+    }
+
+    pub(super) fn store_windows<C: Word, L: Lane>(self, view: View, windows: &[Window]) {
+        self.write_buffer::<L, L, C>(view, self.tile.workspace.source(0), windows);
+    }
+
+    pub(super) fn copy<C: Word, L: Lane>(self, to: View, from: View) {
+        let size = size_of::<C>();
+        let start = |view: &View| self.adjacent(view, Place::Constant(0)).map(|cell| cell * size);
+        match (start(&to), start(&from)) {
+            (Some(target), Some(source)) => (0..to.len).for_each(|index| {
+                let cells = from.source.skip(source + index * from.index_stride * size);
+                to.sink.skip(target + index * to.index_stride * size).copy(cells, self.count * size);
+            }),
+            _ if to.len >= WINDOW && (to.index_stride, from.index_stride) == (1, 1) => {
+                (0..self.count).for_each(|lane| {
+                    let cells = from.source.skip(self.first_cell(&from, lane) * size);
+                    to.sink.skip(self.first_cell(&to, lane) * size).copy(cells, to.len * size);
+                })
+            }
+            (Some(target), None) if to.len >= WINDOW && from.index_stride == 1 => {
+                self.read_buffer::<C, L, C>(from, to.sink.skip(target), &to);
+            }
+            (None, Some(source)) if to.len >= WINDOW && to.index_stride == 1 => {
+                self.write_buffer::<C, L, C>(to, from.source.skip(source), &from);
+            }
+            _ => self.copy_one_by_one::<C>(to, from),
         }
     }
 
-    pub(super) fn load_cells<C: Word, L: Word>(self, view: View, cells: &[(usize, Row)]) {
-        let workspace = self.tile.workspace;
-        self.for_each_group(&view, |first, starts| {
-            let elements = starts.map(|start| view.source.skip(start * size_of::<C>()).take(view.len * size_of::<C>()));
-            for &(index, row) in cells {
-                view.source.prefetch(view.ahead(starts[0], index));
-                let values = elements.map(|element| L::truncate(element.get::<C>(index).into()));
-                workspace.sink(row.offset).set(first / GROUP, values);
+    /// Takes a few lanes at a time: so few that their cache lines stay, even if all fall into one set.
+    fn copy_one_by_one<C: Word>(self, to: View, from: View) {
+        for first in (0..self.count).step_by(WINDOW) {
+            let (targets, sources) = (self.first_cells(&to, first), self.first_cells(&from, first));
+            for index in 0..to.len {
+                for (target, source) in targets.into_iter().zip(sources) {
+                    to.sink.set(
+                        target + index * to.index_stride,
+                        from.source.get::<C>(source + index * from.index_stride),
+                    );
+                }
             }
-        });
+        }
     }
 
-    pub(super) fn store_cells<C: Word, L: Word>(self, view: View, cells: &[(usize, Row)]) {
-        let workspace = self.tile.workspace;
-        self.for_each_group(&view, |first, starts| {
-            let elements = starts.map(|start| view.sink.skip(start * size_of::<C>()).take(view.len * size_of::<C>()));
-            for &(index, row) in cells {
-                view.sink.prefetch(view.ahead(starts[0], index));
-                let values: [L; GROUP] = workspace.source(row.offset).get(first / GROUP);
-                // Backwards, so that a real lane overwrites the padding that shares its element.
-                for at in (0..GROUP).rev() {
-                    elements[at].set(index, C::truncate(values[at].into()));
+    /// Those of a group of lanes. The last group repeats its last lane.
+    #[inline(always)]
+    fn first_cells(self, view: &View, first: usize) -> [usize; WINDOW] {
+        from_fn(|at| self.first_cell(view, (first + at).min(self.count - 1)))
+    }
+
+    fn read_buffer<A: Word, L: Lane, B: Word>(self, buffer: View, to: Sink, lines: impl Lines) {
+        dispatch!(self.tile.level.simd(), simd => for first in (0..self.count).step_by(WINDOW) {
+            let (cells, to) = (self.first_cells(&buffer, first), to.skip(first * size_of::<B>()));
+            for (index, line) in (0..lines.count()).map(|number| lines.window(number)) {
+                let read = |at: usize| {
+                    buffer.source.prefetch(buffer.ahead(cells[0], index + at) * size_of::<A>());
+                    buffer.source.read((cells[at] + index) * size_of::<A>())
+                };
+                match self.count - first {
+                    WINDOW.. => transpose::<_, A, L, B>(simd, read, |at, values| to.write(line(at), values)),
+                    left => for (lane, at) in (0..left).flat_map(|lane| (0..WINDOW).map(move |at| (lane, at))) {
+                        to.skip(line(at)).set(lane, B::truncate(read(lane)[at].into()));
+                    },
                 }
             }
         });
     }
 
-    pub(super) fn copy<C: Word, L: Word>(self, to: View, from: View) {
-        if let (Some(target), Some(source)) =
-            (self.adjacent(&to, Place::Constant(0)), self.adjacent(&from, Place::Constant(0)))
-        {
-            return (0..to.len).for_each(|index| {
-                let cells = from.source.skip((source + index * from.index_stride) * size_of::<C>());
-                to.sink
-                    .skip((target + index * to.index_stride) * size_of::<C>())
-                    .copy(cells, self.count * size_of::<C>());
-            });
-        }
-        self.for_each_group(&to, |first, targets| {
-            let sources: [_; GROUP] =
-                std::array::from_fn(|at| self.first_cell(&from, (first + at).min(self.count - 1)));
-            for index in 0..to.len {
-                to.sink.prefetch(to.ahead(targets[0], index));
-                from.source.prefetch(from.ahead(sources[0], index));
-                for (target, source) in targets.into_iter().zip(sources) {
-                    let bits = from.read::<C, L>(source + index * from.index_stride);
-                    to.sink.set(target + index * to.index_stride, C::truncate(bits));
+    fn write_buffer<A: Word, L: Lane, B: Word>(self, buffer: View, from: Source, lines: impl Lines) {
+        dispatch!(self.tile.level.simd(), simd => for first in (0..self.count).step_by(WINDOW) {
+            let (cells, from) = (self.first_cells(&buffer, first), from.skip(first * size_of::<A>()));
+            for (index, line) in (0..lines.count()).map(|number| lines.window(number)) {
+                let write = |at: usize, values| {
+                    buffer.sink.prefetch(buffer.ahead(cells[0], index + at) * size_of::<B>());
+                    buffer.sink.write((cells[at] + index) * size_of::<B>(), values);
+                };
+                match self.count - first {
+                    WINDOW.. => transpose::<_, A, L, B>(simd, |at| from.read(line(at)), write),
+                    left => for lane in 0..left {
+                        write(lane, resize::<A, B>(from_fn(|at| from.skip(line(at)).get(lane))));
+                    },
                 }
             }
         });

@@ -82,11 +82,14 @@ struct Generator<'a> {
 pub fn random_program(rng: &mut Rng, size: usize, products: bool) -> Program {
     let (visible, readable, writable) = Default::default();
     let mut it = Generator { rng, builder: Builder::new(), visible, readable, writable, products };
+    let len = it.rng.choice([5, 8, 13, 27]).unwrap();
     for (number, cell) in CELLS.into_iter().enumerate() {
-        let table = Space::Table(random_cells(it.rng, cell, 5));
-        for (space, len) in
-            [(Space::Input(2 * number), it.rng.choice([1, 5]).unwrap()), (Space::Shared(2 * number + 1), 5), (table, 5)]
-        {
+        let table = Space::Table(random_cells(it.rng, cell, len));
+        for (space, len) in [
+            (Space::Input(2 * number), it.rng.choice([1, len]).unwrap()),
+            (Space::Shared(2 * number + 1), len),
+            (table, len),
+        ] {
             let array = it.builder.declare(Array { space, cell, len });
             it.readable.push(array);
             it.load(array);
@@ -94,7 +97,7 @@ pub fn random_program(rng: &mut Rng, size: usize, products: bool) -> Program {
     }
     for (number, cell) in CELLS.into_iter().enumerate() {
         for space in [Space::Local, Space::Output(number)] {
-            let (array, value) = (it.builder.declare(Array { space: space.clone(), cell, len: 5 }), it.pick(cell.ty()));
+            let (array, value) = (it.builder.declare(Array { space: space.clone(), cell, len }), it.pick(cell.ty()));
             it.builder.fill(array, value);
             it.writable.push(array);
             it.readable.extend((space == Space::Local).then_some(array));
@@ -153,6 +156,19 @@ impl Generator<'_> {
         self.visible.push(self.builder.load(array, index));
     }
 
+    /// Constant indices that mostly follow each other, and may pass the array's end.
+    fn run_of_indices(&mut self, array: ArrayId) -> Vec<Value> {
+        let (len, gaps) = (self.builder.array(array).len as i64, self.rng.bool());
+        let run = self.rng.i64(-len..=len / 2).max(0)..self.rng.i64(len / 2..len + 3);
+        run.filter(|_| !gaps || self.rng.u8(..4) > 0).map(|index| self.builder.int(Type::I32, index)).collect()
+    }
+
+    fn load_many(&mut self, array: ArrayId) {
+        for index in self.run_of_indices(array) {
+            self.visible.push(self.builder.load(array, index));
+        }
+    }
+
     fn instructions(&mut self, count: usize, depth: usize) {
         let calm = self.rng.u8(..4) == 0;
         for _ in 0..count {
@@ -161,7 +177,7 @@ impl Generator<'_> {
                 2..4 if depth < 3 => self.repeat(depth),
                 4..10 => {
                     let array = self.readable[self.rng.usize(..self.readable.len())];
-                    self.load(array);
+                    if self.rng.u8(..6) == 0 { self.load_many(array) } else { self.load(array) }
                 }
                 10..14 => self.write(),
                 _ => self.apply(),
@@ -211,6 +227,13 @@ impl Generator<'_> {
             }
             (_, 0, _) => self.builder.fill(to, value),
             (_, 1, Some(&from)) => self.builder.copy(to, from),
+            (_, 2, _) => {
+                for index in self.run_of_indices(to) {
+                    let other = self.pick(cell.ty());
+                    let value = self.builder.apply(Op::Add, &[value, other]);
+                    self.builder.store(to, index, value);
+                }
+            }
             _ => self.builder.store(to, index, value),
         }
     }
