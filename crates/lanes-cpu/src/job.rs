@@ -68,6 +68,7 @@ impl<'a> Job<'a> {
         with_workspace(self.layout.end, |workspace| {
             let start = Instant::now();
             workspace.sink(self.engine.plan.lane_numbers.offset).set_all(self.tile, 0..self.tile as u32);
+            self.engine.plan.constants.iter().for_each(|&(offset, bits)| workspace.sink(0).write(offset, bits));
             let mut lookahead = Lookahead::default();
             for (share, partial) in std::iter::once(first).chain(std::iter::from_fn(next)) {
                 self.run_share(workspace, share, partial, &mut lookahead);
@@ -87,7 +88,7 @@ impl<'a> Job<'a> {
             _ => ShareResult::output(bytes),
         });
         let (Range { start, end }, results) = (share.elements, results.collect::<SmallVec<[_; 8]>>());
-        let mut arrays = Arrays::new(&plan.arrays, &self.layout, workspace, start, self.operands, &results);
+        let mut arrays = Arrays::new(plan, &self.layout, workspace, start, self.operands, &results);
         for first in (start..end).step_by(self.tile) {
             let lanes = self.tile.min(end - first);
             arrays.seek(first, lanes);

@@ -149,7 +149,8 @@ pub enum Space {
     Shared(usize),
     /// Constant cells, in native byte order. Read only.
     Table(Vec<u8>),
-    /// Scratch that is private to the element. A cell that it has not written holds garbage.
+    /// Scratch that is private to the element. A cell that it has not written holds garbage, and so does every cell
+    /// whenever the element enters a block that holds all of the array's accesses.
     Local,
     /// This element's part of the result with this number. Write only; the program writes every cell.
     Output(usize),

@@ -52,6 +52,7 @@ macro_rules! ops {
                 }
             }
 
+            #[inline(always)]
             fn form(self) -> Form {
                 match self {
                     $(Op::$op => $form,)*
@@ -145,6 +146,7 @@ ops! {
 }
 
 impl Op {
+    #[inline(always)]
     pub fn arity(self) -> usize {
         match self.form() {
             Same(arity, _) => arity,

@@ -8,9 +8,11 @@ mod control;
 mod layout;
 mod liveness;
 mod planner;
+mod scalars;
 mod schedule;
 mod windows;
 
+pub use scalars::ScalarOp;
 pub use windows::{WINDOW, Window};
 
 use lanes_compiler::ir::{Array, ArrayId, Op, Type};
@@ -92,20 +94,12 @@ pub enum Step {
         index: usize,
         price: usize,
     },
-    ScalarApply {
-        dst: usize,
-        op: Op,
-        from: Type,
-        to: Type,
-        args: SmallVec<[Place; 4]>,
-    },
+    Scalars(Vec<ScalarOp>),
     ScalarLoad {
         dst: usize,
         array: ArrayId,
         index: Place,
     },
-    /// Sets scalars, one after the other.
-    Assign(Vec<(usize, Place)>),
     /// The row, absent in the outermost frame, holds each lane's place in the tile.
     Access(Access, Option<Row>),
     /// A switch that all lanes take alike.
@@ -131,6 +125,19 @@ pub enum Access {
     StoreWindows { array: ArrayId, windows: Vec<Window> },
     Fill { array: ArrayId, value: Place },
     Copy { to: ArrayId, from: ArrayId },
+}
+
+impl Access {
+    /// The array that is written, or else the one that is read.
+    pub fn array(&self) -> ArrayId {
+        let (Self::Load { array, .. }
+        | Self::Store { array, .. }
+        | Self::LoadWindows { array, .. }
+        | Self::StoreWindows { array, .. }
+        | Self::Fill { array, .. }
+        | Self::Copy { to: array, .. }) = *self;
+        array
+    }
 }
 
 /// Carries a value between a frame and the one around it.
@@ -176,6 +183,11 @@ pub struct Drain {
 #[derive(Debug)]
 pub struct Plan {
     pub arrays: Vec<Array>,
+    /// For each array, whether it is a local that only one frame touches. Its cells then belong to that frame's lanes,
+    /// not to the tile's elements, and so lie side by side in whatever order the elements have come.
+    pub by_lane: Vec<bool>,
+    /// Scalars that never change: their offsets and bits.
+    pub constants: Vec<(usize, u64)>,
     pub kernels: Vec<Kernel>,
     pub steps: Vec<Step>,
     /// The row of the outermost frame that holds 0, 1, 2 and so on.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lanes_compiler::ir::{Array, Inst, Program, Type, Value};
+use lanes_compiler::ir::{Array, Inst, Program, Space, Type, Value};
 use lanes_compiler::passes::Uniformity;
 use rustc_hash::FxHashMap;
 
@@ -11,7 +11,7 @@ use super::layout::{Extent, Rows, Usage, most_lanes, place_frames};
 use super::liveness::Deaths;
 use super::schedule::{Handover, Item, Next, schedule};
 use super::windows::cover;
-use super::{Access, Kernel, LISTS, MAX_LANES, Node, NodeKind, Place, Plan, Row, SCALARS, Step};
+use super::{Access, Kernel, LISTS, MAX_LANES, Node, NodeKind, Place, Plan, Row, SCALARS, ScalarOp, Step};
 
 pub(super) struct Planner<'a> {
     pub program: &'a Program,
@@ -27,6 +27,10 @@ pub(super) struct Planner<'a> {
     extents: &'a [Extent],
     scalars_end: usize,
     kernels: Vec<Kernel>,
+    /// The offset of each constant that scalar arithmetic reads.
+    constants: FxHashMap<u64, usize>,
+    /// For each array, the first and last of the frames that touch it.
+    visitors: Vec<Option<(usize, usize)>>,
 }
 
 impl Plan {
@@ -52,19 +56,35 @@ impl Plan {
                 extents,
                 scalars_end: SCALARS,
                 kernels: Vec::new(),
+                constants: FxHashMap::default(),
+                visitors: vec![None; program.arrays.len()],
             };
             let lane_numbers = planner.new_row(lane);
             planner.place_or_allocate(again);
             let steps = planner.block(&program.body, Handover::default());
             planner.usages[0].units = planner.rows.units;
-            (steps, lane_numbers, planner.kernels, planner.usages, planner.scalars_end)
+            (steps, lane_numbers, planner)
         };
-        let (.., usages, scalars_end) = run(&[]);
+        let (.., Planner { usages, scalars_end, .. }) = run(&[]);
         let extents = place_frames(&usages, scalars_end, most_lanes(&program.arrays));
-        let (steps, lane_numbers, kernels, ..) = run(&extents);
+        let (steps, lane_numbers, Planner { kernels, constants, visitors, .. }) = run(&extents);
+        let constants = constants.into_iter().map(|(bits, offset)| (offset, bits)).collect();
+        let by_lane = |(array, frames): (&Array, Option<_>)| {
+            array.space == Space::Local && frames.is_some_and(|(first, last)| first == last)
+        };
+        let by_lane = program.arrays.iter().zip(visitors).map(by_lane).collect();
         let ends = extents.iter().zip(&usages).map(|(extent, usage)| extent.offset(usage.units));
         let bytes = ends.max().expect("there is an outermost frame");
-        Self { arrays: program.arrays, kernels, steps, lane_numbers, tile: extents[0].capacity, bytes }
+        Self {
+            arrays: program.arrays,
+            by_lane,
+            constants,
+            kernels,
+            steps,
+            lane_numbers,
+            tile: extents[0].capacity,
+            bytes,
+        }
     }
 }
 
@@ -99,6 +119,18 @@ impl Planner<'_> {
         offset
     }
 
+    fn scalar_offset(&mut self, place: Place) -> usize {
+        match place {
+            Place::Scalar(offset) => offset,
+            Place::Constant(bits) => self.constants.get(&bits).copied().unwrap_or_else(|| {
+                let offset = self.new_scalars(1);
+                self.constants.insert(bits, offset);
+                offset
+            }),
+            Place::Row(_) => unreachable!("a uniform value does not live in a row"),
+        }
+    }
+
     pub fn place_or_allocate(&mut self, value: Value) -> Place {
         match self.places[value.index()] {
             Some(place) => place,
@@ -128,7 +160,7 @@ impl Planner<'_> {
         let mut steps = Vec::new();
         for (at, (item, handover)) in items.iter().zip(&handovers).enumerate() {
             match item {
-                Item::Single(inst) => steps.push(self.single(inst)),
+                Item::Single(inst) => append(&mut steps, self.single(inst)),
                 Item::Cells(insts) => steps.extend(self.cells(insts)),
                 Item::Fused(ops, next) => {
                     let outlives = |value| deaths.times[&value] > 2 * at;
@@ -159,8 +191,8 @@ impl Planner<'_> {
         let access = match *inst {
             Inst::Apply { dst, op, ref args } => {
                 let (from, to) = (self.program.values.ty(args[args.len() - 1]), self.program.values.ty(dst));
-                let args = args.iter().map(|&arg| self.place(arg)).collect();
-                return Step::ScalarApply { dst: self.new_scalar(dst), op, from, to, args };
+                let args: Vec<_> = args.iter().map(|&arg| self.scalar_offset(self.place(arg))).collect();
+                return Step::Scalars(vec![ScalarOp::new(self.new_scalar(dst), op, from, to, &args)]);
             }
             Inst::Load { dst, array, index } if !self.uniformity.varies(dst) => {
                 return Step::ScalarLoad { dst: self.new_scalar(dst), array, index: self.place(index) };
@@ -207,7 +239,12 @@ impl Planner<'_> {
         windows.into_iter().chain(singles).map(|access| self.access(access)).collect()
     }
 
-    fn access(&self, access: Access) -> Step {
+    fn access(&mut self, access: Access) -> Step {
+        let source = if let Access::Copy { from, .. } = access { Some(from) } else { None };
+        for array in source.into_iter().chain([access.array()]) {
+            let (first, last) = self.visitors[array.0].get_or_insert((self.rows.frame, self.rows.frame));
+            (*first, *last) = (self.rows.frame.min(*first), self.rows.frame.max(*last));
+        }
         Step::Access(access, (self.rows.frame != 0).then(|| self.row(self.lane)))
     }
 
@@ -251,7 +288,7 @@ impl Planner<'_> {
             self.kernels.push(draft.kernel);
         }
         if !scalar_moves.is_empty() {
-            steps.push(self.assign_at_once(scalar_moves));
+            append(steps, self.assign_at_once(scalar_moves));
         }
     }
 
@@ -265,8 +302,16 @@ impl Planner<'_> {
             }
             written.insert(Place::Scalar(*to));
         }
-        saves.append(&mut moves);
-        Step::Assign(saves)
+        Step::Scalars(
+            saves.into_iter().chain(moves).map(|(to, from)| ScalarOp::copy(to, self.scalar_offset(from))).collect(),
+        )
+    }
+}
+
+fn append(steps: &mut Vec<Step>, step: Step) {
+    match (steps.last_mut(), step) {
+        (Some(Step::Scalars(earlier)), Step::Scalars(later)) => earlier.extend(later),
+        (_, step) => steps.push(step),
     }
 }
 

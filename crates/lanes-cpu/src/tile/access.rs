@@ -34,13 +34,7 @@ pub(super) struct Lanes<'a> {
 impl Tile<'_> {
     pub(super) fn access(&self, access: &Access, places: Option<Row>, count: usize) {
         let lanes = Lanes { tile: self, count, places: places.map(|row| self.workspace.source(row.offset)) };
-        let (Access::Load { array, .. }
-        | Access::Store { array, .. }
-        | Access::LoadWindows { array, .. }
-        | Access::StoreWindows { array, .. }
-        | Access::Fill { array, .. }
-        | Access::Copy { to: array, .. }) = *access;
-        let view = self.arrays.view(array);
+        let view = self.arrays.view(access.array());
         match *access {
             Access::Load { dst, index, .. } => by_cell!(view.cell, lanes.load(dst, view, index)),
             Access::Store { index, value, .. } if view.sums && view.cell == Cell::F32 => {
@@ -73,11 +67,16 @@ impl View<'_> {
     }
 }
 
-impl Lanes<'_> {
+impl<'a> Lanes<'a> {
+    #[inline(always)]
+    fn places(self, view: &View) -> Option<Source<'a>> {
+        self.places.filter(|_| !view.by_lane)
+    }
+
     /// A lane's cell at index 0.
     #[inline(always)]
     pub fn first_cell(self, view: &View, lane: usize) -> usize {
-        let place = self.places.map_or(lane, |places| places.get::<u32>(lane) as usize);
+        let place = self.places(view).map_or(lane, |places| places.get::<u32>(lane) as usize);
         view.rows.map_or(place, |rows| rows.get::<u64>(place) as usize) * view.row_stride
     }
 
@@ -92,12 +91,13 @@ impl Lanes<'_> {
     }
 
     /// The first of the cells that the lanes ask for, if they lie side by side.
+    #[inline(always)]
     pub fn adjacent(self, view: &View, index: Place) -> Option<usize> {
         if view.rows.is_some() || view.row_stride != 1 || matches!(index, Place::Row(_)) {
             return None;
         }
         // In an inner frame, lanes stay in order until the first of them leaves.
-        let first = self.places.map_or(Some(0), |places| {
+        let first = self.places(view).map_or(Some(0), |places| {
             let (first, last): (u32, u32) = (places.get(0), places.get(self.count - 1));
             let shifts =
                 places.iter::<u32>(self.count).enumerate().map(|(lane, place)| place.wrapping_sub(lane as u32));
@@ -113,7 +113,7 @@ impl Lanes<'_> {
     #[inline(always)]
     fn for_each_cell(self, view: &View, index: Place, visit: impl FnMut(usize, usize)) {
         let (count, stride, step) = (self.count, view.row_stride, view.index_stride);
-        match (self.places, view.rows) {
+        match (self.places(view), view.rows) {
             _ if stride == 0 => self.visit_from(view, |_| 0, 1, index, visit),
             (None, None) => self.visit_from(view, move |lane| lane * stride, step, index, visit),
             (Some(places), None) => {
@@ -167,22 +167,22 @@ impl Lanes<'_> {
         }
     }
 
-    fn load<C: Word, L: Word>(self, dst: Row, view: View, index: Place) {
+    fn load<C: Word, L: Word>(self, dst: Row, view: &View, index: Place) {
         let dst = self.tile.workspace.sink(dst.offset);
-        match self.adjacent(&view, index).map(|first| view.source.skip(first * size_of::<C>())) {
+        match self.adjacent(view, index).map(|first| view.source.skip(first * size_of::<C>())) {
             Some(cells) if size_of::<C>() == size_of::<L>() => dst.copy(cells, self.count * size_of::<C>()),
             Some(cells) => dst.set_all(self.count, cells.iter::<C>(self.count).map(|cell| L::truncate(cell.into()))),
             None => {
                 let (source, dst) = (view.source, dst.take(self.count * size_of::<L>()));
-                self.for_each_cell(&view, index, move |lane, cell| {
+                self.for_each_cell(view, index, move |lane, cell| {
                     dst.set(lane, L::truncate(source.get::<C>(cell).into()))
                 });
             }
         }
     }
 
-    fn store<C: Word, L: Word>(self, view: View, index: Place, value: Place) {
-        if let (Some(first), Place::Row(row)) = (self.adjacent(&view, index), value) {
+    fn store<C: Word, L: Word>(self, view: &View, index: Place, value: Place) {
+        if let (Some(first), Place::Row(row)) = (self.adjacent(view, index), value) {
             let (cells, row) = (view.sink.skip(first * size_of::<C>()), self.tile.workspace.source(row.offset));
             if size_of::<C>() == size_of::<L>() {
                 return cells.copy(row, self.count * size_of::<C>());
@@ -190,14 +190,14 @@ impl Lanes<'_> {
             return cells.set_all(self.count, row.iter::<L>(self.count).map(|lane| C::truncate(lane.into())));
         }
         let (values, sink) = (self.values::<L>(value), view.sink);
-        self.for_each_cell(&view, index, move |lane, cell| sink.set(cell, C::truncate(values(lane).into())));
+        self.for_each_cell(view, index, move |lane, cell| sink.set(cell, C::truncate(values(lane).into())));
     }
 
-    fn add<L: Word>(self, view: View, index: Place, value: Place, number: impl Fn(L) -> f64) {
-        let (values, View { source, sink, .. }) = (self.values::<L>(value), view);
+    fn add<L: Word>(self, view: &View, index: Place, value: Place, number: impl Fn(L) -> f64) {
+        let (values, &View { source, sink, .. }) = (self.values::<L>(value), view);
         let add = move |cell, term: f64| sink.set(cell, source.get::<f64>(cell) + term);
         if view.row_stride != 0 || matches!(index, Place::Row(_)) {
-            return self.for_each_cell(&view, index, move |lane, cell| add(cell, number(values(lane))));
+            return self.for_each_cell(view, index, move |lane, cell| add(cell, number(values(lane))));
         }
         // All lanes add to one cell; several running sums hide the latency of an addition.
         let mut sums = [0.0; 4];
@@ -209,13 +209,13 @@ impl Lanes<'_> {
         add(view.clamp(self.tile.scalar(index)), sums.into_iter().chain(rest).sum());
     }
 
-    fn fill<C: Word, L: Word>(self, view: View, value: Place) {
+    fn fill<C: Word, L: Word>(self, view: &View, value: Place) {
         if view.index_stride > 1 {
             return (0..view.len as u64).for_each(|index| self.store::<C, L>(view, Place::Constant(index), value));
         }
         let values = self.values::<L>(value);
         for lane in 0..self.count {
-            let cells = view.sink.skip(self.first_cell(&view, lane) * size_of::<C>());
+            let cells = view.sink.skip(self.first_cell(view, lane) * size_of::<C>());
             cells.set_all(view.len, std::iter::repeat(C::truncate(values(lane).into())));
         }
     }

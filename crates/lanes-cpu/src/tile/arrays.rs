@@ -8,11 +8,11 @@ use lanes_compiler::ir::{Array, ArrayId, Cell, Space};
 
 use super::lookahead::Addresses;
 use crate::memory::{Region, Sink, Source};
+use crate::plan::Plan;
 use crate::workspace::ALIGNMENT;
 use crate::{Operand, hints};
 
 /// The cell of a lane at an index is number `row * row_stride + index * index_stride`.
-#[derive(Clone, Copy)]
 pub(super) struct View<'a> {
     pub cell: Cell,
     pub len: usize,
@@ -20,6 +20,8 @@ pub(super) struct View<'a> {
     pub sink: Sink<'a>,
     /// Whether a store adds to an `f64`.
     pub sums: bool,
+    /// See [`Plan::by_lane`].
+    pub by_lane: bool,
     pub row_stride: usize,
     pub index_stride: usize,
     /// Each lane's row as a `u64`, if that is not the lane's own number.
@@ -68,7 +70,7 @@ pub struct Arrays<'a> {
 impl<'a> Arrays<'a> {
     /// `results` has one entry for each result: the share's own part of an output, or the `f64`s of a whole sum.
     pub fn new(
-        arrays: &'a [Array],
+        plan: &'a Plan,
         layout: &LocalLayout,
         workspace: Region<'a>,
         first: usize,
@@ -83,6 +85,7 @@ impl<'a> Arrays<'a> {
                 source: Source::new(&[]),
                 sink: Sink::new(&mut []),
                 sums: false,
+                by_lane: plan.by_lane[id],
                 row_stride: 0,
                 index_stride: 1,
                 rows: None,
@@ -120,7 +123,7 @@ impl<'a> Arrays<'a> {
             }
             view
         };
-        let views = arrays.iter().zip(&layout.offsets).enumerate().map(view).collect();
+        let views = plan.arrays.iter().zip(&layout.offsets).enumerate().map(view).collect();
         Self { views, first, streams, broadcasts }
     }
 
@@ -148,8 +151,8 @@ impl<'a> Arrays<'a> {
         reads.chain(writes.map(move |(view, size)| view.sink.take(lanes * size).addresses()))
     }
 
-    pub(super) fn view(&self, id: ArrayId) -> View<'a> {
-        self.views[id.0]
+    pub(super) fn view(&self, id: ArrayId) -> &View<'a> {
+        &self.views[id.0]
     }
 }
 

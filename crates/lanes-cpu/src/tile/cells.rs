@@ -109,42 +109,42 @@ impl View<'_> {
 }
 
 impl Lanes<'_> {
-    pub(super) fn load_windows<C: Word, L: Lane>(self, view: View, windows: &[Window]) {
+    pub(super) fn load_windows<C: Word, L: Lane>(self, view: &View, windows: &[Window]) {
         self.read_buffer::<C, L, L>(view, self.tile.workspace.sink(0), windows);
     }
 
-    pub(super) fn store_windows<C: Word, L: Lane>(self, view: View, windows: &[Window]) {
+    pub(super) fn store_windows<C: Word, L: Lane>(self, view: &View, windows: &[Window]) {
         self.write_buffer::<L, L, C>(view, self.tile.workspace.source(0), windows);
     }
 
-    pub(super) fn copy<C: Word, L: Lane>(self, to: View, from: View) {
+    pub(super) fn copy<C: Word, L: Lane>(self, to: &View, from: &View) {
         let size = size_of::<C>();
         let start = |view: &View| self.adjacent(view, Place::Constant(0)).map(|cell| cell * size);
-        match (start(&to), start(&from)) {
+        match (start(to), start(from)) {
             (Some(target), Some(source)) => (0..to.len).for_each(|index| {
                 let cells = from.source.skip(source + index * from.index_stride * size);
                 to.sink.skip(target + index * to.index_stride * size).copy(cells, self.count * size);
             }),
             _ if to.len >= WINDOW && (to.index_stride, from.index_stride) == (1, 1) => {
                 (0..self.count).for_each(|lane| {
-                    let cells = from.source.skip(self.first_cell(&from, lane) * size);
-                    to.sink.skip(self.first_cell(&to, lane) * size).copy(cells, to.len * size);
+                    let cells = from.source.skip(self.first_cell(from, lane) * size);
+                    to.sink.skip(self.first_cell(to, lane) * size).copy(cells, to.len * size);
                 })
             }
             (Some(target), None) if to.len >= WINDOW && from.index_stride == 1 => {
-                self.read_buffer::<C, L, C>(from, to.sink.skip(target), &to);
+                self.read_buffer::<C, L, C>(from, to.sink.skip(target), to);
             }
             (None, Some(source)) if to.len >= WINDOW && to.index_stride == 1 => {
-                self.write_buffer::<C, L, C>(to, from.source.skip(source), &from);
+                self.write_buffer::<C, L, C>(to, from.source.skip(source), from);
             }
             _ => self.copy_one_by_one::<C>(to, from),
         }
     }
 
     /// Takes a few lanes at a time: so few that their cache lines stay, even if all fall into one set.
-    fn copy_one_by_one<C: Word>(self, to: View, from: View) {
+    fn copy_one_by_one<C: Word>(self, to: &View, from: &View) {
         for first in (0..self.count).step_by(WINDOW) {
-            let (targets, sources) = (self.first_cells(&to, first), self.first_cells(&from, first));
+            let (targets, sources) = (self.first_cells(to, first), self.first_cells(from, first));
             for index in 0..to.len {
                 for (target, source) in targets.into_iter().zip(sources) {
                     to.sink.set(
@@ -162,9 +162,9 @@ impl Lanes<'_> {
         from_fn(|at| self.first_cell(view, (first + at).min(self.count - 1)))
     }
 
-    fn read_buffer<A: Word, L: Lane, B: Word>(self, buffer: View, to: Sink, lines: impl Lines) {
+    fn read_buffer<A: Word, L: Lane, B: Word>(self, buffer: &View, to: Sink, lines: impl Lines) {
         dispatch!(self.tile.level.simd(), simd => for first in (0..self.count).step_by(WINDOW) {
-            let (cells, to) = (self.first_cells(&buffer, first), to.skip(first * size_of::<B>()));
+            let (cells, to) = (self.first_cells(buffer, first), to.skip(first * size_of::<B>()));
             for (index, line) in (0..lines.count()).map(|number| lines.window(number)) {
                 let read = |at: usize| {
                     buffer.source.prefetch(buffer.ahead(cells[0], index + at) * size_of::<A>());
@@ -180,9 +180,9 @@ impl Lanes<'_> {
         });
     }
 
-    fn write_buffer<A: Word, L: Lane, B: Word>(self, buffer: View, from: Source, lines: impl Lines) {
+    fn write_buffer<A: Word, L: Lane, B: Word>(self, buffer: &View, from: Source, lines: impl Lines) {
         dispatch!(self.tile.level.simd(), simd => for first in (0..self.count).step_by(WINDOW) {
-            let (cells, from) = (self.first_cells(&buffer, first), from.skip(first * size_of::<A>()));
+            let (cells, from) = (self.first_cells(buffer, first), from.skip(first * size_of::<A>()));
             for (index, line) in (0..lines.count()).map(|number| lines.window(number)) {
                 let write = |at: usize, values| {
                     buffer.sink.prefetch(buffer.ahead(cells[0], index + at) * size_of::<B>());

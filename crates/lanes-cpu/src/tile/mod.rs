@@ -32,14 +32,10 @@ impl Tile<'_> {
                 Step::Kernel { index, price } => self
                     .lookahead
                     .overlap(*price, lanes, |strip| self.kernels.run(*index, self.level, self.workspace, strip)),
-                Step::ScalarApply { dst, op, from, to, args } => {
-                    let args = std::array::from_fn(|at| args.get(at).map_or(0, |&arg| self.scalar(arg)));
-                    self.set_scalar(*dst, op.eval_out_of_line(*from, *to, args));
-                }
+                Step::Scalars(ops) => ops.iter().for_each(|op| op.run(self.workspace)),
                 Step::ScalarLoad { dst, array, index } => {
-                    self.set_scalar(*dst, self.load_shared(*array, self.scalar(*index)))
+                    self.workspace.sink(0).write(*dst, self.load_shared(*array, self.scalar(*index)))
                 }
-                Step::Assign(moves) => moves.iter().for_each(|&(to, from)| self.set_scalar(to, self.scalar(from))),
                 Step::Access(access, lane_numbers) => self.access(access, *lane_numbers, lanes),
                 Step::Branch { selector, arms } => {
                     self.run(&arms[self.scalar(*selector).min(arms.len() as u64 - 1) as usize], lanes);
@@ -59,10 +55,6 @@ impl Tile<'_> {
 
     fn scalar(&self, place: Place) -> u64 {
         place.scalar(self.workspace)
-    }
-
-    fn set_scalar(&self, offset: usize, bits: u64) {
-        self.workspace.sink(offset).set(0, bits);
     }
 }
 

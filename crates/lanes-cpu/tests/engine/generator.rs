@@ -238,8 +238,20 @@ impl Generator<'_> {
         }
     }
 
-    fn block_size(&mut self) -> usize {
-        self.rng.choice([0, 2, 6, 25]).unwrap()
+    /// The instructions of an arm or a loop, perhaps with a local that nothing outside touches.
+    fn block(&mut self, depth: usize) {
+        let outer = (self.readable.len(), self.writable.len());
+        if self.rng.u8(..3) == 0 {
+            let Array { cell, len, .. } = *self.builder.array(self.writable[self.rng.usize(..2 * CELLS.len())]);
+            let (local, value) = (self.builder.declare(Array { space: Space::Local, cell, len }), self.pick(cell.ty()));
+            self.builder.fill(local, value);
+            self.readable.extend([local; 20]);
+            self.writable.extend([local; 12]);
+        }
+        let size = self.rng.choice([0, 2, 6, 25]).unwrap();
+        self.instructions(size, depth + 1);
+        self.readable.truncate(outer.0);
+        self.writable.truncate(outer.1);
     }
 
     fn switch(&mut self, depth: usize) {
@@ -249,8 +261,7 @@ impl Generator<'_> {
         let (types, outer) = (self.types(count), self.visible.len());
         let arm = |_| {
             self.builder.open();
-            let size = self.block_size();
-            self.instructions(size, depth + 1);
+            self.block(depth);
             let yields = self.picks(&types);
             self.visible.truncate(outer);
             self.builder.close(yields)
@@ -268,8 +279,7 @@ impl Generator<'_> {
         let params = self.builder.fresh_like(&init);
         self.visible.extend(&params);
         self.builder.open();
-        let size = self.block_size();
-        self.instructions(size, depth + 1);
+        self.block(depth);
         let [zero, one] = [0, 1].map(|number| self.builder.int(Type::I32, number));
         let left = self.builder.apply(Op::Sub, &[params[count], one]);
         let mut again = self.builder.apply(Op::Lt, &[zero, left]);
