@@ -5,11 +5,13 @@
 
 mod captures;
 mod control;
+mod fused;
 mod layout;
 mod liveness;
 mod planner;
 mod scalars;
 mod schedule;
+mod singles;
 mod windows;
 
 pub use scalars::ScalarOp;

@@ -1,7 +1,5 @@
 //! Turns blocks into steps, giving each value a place for as long as it is needed.
 
-use std::collections::BTreeMap;
-
 use lanes_compiler::ir::{Array, Inst, Program, Space, Type, Value};
 use lanes_compiler::passes::Uniformity;
 use rustc_hash::FxHashMap;
@@ -10,8 +8,7 @@ use super::captures::Captures;
 use super::layout::{Extent, Rows, Usage, most_lanes, place_frames};
 use super::liveness::Deaths;
 use super::schedule::{Handover, Item, Next, schedule};
-use super::windows::cover;
-use super::{Access, Kernel, LISTS, MAX_LANES, Node, NodeKind, Place, Plan, Row, SCALARS, ScalarOp, Step};
+use super::{Kernel, MAX_LANES, Place, Plan, Row, SCALARS, Step};
 
 pub(super) struct Planner<'a> {
     pub program: &'a Program,
@@ -26,11 +23,11 @@ pub(super) struct Planner<'a> {
     /// Empty in the trial run.
     extents: &'a [Extent],
     scalars_end: usize,
-    kernels: Vec<Kernel>,
+    pub kernels: Vec<Kernel>,
     /// The offset of each constant that scalar arithmetic reads.
     constants: FxHashMap<u64, usize>,
     /// For each array, the first and last of the frames that touch it.
-    visitors: Vec<Option<(usize, usize)>>,
+    pub visitors: Vec<Option<(usize, usize)>>,
 }
 
 impl Plan {
@@ -55,7 +52,7 @@ impl Plan {
                 usages: vec![Usage::default()],
                 extents,
                 scalars_end: SCALARS,
-                kernels: Vec::new(),
+                pub kernels: Vec::new(),
                 constants: FxHashMap::default(),
                 visitors: vec![None; program.arrays.len()],
             };
@@ -113,13 +110,13 @@ impl Planner<'_> {
         self.scalars_end - 8 * count
     }
 
-    fn new_scalar(&mut self, value: Value) -> usize {
+    pub fn new_scalar(&mut self, value: Value) -> usize {
         let offset = self.new_scalars(1);
         self.places[value.index()] = Some(Place::Scalar(offset));
         offset
     }
 
-    fn scalar_offset(&mut self, place: Place) -> usize {
+    pub fn scalar_offset(&mut self, place: Place) -> usize {
         match place {
             Place::Scalar(offset) => offset,
             Place::Constant(bits) => self.constants.get(&bits).copied().unwrap_or_else(|| {
@@ -179,7 +176,7 @@ impl Planner<'_> {
         steps
     }
 
-    fn release(&mut self, values: &[Value]) {
+    pub fn release(&mut self, values: &[Value]) {
         for value in values {
             if let Some(Place::Row(row)) = self.places[value.index()] {
                 self.rows.give_back(row);
@@ -187,147 +184,12 @@ impl Planner<'_> {
         }
     }
 
-    fn single(&mut self, inst: &Inst) -> Step {
-        let access = match *inst {
-            Inst::Apply { dst, op, ref args } => {
-                let (from, to) = (self.program.values.ty(args[args.len() - 1]), self.program.values.ty(dst));
-                let args: Vec<_> = args.iter().map(|&arg| self.scalar_offset(self.place(arg))).collect();
-                return Step::Scalars(vec![ScalarOp::new(self.new_scalar(dst), op, from, to, &args)]);
-            }
-            Inst::Load { dst, array, index } if !self.uniformity.varies(dst) => {
-                return Step::ScalarLoad { dst: self.new_scalar(dst), array, index: self.place(index) };
-            }
-            Inst::Load { dst, array, index } => {
-                Access::Load { dst: self.new_row(dst), array, index: self.place(index) }
-            }
-            Inst::Store { array, index, value } => {
-                Access::Store { array, index: self.place(index), value: self.place(value) }
-            }
-            Inst::Fill { array, value } => Access::Fill { array, value: self.place(value) },
-            Inst::Copy { to, from } => Access::Copy { to, from },
-            Inst::Switch(_) | Inst::Loop(_) => unreachable!("control flow follows a kernel"),
-        };
-        self.access(access)
-    }
-
-    fn cells(&mut self, insts: &[&Inst]) -> Vec<Step> {
-        let array = insts[0].read().or(insts[0].written()).expect("a cell belongs to an array");
-        let (Array { len, cell, .. }, loads) = (self.program.array(array), insts[0].read().is_some());
-        let (mut cells, mut repeated) = (BTreeMap::new(), Vec::new());
-        for inst in insts {
-            let (index, row) = match **inst {
-                Inst::Load { dst, index, .. } => (index, self.new_row(dst)),
-                Inst::Store { index, value, .. } => (index, self.row(value)),
-                _ => unreachable!("a cell is loaded or stored"),
-            };
-            let index = self.program.values.constant(index).expect("a cell's index is constant");
-            let index = index.min(*len as u64 - 1) as usize;
-            // Each load of a cell counts, but only its last store.
-            repeated.extend(cells.insert(index, row).filter(|_| loads).map(|earlier| (index, earlier)));
-        }
-        let unwanted = Row { offset: LISTS[0], wide: cell.ty().bits() == 64 };
-        let (windows, singles) = cover(&cells, *len, loads.then_some(unwanted));
-        let singles = singles.into_iter().chain(repeated).map(|(index, row)| match Place::Constant(index as u64) {
-            index if loads => Access::Load { dst: row, array, index },
-            index => Access::Store { array, index, value: Place::Row(row) },
-        });
-        let windows = match loads {
-            _ if windows.is_empty() => None,
-            true => Some(Access::LoadWindows { array, windows }),
-            false => Some(Access::StoreWindows { array, windows }),
-        };
-        windows.into_iter().chain(singles).map(|access| self.access(access)).collect()
-    }
-
-    fn access(&mut self, access: Access) -> Step {
-        let source = if let Access::Copy { from, .. } = access { Some(from) } else { None };
-        for array in source.into_iter().chain([access.array()]) {
-            let (first, last) = self.visitors[array.0].get_or_insert((self.rows.frame, self.rows.frame));
-            (*first, *last) = (self.rows.frame.min(*first), self.rows.frame.max(*last));
-        }
-        Step::Access(access, (self.rows.frame != 0).then(|| self.row(self.lane)))
-    }
-
-    fn fused(
-        &mut self,
-        ops: &[&Inst],
-        handover: &Handover,
-        dying: &[Value],
-        outlives: impl Fn(Value) -> bool,
-        steps: &mut Vec<Step>,
-    ) {
-        let mut draft = Draft::default();
-        for inst in ops {
-            let Inst::Apply { dst, op, args } = inst else { unreachable!("only arithmetic is fused") };
-            let args = args.iter().map(|&arg| draft.node(self, arg)).collect();
-            draft.nodes.insert(*dst, draft.kernel.nodes.len());
-            draft.kernel.nodes.push(Node { ty: self.program.values.ty(*dst), kind: NodeKind::Apply(*op, args) });
-        }
-        draft.kernel.mask = handover.mask.map(|value| draft.node(self, value));
-        // Sources first, since a row that dies here may be given to a result.
-        let source = |&(from, _): &(Value, Value)| self.places[from.index()];
-        let sources: Vec<_> = handover.moves.iter().map(source).collect();
-        self.release(dying);
-        let mut scalar_moves = Vec::new();
-        for (&(from, to), source) in handover.moves.iter().zip(sources) {
-            match (self.place_or_allocate(to), source) {
-                (place, Some(source)) if place == source => {}
-                (Place::Row(row), _) => {
-                    let node = draft.node(self, from);
-                    draft.kernel.outputs.push((node, row));
-                }
-                (Place::Scalar(offset), Some(source)) => scalar_moves.push((offset, source)),
-                _ => unreachable!("only a uniform value moves to a scalar"),
-            }
-        }
-        for &dst in ops.iter().flat_map(|inst| inst.defs()).filter(|&&dst| outlives(dst)) {
-            draft.kernel.outputs.push((draft.nodes[&dst], self.new_row(dst)));
-        }
-        if !draft.kernel.outputs.is_empty() || draft.kernel.mask.is_some() {
-            steps.push(Step::Kernel { index: self.kernels.len(), price: draft.kernel.price() });
-            self.kernels.push(draft.kernel);
-        }
-        if !scalar_moves.is_empty() {
-            append(steps, self.assign_at_once(scalar_moves));
-        }
-    }
-
-    /// Saves first each source that an earlier move overwrites.
-    fn assign_at_once(&mut self, mut moves: Vec<(usize, Place)>) -> Step {
-        let (mut saves, mut written) = (Vec::new(), rustc_hash::FxHashSet::default());
-        for (to, from) in &mut moves {
-            if written.contains(from) {
-                let spare = self.new_scalars(1);
-                saves.push((spare, std::mem::replace(from, Place::Scalar(spare))));
-            }
-            written.insert(Place::Scalar(*to));
-        }
-        Step::Scalars(
-            saves.into_iter().chain(moves).map(|(to, from)| ScalarOp::copy(to, self.scalar_offset(from))).collect(),
-        )
-    }
 }
 
-fn append(steps: &mut Vec<Step>, step: Step) {
+pub(super) fn append(steps: &mut Vec<Step>, step: Step) {
     match (steps.last_mut(), step) {
         (Some(Step::Scalars(earlier)), Step::Scalars(later)) => earlier.extend(later),
         (_, step) => steps.push(step),
     }
 }
 
-#[derive(Default)]
-struct Draft {
-    kernel: Kernel,
-    nodes: FxHashMap<Value, usize>,
-}
-
-impl Draft {
-    fn node(&mut self, planner: &Planner, value: Value) -> usize {
-        *self.nodes.entry(value).or_insert_with(|| {
-            self.kernel
-                .nodes
-                .push(Node { ty: planner.program.values.ty(value), kind: NodeKind::Read(planner.place(value)) });
-            self.kernel.nodes.len() - 1
-        })
-    }
-}

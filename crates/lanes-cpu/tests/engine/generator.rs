@@ -7,7 +7,7 @@ use lanes_compiler::ir::{Array, ArrayId, Builder, Cell, Op, Program, Space, Type
 use crate::harness::{Call, operand_arrays, result_arrays};
 
 pub const TYPES: [Type; 5] = [Type::Bool, Type::I32, Type::I64, Type::F32, Type::F64];
-const CELLS: [Cell; 6] = [Cell::U8, Cell::U16, Cell::I32, Cell::I64, Cell::F32, Cell::F64];
+pub const CELLS: [Cell; 6] = [Cell::U8, Cell::U16, Cell::I32, Cell::I64, Cell::F32, Cell::F64];
 
 /// The engine approximates these, and other tests bound its error.
 pub fn is_exact(op: Op) -> bool {

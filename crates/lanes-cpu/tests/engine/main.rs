@@ -1,6 +1,7 @@
 //! The engine, in every form that this CPU can run, against the scalar evaluator.
 
 mod calls;
+mod copies;
 mod generator;
 mod harness;
 mod operations;

@@ -1,0 +1,73 @@
+//! Plans what runs between kernels: memory accesses, and arithmetic on scalars.
+
+use std::collections::BTreeMap;
+
+use lanes_compiler::ir::{Array, Inst};
+
+use super::planner::Planner;
+use super::windows::cover;
+use super::{Access, LISTS, Place, Row, ScalarOp, Step};
+
+impl Planner<'_> {
+    pub fn single(&mut self, inst: &Inst) -> Step {
+        let access = match *inst {
+            Inst::Apply { dst, op, ref args } => {
+                let (from, to) = (self.program.values.ty(args[args.len() - 1]), self.program.values.ty(dst));
+                let args: Vec<_> = args.iter().map(|&arg| self.scalar_offset(self.place(arg))).collect();
+                return Step::Scalars(vec![ScalarOp::new(self.new_scalar(dst), op, from, to, &args)]);
+            }
+            Inst::Load { dst, array, index } if !self.uniformity.varies(dst) => {
+                return Step::ScalarLoad { dst: self.new_scalar(dst), array, index: self.place(index) };
+            }
+            Inst::Load { dst, array, index } => {
+                Access::Load { dst: self.new_row(dst), array, index: self.place(index) }
+            }
+            Inst::Store { array, index, value } => {
+                Access::Store { array, index: self.place(index), value: self.place(value) }
+            }
+            Inst::Fill { array, value } => Access::Fill { array, value: self.place(value) },
+            Inst::Copy { to, from } => Access::Copy { to, from },
+            Inst::Switch(_) | Inst::Loop(_) => unreachable!("control flow follows a kernel"),
+        };
+        self.access(access)
+    }
+
+    pub fn cells(&mut self, insts: &[&Inst]) -> Vec<Step> {
+        let array = insts[0].read().or(insts[0].written()).expect("a cell belongs to an array");
+        let (Array { len, cell, .. }, loads) = (self.program.array(array), insts[0].read().is_some());
+        let (mut cells, mut repeated) = (BTreeMap::new(), Vec::new());
+        for inst in insts {
+            let (index, row) = match **inst {
+                Inst::Load { dst, index, .. } => (index, self.new_row(dst)),
+                Inst::Store { index, value, .. } => (index, self.row(value)),
+                _ => unreachable!("a cell is loaded or stored"),
+            };
+            let index = self.program.values.constant(index).expect("a cell's index is constant");
+            let index = index.min(*len as u64 - 1) as usize;
+            // Each load of a cell counts, but only its last store.
+            repeated.extend(cells.insert(index, row).filter(|_| loads).map(|earlier| (index, earlier)));
+        }
+        let unwanted = Row { offset: LISTS[0], wide: cell.ty().bits() == 64 };
+        let (windows, singles) = cover(&cells, *len, loads.then_some(unwanted));
+        let singles = singles.into_iter().chain(repeated).map(|(index, row)| match Place::Constant(index as u64) {
+            index if loads => Access::Load { dst: row, array, index },
+            index => Access::Store { array, index, value: Place::Row(row) },
+        });
+        let windows = match loads {
+            _ if windows.is_empty() => None,
+            true => Some(Access::LoadWindows { array, windows }),
+            false => Some(Access::StoreWindows { array, windows }),
+        };
+        windows.into_iter().chain(singles).map(|access| self.access(access)).collect()
+    }
+
+    fn access(&mut self, access: Access) -> Step {
+        let source = if let Access::Copy { from, .. } = access { Some(from) } else { None };
+        for array in source.into_iter().chain([access.array()]) {
+            let (first, last) = self.visitors[array.0].get_or_insert((self.rows.frame, self.rows.frame));
+            (*first, *last) = (self.rows.frame.min(*first), self.rows.frame.max(*last));
+        }
+        Step::Access(access, (self.rows.frame != 0).then(|| self.row(self.lane)))
+    }
+
+}
