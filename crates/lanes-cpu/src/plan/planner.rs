@@ -52,7 +52,7 @@ impl Plan {
                 usages: vec![Usage::default()],
                 extents,
                 scalars_end: SCALARS,
-                pub kernels: Vec::new(),
+                kernels: Vec::new(),
                 constants: FxHashMap::default(),
                 visitors: vec![None; program.arrays.len()],
             };
@@ -183,7 +183,6 @@ impl Planner<'_> {
             }
         }
     }
-
 }
 
 pub(super) fn append(steps: &mut Vec<Step>, step: Step) {
@@ -192,4 +191,3 @@ pub(super) fn append(steps: &mut Vec<Step>, step: Step) {
         (_, step) => steps.push(step),
     }
 }
-

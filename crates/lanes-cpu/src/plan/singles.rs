@@ -69,5 +69,4 @@ impl Planner<'_> {
         }
         Step::Access(access, (self.rows.frame != 0).then(|| self.row(self.lane)))
     }
-
 }
