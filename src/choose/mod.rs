@@ -5,7 +5,7 @@ pub mod cuda;
 mod mode;
 mod plan;
 
-use lanes_cpu::{Level, hints};
+use lanes_cpu::Level;
 use xla_ffi::{AnyBuffer, AnyOutput, BufferInfo, DType, Error, Pool, Result, check, ensure, handler, shape};
 
 use self::cpu::{BadIndex, Indices, Job};
@@ -35,9 +35,7 @@ pub fn choose(
         .ok_or_else(|| Error::unimplemented(format_args!("there is no kernel for {}", out.dtype())))?;
 
     let task_bytes = TASK_BYTES / job.item_bytes().next_power_of_two() * job.item_bytes();
-    let out = out.uninit();
-    hints::prefer_huge_pages(out);
-    pool.for_each(out.chunks_mut(task_bytes).enumerate(), |(task, part)| {
+    pool.for_each(out.uninit().chunks_mut(task_bytes).enumerate(), |(task, part)| {
         job.fill(task * task_bytes, part).map_err(|BadIndex| first_bad_index(&*indices, &index, count))
     })
 }

@@ -10,7 +10,7 @@ use crate::memory::Sink;
 use crate::plan::Plan;
 use crate::shares::{Dealing, Pace, Share};
 use crate::workspace::try_zeroed;
-use crate::{Error, Level, Operand, Pool, Target, hints};
+use crate::{Error, Level, Operand, Pool, Target};
 
 /// A program, made ready for one instruction set.
 pub struct Engine {
@@ -71,7 +71,6 @@ impl Engine {
         let (mut all, mut sums, mut maps) =
             (Share { elements: 0..elements, outputs: Default::default() }, Vec::new(), Vec::new());
         for (Target { bytes, rows }, array) in targets.iter_mut().zip(self.result_arrays()) {
-            hints::prefer_huge_pages(bytes);
             if let Space::Sum(_) = array.space {
                 sums.push((Sink::new(bytes), array.cell, rows.rows() * array.len));
                 all.outputs.push((&mut [], 0));

@@ -1,4 +1,4 @@
-//! Tells the CPU and the system what memory is needed next. No hint changes a result.
+//! Tells the CPU what memory is needed next. No hint changes a result.
 
 #![allow(unsafe_code)]
 
@@ -45,21 +45,4 @@ pub(crate) fn prefetch_address<const NEAR: bool>(_address: *const u8) {
 /// Maps the pages of a result that is about to be written. Prefetching a page that is not mapped yet is very slow.
 pub fn map_pages(result: &mut [MaybeUninit<u8>]) {
     result.iter_mut().step_by(PAGE).for_each(|byte| _ = byte.write(0));
-}
-
-/// Asks Linux for huge pages under a result that will be written in full, as NumPy does for its arrays.
-///
-/// A large result is fresh from the system, and faulting it in 4 KiB at a time can take longer than computing it.
-pub fn prefer_huge_pages(_result: &mut [MaybeUninit<u8>]) {
-    #[cfg(target_os = "linux")]
-    {
-        const HUGE_PAGE: usize = 2 << 20;
-        let head = _result.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-        if let whole @ 1.. = _result.len().saturating_sub(head) / HUGE_PAGE * HUGE_PAGE
-            && _result.len() >= 2 * HUGE_PAGE
-        {
-            // SAFETY: the range lies within the slice, and this advice changes no contents. A refusal does no harm.
-            unsafe { libc::madvise(_result[head..].as_mut_ptr().cast(), whole, libc::MADV_HUGEPAGE) };
-        }
-    }
 }

@@ -6,31 +6,10 @@ use std::ops::Deref;
 
 use serde::Serialize;
 
+use crate::const_slices::{count, same_bytes};
 use crate::raw::Frame;
-use crate::verify::{count, same_bytes};
+use crate::value::Value;
 use crate::{DType, Error, Result, Scalar};
-
-/// An attribute as XLA passes it.
-#[derive(Clone, Copy, Debug)]
-pub enum Value<'a> {
-    Scalar(Scalar),
-    String(&'a [u8]),
-    Array(DType, &'a [u8]),
-    Ints(&'a [i64]),
-    Unsupported,
-}
-
-impl Display for Value<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Scalar(scalar) => write!(f, "the {} {scalar}", scalar.dtype()),
-            Self::String(text) => write!(f, "\"{:.60}\"", String::from_utf8_lossy(text)),
-            Self::Array(dtype, _) => write!(f, "an array of {dtype}"),
-            Self::Ints(ints) => write!(f, "{ints:?}"),
-            Self::Unsupported => f.write_str("a value of an unsupported type"),
-        }
-    }
-}
 
 /// What an attribute may be, for the manifest and for errors.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

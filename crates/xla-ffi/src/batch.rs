@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use crate::call::Call;
-use crate::definition::Side;
 use crate::error::catch_panic;
 use crate::parameter::Parameter;
+use crate::raw::Side;
 use crate::shape::batch_size;
 use crate::{Buffer, BufferInfo, Element, Error, Pool, Result, Scratch};
 

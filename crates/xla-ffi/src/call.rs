@@ -1,8 +1,9 @@
 //! Walks a handler's parameters and the call frame side by side.
 
 use crate::attribute::missing;
-use crate::definition::{Handler, Role, Side};
+use crate::definition::{Handler, Role};
 use crate::info::Label;
+use crate::raw::Side;
 use crate::raw::borrow::Lender;
 use crate::rules::Rules;
 use crate::{Attribute, Inputs, Result, Scratch};

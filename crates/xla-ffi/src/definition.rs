@@ -2,12 +2,14 @@
 
 use serde::Serialize;
 
-use crate::attribute::{AttributeType, Value};
+use crate::attribute::AttributeType;
 use crate::call::Call;
+use crate::const_slices::count;
 use crate::export::Export;
 use crate::raw::runtime::AnyState;
+use crate::raw::{Platform, Side};
 use crate::signature::Signature;
-use crate::verify::count;
+use crate::value::Value;
 use crate::{Attributes, DType, Inputs, Result};
 
 /// A function marked with [`#[handler]`](crate::handler), which implements this for a type of the function's name.
@@ -15,13 +17,6 @@ use crate::{Attributes, DType, Inputs, Result};
 pub trait Handler {
     #[doc(hidden)]
     const DEFINITION: &'static Definition;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Platform {
-    Cpu,
-    Cuda,
 }
 
 pub struct Definition {
@@ -100,13 +95,6 @@ pub(crate) enum Arity {
     One,
     Optional,
     List,
-}
-
-/// One of the two lists of buffers in a call frame.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Side {
-    Operands,
-    Results,
 }
 
 impl Definition {

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::TryReserveError;
 use std::fmt::{self, Display, Write};
 use std::num::TryFromIntError;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use xla_ffi_sys as sys;
 
@@ -155,6 +156,11 @@ impl Error {
 #[inline]
 pub(crate) fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(Error::from_panic(panic)))
+}
+
+/// Poison carries no news here: the panic that caused it is reported as an error.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Display for Error {

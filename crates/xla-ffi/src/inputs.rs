@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use crate::attribute::{Value, missing};
-use crate::definition::{Arity, Definition, Handler, Param, Side};
+use crate::attribute::missing;
+use crate::definition::{Arity, Definition, Handler, Param};
 use crate::info::Label;
-use crate::raw::Frame;
+use crate::raw::{Frame, Side};
 use crate::shape::{batch_size, canonical_axis};
+use crate::value::Value;
 use crate::{Attribute, BufferInfo, Error, IntList, Result, Scalar, ensure};
 
 /// The shapes, dtypes and attributes of a call, for a function that computes a result's shape.

@@ -43,6 +43,7 @@ mod batch;
 mod buffer;
 mod call;
 pub mod check;
+mod const_slices;
 mod constant;
 pub mod cuda;
 mod definition;
@@ -65,6 +66,7 @@ pub mod shape;
 mod signature;
 mod state;
 pub mod testing;
+mod value;
 mod verify;
 
 pub use attribute::{Attribute, Attributes, IntList};
@@ -87,13 +89,15 @@ pub use xla_ffi_macros::handler;
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::attribute::{AttributeType, Value};
+    pub use crate::attribute::AttributeType;
     pub use crate::call::Call;
-    pub use crate::definition::{Definition, DtypeRule, Param, Platform, ShapeRule, Side, Variant};
+    pub use crate::definition::{Definition, DtypeRule, Param, ShapeRule, Variant};
     pub use crate::element::ElementParameter;
     pub use crate::export::{Export, Library, Reply, Text};
     pub use crate::parameter::{Cpu, Cuda, Outcome, Parameter};
     pub use crate::raw::entry::Entry;
+    pub use crate::raw::{Platform, Side};
     pub use crate::rules::Shapes;
     pub use crate::signature::{Dim, Signature};
+    pub use crate::value::Value;
 }

@@ -9,9 +9,10 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use crate::constant::Constant;
-use crate::definition::{Definition, Param, Role, Side};
+use crate::definition::{Definition, Param, Role};
 use crate::error::catch_panic;
 use crate::export::Export;
+use crate::raw::Side;
 use crate::raw::synthetic::{Descriptor, SyntheticFrame};
 use crate::rules::{ResultTypes, Rules};
 use crate::{DType, Inputs, Result};

@@ -1,8 +1,8 @@
 //! Parallel loops on XLA's thread pool.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
-use crate::error::catch_panic;
+use crate::error::{catch_panic, lock};
 use crate::raw::{Runtime, tasks};
 use crate::{Error, Result};
 
@@ -105,9 +105,4 @@ impl<I: Iterator> Queue<I> {
             self.failure = Some((index, error));
         }
     }
-}
-
-/// Poison carries no news here: the panic that caused it is reported as an error.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -6,7 +6,8 @@
 use smallvec::{SmallVec, smallvec};
 
 use crate::attribute::{AttributeType, missing};
-use crate::definition::{Arity, DtypeRule, Param, Role, ShapeRule, Side, Variant};
+use crate::definition::{Arity, DtypeRule, Param, Role, ShapeRule, Variant};
+use crate::raw::Side;
 use crate::signature::{Binding, Dims};
 use crate::{BufferInfo, DType, Error, Inputs, Result, Scalar, check, ensure};
 

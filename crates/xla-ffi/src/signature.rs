@@ -5,9 +5,10 @@ use std::fmt::{self, Display};
 use smallvec::SmallVec;
 
 use crate::attribute::missing;
-use crate::definition::{Definition, Side};
+use crate::const_slices::count;
+use crate::definition::Definition;
 use crate::info::Label;
-use crate::verify::count;
+use crate::raw::Side;
 use crate::{BufferInfo, Inputs, Result};
 
 pub(crate) type Dims = SmallVec<[usize; 4]>;

@@ -23,9 +23,10 @@ use std::collections::BTreeMap;
 use xla_ffi_sys as sys;
 
 pub use crate::constant::Constant;
-use crate::definition::{Arity, Side};
+use crate::definition::Arity;
 use crate::error::catch_panic;
 use crate::export::Export;
+use crate::raw::Side;
 use crate::raw::entry::OWN_VERSION;
 use crate::raw::stand_in::{Settings, StandIn};
 use crate::raw::synthetic::{Descriptor, SyntheticFrame};

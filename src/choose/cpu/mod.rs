@@ -2,6 +2,7 @@
 
 mod block;
 mod picks;
+mod slot;
 mod strategies;
 mod table;
 #[cfg(test)]

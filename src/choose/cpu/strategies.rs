@@ -8,6 +8,7 @@ use lanes_cpu::hints::{LINE, prefetch, prefetch_range};
 
 use super::Job;
 use super::block::{Access, Block, SHORT_ROW};
+use super::slot::{Slot, put};
 use super::table::{Planes, Table, load_each};
 use super::vectors::{self, Changes};
 use crate::choose::plan::Choices;
@@ -33,9 +34,6 @@ pub enum Traffic {
     /// Here and there, or from a table, best in long blocks.
     Other,
 }
-
-/// An item of the result, which starts uninitialised.
-pub type Slot<const N: usize> = [MaybeUninit<u8>; N];
 
 /// Memory that one thread reuses from block to block. It grows on demand, to at most the size of a few blocks.
 #[derive(Default)]
@@ -221,11 +219,6 @@ impl<const N: usize> Sources<'_, N> {
             put(out, *in_flight[at % GATHER_AHEAD]);
         }
     }
-}
-
-#[inline(always)]
-pub fn put<const N: usize>(slot: &mut Slot<N>, item: [u8; N]) {
-    slot.write_copy_of_slice(&item);
 }
 
 /// `len` items of `buffer`, starting on a cache line, since a vector that straddles two costs double.

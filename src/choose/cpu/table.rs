@@ -9,7 +9,7 @@ use lanes_cpu::hints::{LINE, prefetch};
 
 use super::AHEAD;
 use super::Job;
-use super::strategies::{Slot, put};
+use super::slot::{Slot, put};
 use crate::choose::plan::Choices;
 
 pub enum Table {

@@ -16,8 +16,9 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::{Frame, RawBuffer};
-use crate::definition::{Platform, Role, Side};
+use super::pages::prefer_huge_pages;
+use super::{Frame, Platform, RawBuffer, Side};
+use crate::definition::Role;
 use crate::info::{Label, overlap};
 use crate::output::fill;
 use crate::{AnyBuffer, AnyOutput, Element, InPlace, Inputs, Result, Scratch, check, ensure};
@@ -96,7 +97,9 @@ impl<'a> Lender<'a> {
         let result = self.raw_result(label)?;
         let (info, start) = (result.info, start_of(&result)?.cast::<MaybeUninit<u8>>());
         // SAFETY: the result overlaps no other and no operand that is lent, and the cursor has moved past it.
-        Ok(AnyOutput { info, bytes: unsafe { std::slice::from_raw_parts_mut(start, info.byte_len()) } })
+        let bytes = unsafe { std::slice::from_raw_parts_mut(start, info.byte_len()) };
+        prefer_huge_pages(bytes);
+        Ok(AnyOutput { info, bytes })
     }
 
     /// Takes an operand and a result. Without `input_output_aliases` they differ, and the one is copied to the other.

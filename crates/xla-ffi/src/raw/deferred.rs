@@ -6,9 +6,9 @@
 
 use xla_ffi_sys as sys;
 
-use super::Frame;
 use super::entry::{reply, serve};
-use crate::definition::{Handler, Side};
+use super::{Frame, Side};
+use crate::definition::Handler;
 use crate::info::Label;
 use crate::{Code, DType, Error, Result, check};
 

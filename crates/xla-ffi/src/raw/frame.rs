@@ -6,10 +6,16 @@ use std::ops::Range;
 use xla_ffi_sys as sys;
 
 use super::Runtime;
-use crate::attribute::Value;
-use crate::definition::Side;
 use crate::info::Label;
+use crate::value::Value;
 use crate::{BufferInfo, DType, Result, Scalar};
+
+/// One of the two lists of buffers in a call frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Operands,
+    Results,
+}
 
 /// The operands, results and attributes of one call.
 #[derive(Clone, Copy)]

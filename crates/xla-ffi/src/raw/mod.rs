@@ -5,6 +5,7 @@ pub(crate) mod borrow;
 pub(crate) mod deferred;
 pub(crate) mod entry;
 mod frame;
+mod pages;
 pub(crate) mod runtime;
 pub(crate) mod stand_in;
 pub(crate) mod synthetic;
@@ -12,7 +13,9 @@ pub(crate) mod tasks;
 #[cfg(test)]
 mod tests;
 
+pub use frame::Side;
 pub(crate) use frame::{Frame, RawBuffer};
+pub use runtime::Platform;
 pub(crate) use runtime::Runtime;
 
 /// Builds one of XLA's structs, with its `struct_size` set and all other fields zero unless given.

@@ -4,11 +4,18 @@ use std::any::Any;
 use std::ffi::{CStr, CString, c_void};
 use std::sync::OnceLock;
 
+use serde::Serialize;
 use xla_ffi_sys as sys;
 
 use super::xla_struct;
-use crate::definition::Platform;
 use crate::{Code, Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Platform {
+    Cpu,
+    Cuda,
+}
 
 /// The one type that XLA knows all state by. Its real type is checked on the Rust side.
 pub(crate) type AnyState = Box<dyn Any + Send + Sync>;

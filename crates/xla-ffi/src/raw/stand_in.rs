@@ -9,7 +9,7 @@ use xla_ffi_sys as sys;
 
 use super::entry::Entry;
 use super::xla_struct;
-use crate::pool::lock;
+use crate::error::lock;
 use crate::{Code, Error, Result};
 
 /// How the stand-in behaves.

@@ -14,8 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 
 use super::Runtime;
-use crate::error::catch_panic;
-use crate::pool::lock;
+use crate::error::{catch_panic, lock};
 use crate::{Error, Result};
 
 type Work<'a> = dyn Fn() -> Result<()> + Sync + 'a;
