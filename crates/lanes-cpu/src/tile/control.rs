@@ -6,49 +6,20 @@ use super::Tile;
 use super::lanes::{Selection, numbers, transfer};
 use super::mask::Picked;
 use crate::memory::Sink;
-use crate::plan::{Drain, Frame, LISTS, Partition, Place, Row};
+use crate::plan::{Drain, Frame, LISTS, Partition, Place};
 
 impl Tile<'_> {
     pub(super) fn partition(&self, partition: &Partition, lanes: usize) {
-        let (list, order) =
-            (self.workspace.source(partition.order.offset), self.workspace.sink(partition.order.offset));
-        let ends = self.workspace.source(partition.ends);
+        // All lists are made before any arm runs, since an arm overwrites the mask.
+        self.order_by_arm(partition, lanes);
+        let (list, ends) = (self.workspace.source(partition.order.offset), self.workspace.source(partition.ends));
         let end = |arm: usize| ends.get::<u64>(arm) as usize;
-        match partition.selector {
-            Some(selector) => self.sort_by_arm(partition, selector, lanes),
-            // Both lists are made before either arm runs, since an arm overwrites the mask.
-            None => {
-                let mut listed = 0;
-                for (arm, frame) in partition.arms.iter().enumerate() {
-                    listed += frame.as_ref().map_or(0, |_| self.list(lanes, arm == 1, order.skip(4 * listed)));
-                    self.workspace.sink(partition.ends).set(arm, listed as u64);
-                }
-            }
-        }
         for (arm, frame) in partition.arms.iter().enumerate() {
             let start = arm.checked_sub(1).map_or(0, end);
             if let Some(frame) = frame {
                 self.run_arm(frame, Selection::of(list.skip(4 * start), end(arm) - start, lanes));
             }
         }
-    }
-
-    /// A counting sort, which keeps each arm's lanes in order.
-    fn sort_by_arm(&self, partition: &Partition, selector: Row, lanes: usize) {
-        let (read, write) = (self.workspace.source(partition.ends), self.workspace.sink(partition.ends));
-        let last = partition.arms.len() - 1;
-        let arms = || numbers(self.workspace.source(selector.offset), lanes).map(|arm| arm.min(last));
-        let advance = |arm: usize| {
-            let before: u64 = read.get(arm);
-            write.set(arm, before + 1);
-            before as usize
-        };
-        write.set_all(last + 1, std::iter::repeat(0_u64));
-        arms().for_each(|arm| _ = advance(arm));
-        let starts = read.iter::<u64>(last + 1).scan(0, |start, count| Some(std::mem::replace(start, *start + count)));
-        write.set_all(last + 1, starts);
-        let order = self.workspace.sink(partition.order.offset);
-        arms().enumerate().for_each(|(lane, arm)| order.set(advance(arm), lane as u32));
     }
 
     fn run_arm(&self, frame: &Frame, mut waiting: Selection) {
@@ -79,7 +50,7 @@ impl Tile<'_> {
         }
     }
 
-    fn list(&self, lanes: usize, wanted: bool, list: Sink) -> usize {
+    pub(super) fn list(&self, lanes: usize, wanted: bool, list: Sink) -> usize {
         dispatch!(self.level.simd(), simd => Picked::new(self.workspace, 0..lanes, wanted).list(simd, list))
     }
 

@@ -11,7 +11,9 @@ use crate::hints::{LINE, prefetch_address};
 use crate::plan::LANE_BLOCK;
 
 /// The simple vector instructions that run while memory delivers one line to one core.
-const PRICE_OF_LINE: usize = 40;
+const PRICE_OF_LINE: usize = 24;
+/// What memory delivers during the steps around a kernel.
+const LINES_PER_CALL: usize = 4;
 const LINES_AT_ONCE: usize = 16;
 /// As many lanes as a kernel takes through its loop together.
 const STRIP_STEP: usize = 4 * LANE_BLOCK;
@@ -49,7 +51,7 @@ impl Lookahead {
 
     /// Asks for the next few lines of `span`, and returns how many of `lanes` should run meanwhile.
     fn fetch(&self, span: &Addresses, price: usize, lanes: usize) -> usize {
-        let affordable = (lanes * price).div_ceil(PRICE_OF_LINE * LANE_BLOCK);
+        let affordable = (lanes * price).div_ceil(PRICE_OF_LINE * LANE_BLOCK) + LINES_PER_CALL;
         let (number, done) = self.progress.get();
         let all = (span.end.addr() - span.start.addr()).div_ceil(LINE);
         let until = all.min(done + affordable.min(LINES_AT_ONCE));

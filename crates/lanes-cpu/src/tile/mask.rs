@@ -8,6 +8,9 @@ use fearless_simd::prelude::*;
 use crate::memory::{Region, Sink, Source};
 use crate::plan::{MASK, Row};
 
+/// Vectors of fewer lanes have no quick way to compress.
+pub(super) const COMPRESSES_FROM: usize = 8;
+
 /// The lanes of a range whose bit has one value.
 #[derive(Clone, Copy)]
 pub(super) struct Picked<'a> {
@@ -48,8 +51,7 @@ impl<'a> Picked<'a> {
         let (offsets, mut count) = (S::u32s::from_fn(simd, |lane| lane as u32), 0);
         for word in self.words() {
             let mut bits = self.word(word);
-            // Narrow vectors have no quick way to compress.
-            if S::u32s::LEN >= 8 && bits != 0 {
+            if S::u32s::LEN >= COMPRESSES_FROM && bits != 0 {
                 for first in (0..64).step_by(S::u32s::LEN) {
                     count += append(simd, offsets + (64 * word + first) as u32, bits >> first, list.skip(4 * count));
                 }
@@ -77,17 +79,23 @@ impl<'a> Picked<'a> {
         for word in self.words() {
             let bits = self.word(word);
             for first in (0..64.min(self.end - 64 * word)).step_by(V::LEN) {
-                let mut values = V::splat(simd, bytemuck::Zeroable::zeroed());
-                Sink::over(values.as_mut_slice()).copy(from.skip((64 * word + first) * size), V::LEN * size);
+                let values = load::<S, V>(simd, from.skip((64 * word + first) * size));
                 count += append(simd, values, bits >> first, to.skip(count * size));
             }
         }
     }
 }
 
+#[inline(always)]
+pub(super) fn load<S: Simd, V: SimdBase<S, Element: Pod>>(simd: S, from: Source) -> V {
+    let mut values = V::splat(simd, bytemuck::Zeroable::zeroed());
+    Sink::over(values.as_mut_slice()).copy(from, V::LEN * size_of::<V::Element>());
+    values
+}
+
 /// Writes a whole vector that starts with the picked values, and returns how many those are.
 #[inline(always)]
-fn append<S: Simd, V: SimdBase<S, Element: Pod>>(simd: S, values: V, bits: u64, to: Sink) -> usize {
+pub(super) fn append<S: Simd, V: SimdBase<S, Element: Pod>>(simd: S, values: V, bits: u64, to: Sink) -> usize {
     let packed = values.compress(V::Mask::from_bitmask(simd, bits));
     to.copy(Source::new(bytemuck::cast_slice(packed.as_slice())), V::LEN * size_of::<V::Element>());
     (bits & ((1 << V::LEN) - 1)).count_ones() as usize

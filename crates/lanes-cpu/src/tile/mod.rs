@@ -7,6 +7,7 @@ mod control;
 mod lanes;
 mod lookahead;
 mod mask;
+mod order;
 
 pub use arrays::{Arrays, LocalLayout, ShareResult, needs_row_table};
 pub use lookahead::Lookahead;
