@@ -32,6 +32,7 @@ macro_rules! words {
 }
 words!(u8, u16, u32, u64);
 
+/// A view of bytes.
 #[derive(Clone, Copy)]
 pub struct Span<'a, const WRITABLE: bool> {
     start: *mut u8,

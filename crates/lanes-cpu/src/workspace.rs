@@ -1,4 +1,4 @@
-//! A thread's working memory, kept between calls so that a short call allocates nothing.
+//! A thread's working memory, kept between calls so that a short call need not allocate it.
 
 use std::cell::Cell;
 

@@ -5,69 +5,13 @@
 
 use std::array::from_fn;
 
-use fearless_simd::prelude::*;
-use fearless_simd::{dispatch, u32x8, u64x8};
+use fearless_simd::dispatch;
 
 use super::access::Lanes;
 use super::arrays::View;
+use super::transpose::{Lane, transpose};
 use crate::memory::{Sink, Source, Word};
 use crate::plan::{Place, WINDOW, Window};
-
-type Block<T> = [[T; WINDOW]; WINDOW];
-
-/// The word of a lane.
-pub(super) trait Lane: Word {
-    fn transpose<S: Simd>(simd: S, block: Block<Self>) -> Block<Self>;
-}
-
-macro_rules! lanes {
-    ($($word:ty: $vector:ident),*) => {$(
-        impl Lane for $word {
-            #[inline(always)]
-            fn transpose<S: Simd>(simd: S, block: Block<Self>) -> Block<Self> {
-                let mut vectors = [$vector::splat(simd, 0); WINDOW];
-                for at in 0..WINDOW {
-                    vectors[at] = $vector::load_array(simd, block[at]);
-                }
-                let [a, b, c, d, e, f, g, h] = shuffle(shuffle(shuffle(vectors)));
-[*a, *b, *c, *d, *e, *f, *g, *h]
-            }
-        }
-    )*};
-}
-lanes!(u32: u32x8, u64: u64x8);
-
-/// Three perfect shuffles transpose eight vectors.
-#[inline(always)]
-fn shuffle<S: Simd, V: SimdBase<S>>([a, b, c, d, e, f, g, h]: [V; WINDOW]) -> [V; WINDOW] {
-    let ((a, e), (b, f), (c, g), (d, h)) = (a.interleave(e), b.interleave(f), c.interleave(g), d.interleave(h));
-    [a, e, b, f, c, g, d, h]
-}
-
-/// Takes the lines of a block as `A`, and gives its columns as `B`.
-#[inline(always)]
-fn transpose<S: Simd, A: Word, L: Lane, B: Word>(
-    simd: S,
-    from: impl Fn(usize) -> [A; WINDOW],
-    to: impl Fn(usize, [B; WINDOW]),
-) {
-    let mut block = [[L::zeroed(); WINDOW]; WINDOW];
-    for (at, line) in block.iter_mut().enumerate() {
-        *line = resize(from(at));
-    }
-    for (at, line) in L::transpose(simd, block).into_iter().enumerate() {
-        to(at, resize(line));
-    }
-}
-
-#[inline(always)]
-fn resize<A: Word, B: Word>(line: [A; WINDOW]) -> [B; WINDOW] {
-    let mut resized = [B::zeroed(); WINDOW];
-    for (to, from) in resized.iter_mut().zip(line) {
-        *to = B::truncate(from.into());
-    }
-    resized
-}
 
 /// The windows of one side of a transposition: where each starts in an element, and the offsets of its lines.
 trait Lines: Copy {
@@ -147,10 +91,8 @@ impl Lanes<'_> {
             let (targets, sources) = (self.first_cells(to, first), self.first_cells(from, first));
             for index in 0..to.len {
                 for (target, source) in targets.into_iter().zip(sources) {
-                    to.sink.set(
-                        target + index * to.index_stride,
-                        from.source.get::<C>(source + index * from.index_stride),
-                    );
+                    let cell: C = from.source.get(source + index * from.index_stride);
+                    to.sink.set(target + index * to.index_stride, cell);
                 }
             }
         }
@@ -162,6 +104,7 @@ impl Lanes<'_> {
         from_fn(|at| self.first_cell(view, (first + at).min(self.count - 1)))
     }
 
+    /// `to` starts at the first lane, and each of `lines` lies at its offset from there.
     fn read_buffer<A: Word, L: Lane, B: Word>(self, buffer: &View, to: Sink, lines: impl Lines) {
         dispatch!(self.tile.level.simd(), simd => for first in (0..self.count).step_by(WINDOW) {
             let (cells, to) = (self.first_cells(buffer, first), to.skip(first * size_of::<B>()));
@@ -180,6 +123,7 @@ impl Lanes<'_> {
         });
     }
 
+    /// The reverse of [`Self::read_buffer`].
     fn write_buffer<A: Word, L: Lane, B: Word>(self, buffer: &View, from: Source, lines: impl Lines) {
         dispatch!(self.tile.level.simd(), simd => for first in (0..self.count).step_by(WINDOW) {
             let (cells, from) = (self.first_cells(buffer, first), from.skip(first * size_of::<A>()));
@@ -191,7 +135,7 @@ impl Lanes<'_> {
                 match self.count - first {
                     WINDOW.. => transpose::<_, A, L, B>(simd, |at| from.read(line(at)), write),
                     left => for lane in 0..left {
-                        write(lane, resize::<A, B>(from_fn(|at| from.skip(line(at)).get(lane))));
+                        write(lane, from_fn(|at| B::truncate(from.skip(line(at)).get::<A>(lane).into())));
                     },
                 }
             }

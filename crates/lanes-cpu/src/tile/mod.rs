@@ -8,6 +8,7 @@ mod lanes;
 mod lookahead;
 mod mask;
 mod order;
+mod transpose;
 
 pub use arrays::{Arrays, LocalLayout, ShareResult, needs_row_table};
 pub use lookahead::Lookahead;
