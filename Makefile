@@ -60,7 +60,7 @@ valgrind:
 	cargo test $(VALGRIND) --package xla-ffi --lib --test api
 	PROPTEST_CASES=30 cargo test $(VALGRIND) --package jax-lanes --package lanes-cpu --lib -- --skip 32_bits
 	@# The engine's other tests compare bits, which valgrind's arithmetic gets wrong: it has -(1 * 1) + 1 as -0.
-	cargo test $(VALGRIND) --package lanes-cpu --test engine -- calls::
+	cargo test $(VALGRIND) --package lanes-cpu --test engine -- calls:: copies::
 
 # Needs Rust's standard library for the target, gcc-aarch64-linux-gnu and qemu-user.
 # It leaves out the tests that run a compiler of the host's.
