@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Lowerer;
 use super::index::Index;
-use super::tensor::{CHEAP_CHOICE, Form, Tensor};
+use super::tensor::{CHEAP_CHOICE, Form, Lazy, Recipe, Tensor};
 use crate::error::Result;
 use crate::hlo::TensorType;
 use crate::limits;
@@ -17,18 +17,6 @@ const CHEAP: usize = 32;
 const COSTLY: usize = 512;
 /// A larger table, or a cheap function of one, is not loaded whole on the chance that all of it is needed.
 pub const SMALL_TABLE: usize = 256;
-
-/// Computes the entry at a row-major position.
-pub type Recipe = Rc<dyn Fn(&mut Lowerer, &Index) -> Result<Scalar>>;
-
-pub struct Lazy {
-    recipe: Recipe,
-    /// For an elementwise operation: every array that it reads at the same position, at any remove, by address and
-    /// with its own share of the cost. One that is reached in two ways is computed once, thanks to `last`.
-    fused: Vec<(usize, usize)>,
-    /// The latest read, and the stretch of code that it is in.
-    last: RefCell<Option<(usize, Index, Scalar)>>,
-}
 
 impl Lowerer<'_> {
     pub fn compute(&mut self, lazy: &Lazy, position: &Index) -> Result<Scalar> {

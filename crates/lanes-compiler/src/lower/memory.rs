@@ -8,35 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::Lowerer;
 use super::index::Index;
-use super::tensor::{Form, TINY, Tensor, Write, select};
+use super::tensor::{Buffer, Form, Lease, TINY, Tensor, Write, select};
 use crate::error::{Error, Result};
 use crate::hlo::TensorType;
 use crate::ir::{Array, ArrayId, Block, Inst, Space, Value};
 use crate::limits;
 use crate::scalar::Scalar;
-
-/// Immutable contents, in an array.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Buffer {
-    array: ArrayId,
-    /// Absent if the array is read-only.
-    lease: Option<Lease>,
-}
-
-impl Buffer {
-    pub fn is_read_only(self) -> bool {
-        self.lease.is_none()
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-struct Lease {
-    /// The array holds the contents while it has this version.
-    version: usize,
-    twin: ArrayId,
-    /// How many blocks were open when it was sealed.
-    depth: usize,
-}
 
 /// Local arrays, each with a version.
 pub type Versions = Vec<(ArrayId, usize)>;

@@ -12,6 +12,7 @@ mod iterate;
 mod lazy;
 mod loops;
 mod memory;
+mod read;
 mod reductions;
 mod routines;
 mod shapes;
