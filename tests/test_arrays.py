@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 from _against_xla import assert_agree, identical, within
+from map_support import native
 
 # Chosen among by selects; dissolved but indexed in memory; never dissolved.
 SIZES = [6, 42, 1200]
@@ -141,3 +142,23 @@ def test_a_long_sum_of_singles_is_as_exact_as_xla_s():
     table = jax.random.uniform(jax.random.key(0), (300_000,), "float32")
     functions = {"sum": lambda x: (table * x).sum(), "dot": lambda x: table @ (table + x)}
     assert_agree(functions, [np.float32([1, 0.3])], within(64))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "complex64"])
+def test_long_reductions_lose_no_digits(dtype):
+    """Added one after another in their own type, halves stop growing after a few hundred."""
+    xs = jnp.full((2, 20_000), 0.1, dtype)
+    entry, counts = xs[0, 0].item(), np.arange(1, 20_001)
+    cases = [
+        (lambda x: lax.reduce_sum(x, [0]), 20_000 * entry),
+        (lambda x: jax.grad(lambda scale: (scale * x).real.sum())(x[0]), 20_000 * entry),
+        (lambda x: x @ jnp.ones_like(x), 20_000 * entry),
+        (lambda x: lax.reduce_window(x, np.zeros((), x.dtype), lax.add, (5000,), (5000,), "VALID"), 5000 * entry),
+        (jnp.cumsum, counts * entry),
+        (lambda x: lax.cumsum(x, reverse=True), counts[::-1] * entry),
+    ]
+    if xs.dtype.itemsize == 2:
+        cases += [(lambda x: x[:200].cumsum(), counts[:200] * entry), (lax.cumlogsumexp, np.log(counts) + entry)]
+    results = native(lambda x: [f(x) for f, _ in cases], xs)
+    for got, (_, exact) in zip(results, cases, strict=True):
+        assert within(1)(np.asarray(got), np.asarray(exact, xs.dtype)).all()

@@ -6,6 +6,7 @@
 
 mod branches;
 mod budget;
+mod combine;
 mod faults;
 mod index;
 mod iterate;
@@ -188,12 +189,8 @@ impl<'g> Lowerer<'g> {
             }
             _ if types.iter().all(|ty| ty.len() == 0) => self.zeros(&types),
             (Kind::Scatter(indexing), [combiner]) => self.scatter(indexing, &args, combiner)?,
-            (Kind::Reduce(dimensions), [body]) => {
-                self.reduction(&args, body).and_then(|reduction| self.reduce(&types, dimensions, &reduction))?
-            }
-            (Kind::ReduceWindow(slides), [body]) => {
-                self.reduction(&args, body).and_then(|reduction| self.reduce_window(&types, slides, &reduction))?
-            }
+            (Kind::Reduce(dimensions), [body]) => self.reduce(&types, dimensions, &args, body)?,
+            (Kind::ReduceWindow(slides), [body]) => self.reduce_window(&types, slides, &args, body)?,
             (Kind::Sort(dimension), [less]) => self.sort(&types, *dimension, &args, less)?,
             (Kind::Routine(routine, options), _) => self.routine(&types, routine, options, &args)?,
             (kind, _) => {

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::Lowerer;
+use super::combine::{LONG_SUM, Reduction};
 use super::index::{Coordinates, Index};
 use super::iterate::Scalars;
 use super::tensor::{TINY, Tensor, select};
@@ -10,52 +11,31 @@ use crate::error::Result;
 use crate::hlo::{Convolution, Dot, Region, ScalarOp, Slide, TensorType};
 use crate::ir::Value;
 use crate::limits;
-use crate::scalar::{DType, Kind, Scalar, convert};
-
-/// A longer sum of singles is taken in doubles. XLA adds in blocks, and one long chain would be less exact than that.
-const LONG_SUM: usize = 256;
+use crate::scalar::{DType, Scalar, convert};
 
 /// Two factors, and whether their product counts; `None` if it never does.
 type Factors<'a, L> = dyn Fn(&mut L, &[Index]) -> Result<Option<(Value, [Scalar; 2])>> + 'a;
 
-pub struct Reduction<'a> {
-    operands: &'a [Tensor],
-    initial: Scalars,
-    body: &'a Region<'a>,
-}
-
 impl Lowerer<'_> {
-    /// The operands of a reduction are arrays, then an initial value for each.
-    pub fn reduction<'a>(&mut self, args: &'a [Tensor], body: &'a Region) -> Result<Reduction<'a>> {
-        let (operands, initial) = args.split_at(args.len() / 2);
-        Ok(Reduction { operands, initial: self.read_each(initial, &Index::at(0))?, body })
-    }
-
-    pub fn reduce(&mut self, types: &[&TensorType], reduced: &[usize], reduction: &Reduction) -> Result<Vec<Tensor>> {
-        let Reduction { operands, initial, body } = reduction;
-        let shape = &operands[0].ty.shape;
+    pub fn reduce(
+        &mut self,
+        types: &[&TensorType],
+        reduced: &[usize],
+        args: &[Tensor],
+        body: &Region,
+    ) -> Result<Vec<Tensor>> {
+        let shape = &args[0].ty.shape;
         let extents: Vec<_> = reduced.iter().map(|&d| shape[d]).collect();
         let count = extents.iter().product();
+        let reduction = &self.reduction(args, body, count)?;
         self.tabulate(types, count, &mut |this, kept| {
-            let entries = |this: &mut Self, within: &[Index]| {
+            let step = &mut |this: &mut Self, within: &[Index], state: Scalars| {
                 let mut coordinates: Coordinates = kept.into();
                 reduced.iter().zip(within).for_each(|(&d, at)| coordinates.insert(d, at.clone()));
-                this.read_each(operands, &Index::flatten(&coordinates, shape))
+                this.combine(reduction, &state, &Index::flatten(&coordinates, shape))
             };
-            let unrolled = this.unrolled_inside(count);
-            if count > LONG_SUM && body.is_just("add") && types[0].dtype == DType::F32 {
-                let (add, start) = (ScalarOp::named("add"), convert(&mut this.builder, initial[0], DType::F64));
-                let sum = this.fold(&extents, unrolled, vec![start], &mut |this, within, sum| {
-                    let entry = entries(this, within)?[0];
-                    let entry = convert(&mut this.builder, entry, DType::F64);
-                    Ok(vec![add.apply(&mut this.builder, &[sum[0], entry])?])
-                })?;
-                return Ok(vec![convert(&mut this.builder, sum[0], DType::F32)]);
-            }
-            this.fold(&extents, unrolled, initial.clone(), &mut |this, within, state| {
-                let entries = entries(this, within)?;
-                this.call(body, &[state, entries].concat())
-            })
+            let state = this.fold(&extents, this.unrolled_inside(count), reduction.initial.clone(), step)?;
+            Ok(this.rounded(reduction, &state))
         })
     }
 
@@ -68,28 +48,30 @@ impl Lowerer<'_> {
         &mut self,
         types: &[&TensorType],
         slides: &[Slide],
-        reduction: &Reduction,
+        args: &[Tensor],
+        body: &Region,
     ) -> Result<Vec<Tensor>> {
-        let Reduction { operands, initial, body } = reduction;
-        let shape = &operands[0].ty.shape;
+        let shape = &args[0].ty.shape;
+        let window: Vec<_> = slides.iter().map(|slide| slide.size).collect();
+        let count = window.iter().fold(1_usize, |count, &size| count.saturating_mul(size));
+        let reduction = &self.reduction(args, body, count)?;
         if let Some((dimension, backwards)) = cumulation(slides, shape).filter(|_| types[0].shape == *shape) {
             return self.cumulate(types, dimension, backwards, reduction);
         }
-        let window: Vec<_> = slides.iter().map(|slide| slide.size).collect();
-        let count = window.iter().fold(1_usize, |count, &size| count.saturating_mul(size));
         if count > limits::ARRAY_VALUES {
             return Err(crate::Error::unsupported(format!("its window has over {} entries", limits::ARRAY_VALUES)));
         }
-        self.prepare_to_reread(operands)?;
+        self.prepare_to_reread(reduction.operands)?;
         self.tabulate(types, count, &mut |this, position| {
-            this.fold(&window, this.unrolled_inside(count), initial.clone(), &mut |this, within, state| {
+            let step = &mut |this: &mut Self, within: &[Index], state: Scalars| {
                 let Some((meets, at)) = Index::in_window(&mut this.builder, slides, position, within, shape) else {
                     return Ok(state);
                 };
-                let entries = this.read_each(operands, &Index::flatten(&at, shape))?;
-                let next = this.call(body, &[&state[..], &entries].concat())?;
+                let next = this.combine(reduction, &state, &Index::flatten(&at, shape))?;
                 Ok(next.into_iter().zip(state).map(|(next, old)| select(&mut this.builder, meets, next, old)).collect())
-            })
+            };
+            let state = this.fold(&window, this.unrolled_inside(count), reduction.initial.clone(), step)?;
+            Ok(this.rounded(reduction, &state))
         })
     }
 
@@ -98,7 +80,7 @@ impl Lowerer<'_> {
         types: &[&TensorType],
         dimension: usize,
         backwards: bool,
-        Reduction { operands, initial, body }: &Reduction,
+        reduction: &Reduction,
     ) -> Result<Vec<Tensor>> {
         let (shape, len) = (&types[0].shape, types[0].len());
         let (size, dissolve) = (shape[dimension], len <= self.dissolved);
@@ -108,12 +90,12 @@ impl Lowerer<'_> {
             let step = &mut |this: &mut Self, along: &[Index], state: Scalars| {
                 let along = if backwards { along[0].reversed(&mut this.builder, size) } else { along[0].clone() };
                 let position = first.clone().plus(&along, stride);
-                let entries = this.read_each(operands, &position)?;
-                let state = this.call(body, &[state, entries].concat())?;
-                this.put(&mut sinks, &position, &state);
+                let state = this.combine(reduction, &state, &position)?;
+                let entries = this.rounded(reduction, &state);
+                this.put(&mut sinks, &position, &entries);
                 Ok(state)
             };
-            this.fold(&[size], unrolled, initial.clone(), step).map(drop)
+            this.fold(&[size], unrolled, reduction.initial.clone(), step).map(drop)
         })?;
         Ok(self.filled(types, sinks))
     }
@@ -184,9 +166,8 @@ impl Lowerer<'_> {
         let widen = |widest: DType, other: DType| {
             if other.kind() == widest.kind() && other.bits() > widest.bits() { other } else { widest }
         };
-        let least = if count > LONG_SUM { DType::F64 } else { DType::F32 };
-        let wide = operands.iter().map(|operand| operand.ty.dtype).fold(dtype, widen);
-        let wide = if wide.kind() == Kind::Float { widen(wide, least) } else { wide };
+        let least: &[DType] = if count > LONG_SUM { &[DType::F64, DType::C128] } else { &[DType::F32] };
+        let wide = operands.iter().map(|operand| operand.ty.dtype).chain(least.iter().copied()).fold(dtype, widen);
         let (add, multiply) = (ScalarOp::named("add"), ScalarOp::named("multiply"));
         let zero = Scalar::zero(&mut self.builder, wide);
         let sum = self.fold(extents, self.unrolled_inside(count), vec![zero], &mut |this, within, sum| {

@@ -125,6 +125,11 @@ impl DType {
         matches!(self.kind(), Kind::Signed | Kind::Unsigned)
     }
 
+    /// Whether it is a float of fewer than 32 bits.
+    pub(crate) const fn is_narrow_float(self) -> bool {
+        self.minifloat().is_some()
+    }
+
     /// The type of a complex number's parts; any other type is its own.
     pub const fn real(self) -> Self {
         match self {
