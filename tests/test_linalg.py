@@ -1,5 +1,6 @@
 """Small linear algebra against lax.map, which calls LAPACK: the same pivots, reflectors and signs."""
 
+import functools
 import itertools
 
 import jax
@@ -142,3 +143,12 @@ def test_empty_matrices_and_batches(shape):
         return sum(result.sum() for result in results)
 
     assert_agree({"total": total}, [matrices("float64", *shape)], CLOSE)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_triangular_solve_in_half_precision(dtype):
+    names = ["left_side", "lower", "transpose_a", "unit_diagonal"]
+    options = [dict(zip(names, flags, strict=True)) for flags in itertools.product([False, True], repeat=4)]
+    functions = {str(option): functools.partial(linalg.triangular_solve, **option) for option in options}
+    a, b = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 5, 3, 3))
+    assert_agree(functions, [jnp.asarray(a + 2 * np.eye(3), dtype), jnp.asarray(b, dtype)], within(4, floor=1))

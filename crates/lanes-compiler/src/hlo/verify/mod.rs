@@ -152,6 +152,7 @@ fn structural(name: &str, site: &Site) -> Result<Kind> {
         "reduce_window" => products::reduce_window(site),
         "dot_general" => products::dot(site),
         "convolution" => products::convolution(site),
+        "triangular_solve" => products::triangular_solve(site),
         "case" | "if" => case(site, if name == "if" { DType::Bool } else { DType::I32 }),
         "while" => repeat(site),
         "call" => {

@@ -4,6 +4,7 @@ use super::shapes::positions;
 use super::site::{Site, are_scalars, other_dimensions, require_shape};
 use crate::error::{Error, Result, require};
 use crate::hlo::{Axis, Convolution, Dot, Kind, Slide, TensorType};
+use crate::linalg::Routine;
 
 /// Checks the operands of a reduction, which are arrays and then their initial values, and gives the first.
 fn reduced<'a>(site: &Site<'a>) -> Result<&'a TensorType> {
@@ -91,4 +92,23 @@ pub fn convolution(site: &Site) -> Result<Kind> {
         && output_shape == [vec![input_shape[0], kernel_shape[0]], space].concat();
     require(fits, "its shapes do not agree")?;
     Ok(Kind::Convolution(Convolution { input, kernel, output, slides, feature_groups }))
+}
+
+/// JAX leaves this operation only for the types that LAPACK lacks. It is `trsm` with its options spelled otherwise.
+pub fn triangular_solve(site: &Site) -> Result<Kind> {
+    let letter = |key, letters: &[u8; 2]| site.int(key).map(|flag| letters[usize::from(flag != 0)]);
+    let transposition = match site.attribute("transpose_a")?.as_str() {
+        Some("NO_TRANSPOSE") => b'N',
+        Some("TRANSPOSE") => b'T',
+        Some("ADJOINT") => b'C',
+        _ => return Err(Error::Invalid("its transposition".into())),
+    };
+    let options = [
+        ("side", letter("left_side", b"RL")?),
+        ("uplo", letter("lower", b"UL")?),
+        ("diag", letter("unit_diagonal", b"NU")?),
+        ("trans_x", transposition),
+    ];
+    let routine = Routine::named("lapack_strsm_ffi").expect("it is in the table");
+    Ok(Kind::Routine(routine, options.into_iter().map(|(key, letter)| (key.into(), letter.into())).collect()))
 }
