@@ -221,3 +221,11 @@ def test_the_gradient_of_a_table_inside_map():
     index, table = rng.integers(0, 5, 50), rng.random(5)
     got = jax.grad(lambda t: lanes.map(lambda i: lanes.choose(i, t) ** 3, index, engine="native").sum())(table)
     assert_close(got, jax.grad(cubed_sum(jnp_wrap))(table, index))
+
+
+def test_python_numbers_reach_every_rule():
+    """JAX hands them to a primitive's rules as they are, without a shape."""
+    slopes = jax.vmap(jax.grad(lambda a, i: lanes.choose(i, [a, 3.0, a]) ** 2), (None, 0))(2.0, np.arange(3))
+    assert slopes.tolist() == [4, 0, 4]
+    assert jax.vjp(lambda a: lanes.choose(0, [a, 1.0, a]), 2.0)[1](5.0) == (5,)
+    assert jax.vjp(lambda table: lanes.choose(1, table), np.ones(3))[1](5.0)[0].tolist() == [0, 5, 0]

@@ -69,7 +69,7 @@ def _impl(*operands: Any, mode: str, axis: int | None) -> jax.Array:
 
 def _batch(operands: Sequence[Any], batch_axes: Sequence[int | None], *, mode: str, axis: int | None) -> Any:
     """Puts the batch axis in front of all the others. An operand without one is broadcast, so it is not touched."""
-    ranks = [x.ndim - (at is not None) for x, at in zip(operands, batch_axes, strict=True)]
+    ranks = [np.ndim(x) - (at is not None) for x, at in zip(operands, batch_axes, strict=True)]
     ranks[-1] -= axis is not None
     rank = max(ranks)
     index, *choices = (
@@ -107,6 +107,7 @@ def _transpose(cotangent: Any, index: Any, *choices: Any, mode: str, axis: int |
     cotangents: list[Any] = [None] * len(choices)
     if isinstance(cotangent, ad.Zero):
         return [None, *cotangents]
+    cotangent = jnp.asarray(cotangent)
 
     def look_up(table: Any) -> jax.Array:
         """This applies `mode` to the index, so a bad one is an error even where only the gradient is computed."""
@@ -115,7 +116,7 @@ def _transpose(cotangent: Any, index: Any, *choices: Any, mode: str, axis: int |
     if axis is not None:
         stack = choices[0].aval
         picks = look_up(jnp.arange(stack.shape[axis], dtype=_pick_dtype(stack.shape[axis])))
-        return [None, _sharded_like(plain.stack_cotangent(cotangent, picks, stack.shape, axis), stack)]
+        return [None, _typed_like(plain.stack_cotangent(cotangent, picks, stack.shape, axis), stack)]
 
     alike = collections.defaultdict(list)
     for k, choice in enumerate(choices):
@@ -132,7 +133,7 @@ def _transpose(cotangent: Any, index: Any, *choices: Any, mode: str, axis: int |
         else:
             parts = list(jnp.unstack(plain.stack_cotangent(cotangent, picks, (len(members), *aval.shape), 0)))
         for k, part in zip(members, parts, strict=True):
-            cotangents[k] = _sharded_like(part, aval)
+            cotangents[k] = _typed_like(part, aval)
     return [None, *cotangents]
 
 
@@ -140,7 +141,8 @@ def _pick_dtype(largest: int) -> Any:
     return np.uint8 if largest <= 255 else np.int32 if largest < 2**31 else np.int64
 
 
-def _sharded_like(x: jax.Array, aval: Any) -> jax.Array:
+def _typed_like(x: jax.Array, aval: Any) -> jax.Array:
+    x = _compat.typed_like(x, aval)
     return jax.sharding.reshard(x, aval.sharding) if aval.sharding.mesh.explicit_axes else x
 
 

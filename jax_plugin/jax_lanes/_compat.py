@@ -10,6 +10,8 @@ from typing import Any
 import jax
 from jax._src import callback, checkify, core, debugging, effects, sharding_impls
 from jax._src import mesh as mesh_lib
+from jax._src.interpreters import ad
+from jax._src.lax import lax
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import mlir
@@ -114,6 +116,16 @@ def evaluate(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
     with source_info_util.user_context(eqn.source_info.traceback), eqn.ctx.manager:
         results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
     return results if eqn.primitive.multiple_results else [results]
+
+
+def results_with_tangents(jaxpr: Any, inputs: Sequence[bool]) -> list[bool]:
+    """Which results forward mode gives a tangent, if the flagged inputs have one."""
+    return list(ad.jvp_jaxpr(jaxpr, list(inputs), False)[1])
+
+
+def typed_like(x: jax.Array, aval: Any) -> jax.Array:
+    """`x` in the dtype of `aval`, and as weakly typed."""
+    return lax._convert_element_type(x, aval.dtype, weak_type=aval.weak_type)
 
 
 def source_line(eqn: JaxprEqn) -> str:

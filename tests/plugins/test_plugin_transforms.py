@@ -174,3 +174,20 @@ def test_export(linalg):
     allowed = [jax.export.DisabledSafetyCheck.custom_call("batched_linalg.cholesky")]
     exported = jax.export.export(jax.jit(linalg.cholesky), platforms=["cpu"], disabled_checks=allowed)(np.eye(2))
     close(exported.call(9 * np.eye(2)), 3 * np.eye(2))
+
+
+def test_python_numbers_reach_every_rule(gallery):
+    """JAX hands them to a primitive's rules as they are, without a shape."""
+    xs = np.array([1.0, 3.0])
+
+    def transforms(f):
+        return [
+            jax.grad(f, (0, 1))(2.0, 3.0),
+            jax.jvp(f, (2.0, 3.0), (1.0, 1.0)),
+            jax.vjp(f, 2.0, 3.0)[1](1.0),
+            jax.jvp(jax.grad(f), (2.0, 3.0), (1.0, 1.0)),
+            jax.vmap(jax.grad(f), (None, 0))(2.0, xs),
+            jax.vmap(jax.jit(lambda x: f(2.0, x)))(xs),
+        ]
+
+    close(transforms(gallery.scale), transforms(jnp.multiply))

@@ -106,7 +106,10 @@ def batched_primitive(name: str) -> Primitive:
     primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
 
     def batch(arrays: Sequence[Any], axes: Sequence[Any], *, rank: int, **parameters: Any) -> Any:
-        leading = [x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(arrays, axes, strict=True)]
+        leading = [
+            jnp.expand_dims(x, 0) if axis is None else jnp.moveaxis(x, axis, 0)
+            for x, axis in zip(arrays, axes, strict=True)
+        ]
         results = bind(primitive, leading, rank=rank + 1, **parameters)
         return results, [0] * len(results)
 

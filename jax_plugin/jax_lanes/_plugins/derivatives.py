@@ -57,7 +57,8 @@ class _Point:
 
     @staticmethod
     def split(arrays: Sequence[Any], call: Call, rank: int) -> tuple[_Point, Sequence[Any]]:
-        """The point and the tangents among the arrays of `_tangent_p`."""
+        """The point and the tangents among the operands of `_tangent_p`, of which some may be Python numbers."""
+        arrays = [x if ad.is_undefined_primal(x) else jnp.asarray(x) for x in arrays]
         middle, end = len(call.operands), len(call.operands) + len(call.results)
         return _Point(call, rank, arrays[:middle], arrays[middle:end]), arrays[end:]
 
@@ -129,7 +130,9 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call, rank: i
     results = bind(plugin_p, primals, call=call, rank=rank)
     images = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     perturbed = tuple(
-        index for index, t in enumerate(tangents) if type(t) is not ad.Zero and jnp.issubdtype(t.dtype, jnp.inexact)
+        index
+        for index, t in enumerate(tangents)
+        if type(t) is not ad.Zero and jnp.issubdtype(jax.typeof(t).dtype, jnp.inexact)
     )
     if perturbed and (wanted := _differentiable_results(call)):
         _check_differentiable(call, perturbed)
@@ -168,7 +171,8 @@ def _push(*arrays: jax.Array, call: Call, rank: int, perturbed: tuple[int, ...])
 
 def _pull(cotangents: Sequence[Any], *arrays: Any, call: Call, rank: int, perturbed: tuple[int, ...]) -> list[Any]:
     point, tangents = _Point.split(arrays, call, rank)
-    vectors = dict(zip(_differentiable_results(call), map(ad.instantiate_zeros, cotangents), strict=True))
+    dense = (jnp.asarray(ad.instantiate_zeros(cotangent)) for cotangent in cotangents)
+    vectors = dict(zip(_differentiable_results(call), dense, strict=True))
     unknown = {index: t.aval for index, t in zip(perturbed, tangents, strict=True) if ad.is_undefined_primal(t)}
     images = point.linear_map(vectors, [*unknown], forward=False)
 
