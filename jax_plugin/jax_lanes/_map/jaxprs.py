@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -71,6 +72,12 @@ def callee(eqn: JaxprEqn) -> Any:
     )
 
 
+def size(aval: Any) -> float:
+    """How many values an array holds. With a symbolic dimension, that may be any number."""
+    shape = getattr(aval, "shape", ())
+    return math.inf if any(map(jax.export.is_symbolic_dim, shape)) else math.prod(shape)
+
+
 def is_small_host_array(value: Any) -> bool:
     return not isinstance(value, jax.Array) and np.size(value) <= _LARGEST_CONSTANT
 
@@ -92,6 +99,10 @@ def _split(values: Sequence[Any], first: int, second: int) -> tuple[list[Any], l
 def has_custom_rule(eqn: JaxprEqn) -> bool:
     """Whether differentiation never looks inside the equation."""
     return eqn.primitive.name.startswith(("custom_jvp_call", "custom_vjp_call"))
+
+
+def is_custom_vjp(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name.startswith("custom_vjp_call")
 
 
 def rewrite(

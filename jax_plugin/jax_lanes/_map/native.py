@@ -6,6 +6,7 @@ import ctypes
 import dataclasses
 import functools
 import json
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,9 +14,11 @@ import jax
 import jax.extend.backend
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jax_lanes import _compat, _cuda, _nesting, _stablehlo
 from jax_lanes._library import library
+from jax_lanes._map import jaxprs, prologue
 from jax_lanes._map.element import Call, Dims
 from jax_lanes._map.fingerprint import Fingerprint, fingerprint
 
@@ -53,6 +56,8 @@ class Program:
     text: str
     tables: tuple[Any, ...]
     """Constants that go after the call's own operands."""
+    prologue: ClosedJaxpr | None
+    """From the shared operands to those that the program takes instead, ahead of the mapped ones."""
     can_escape: bool
     """Whether an element can reach a Python callback, and must then be run again by XLA."""
     diverges: bool
@@ -75,21 +80,31 @@ class _Request:
 
 def compile_element(call: Call) -> Program | str:
     """The program, or why there is none. It is the same for every length, engine and platform."""
-    key = Fingerprint(fingerprint(call.jaxpr), call.element.origin, call.max_steps)
+    key = Fingerprint(fingerprint(call.jaxpr), call.element.origin, call.max_steps, call.rank > 0)
     return _compile(_Request(call, key, tuple(call.rank > 0 and not d for d in call.operand_dims), tuple(call.summed)))
 
 
 @functools.lru_cache(maxsize=32)
 def _compile(request: _Request) -> Program | str:
     call = request.call
-    jaxpr = call.element.portable
+    jaxpr, shared, first = call.element.portable, request.shared, None
     with _nesting.lowering_element(), _compat.no_mesh():
-        element = _stablehlo.serialize(jaxpr, request.shared, request.summed, call.max_steps)
+        if call.rank > 0 and (parts := prologue.split(jaxpr, shared, counts_steps=call.max_steps is not None)):
+            first, jaxpr = parts
+            shared = (True,) * len(first.out_avals) + (False,) * shared.count(False)
+        if _has_symbolic_shape(jaxpr):
+            return f"{call.element.origin} works on an array whose shape is symbolic, as only the length may be"
+        element = _stablehlo.serialize(jaxpr, shared, request.summed, call.max_steps)
     reply = _inspect(element.text)
     if "error" in reply:
         return _inspect(element.text_with_lines()).get("error", reply["error"])
     del reply["listing"]
-    return Program(element.text, element.tables, **reply)
+    return Program(element.text, element.tables, first, **reply)
+
+
+def _has_symbolic_shape(jaxpr: ClosedJaxpr) -> bool:
+    variables = [*jaxpr.jaxpr.invars, *(var for eqn in jaxprs.walk(jaxpr) for var in eqn.outvars)]
+    return any(math.isinf(jaxprs.size(var.aval)) for var in variables)
 
 
 def _inspect(text: str, with_listing: bool = False) -> dict[str, Any]:
@@ -110,8 +125,12 @@ def run(
         leading = [grid[d] if d in dims else 1 for d in range(call.rank)] or [1]
         return (*leading, *shape[len(dims) :])
 
-    tables = [(jnp.asarray(table, table.dtype), ()) for table in program.tables]
-    inputs = [lax.reshape(x, spread(x.shape, dims)) for x, dims in [*zip(operands, call.operand_dims), *tables]]  # noqa: B905
+    placed = list(zip(operands, call.operand_dims, strict=True))
+    if program.prologue:
+        shared = jaxpr_as_fun(program.prologue)(*(x for x, dims in placed if not dims))
+        placed = [*((x, ()) for x in shared), *((x, dims) for x, dims in placed if dims)]
+    placed += [(jnp.asarray(table, table.dtype), ()) for table in program.tables]
+    inputs = [lax.reshape(x, spread(x.shape, dims)) for x, dims in placed]
     outputs = [
         jax.ShapeDtypeStruct(spread(r.shape, d), r.dtype) for r, d in zip(results, call.result_dims, strict=True)
     ]

@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import dataclasses
-import math
 import weakref
 from collections.abc import Iterator
 from typing import Literal
 
 from jax_lanes._errors import UnsupportedError, warn_of_fallback
-from jax_lanes._map import native, traits
+from jax_lanes._map import jaxprs, native, traits
 from jax_lanes._map.element import Call
 
 # Under `vmap` each element has its own copy of what is summed.
@@ -60,14 +59,16 @@ def is_faster_under_vmap(call: Call) -> bool:
     if traits.needs_own_steps(jaxpr):
         return False
     program = traits.engine_may_pay(jaxpr) and native.compile_element(call)
-    return not (isinstance(program, native.Program) and traits.engine_pays(jaxpr, program))
+    if not isinstance(program, native.Program):
+        return True
+    return not (program.diverges or traits.engine_pays(jaxpr, has_loop=program.has_loop))
 
 
 def _plain(call: Call, platform: str | None, reason: str) -> Plan:
     if call.element.too_costly:
         raise UnsupportedError(f"map: {call.element.too_costly}. The native engine does not run it, because {reason}")
     jaxpr = call.element.portable
-    sums = sum(math.prod(aval.shape) for aval, summed in zip(jaxpr.out_avals, call.summed, strict=True) if summed)
+    sums = sum(jaxprs.size(aval) for aval, summed in zip(jaxpr.out_avals, call.summed, strict=True) if summed)
     # An accelerator is so slow at one element at a time that it pays to do the work of untaken branches.
     harmless = not traits.needs_own_steps(jaxpr) if platform == "cpu" else traits.vmap_gives_same_values(jaxpr)
     return Plan("vmap" if harmless and sums <= _LARGEST_COPIED_SUM else "loop", reason)

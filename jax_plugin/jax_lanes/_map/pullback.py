@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn
 from jax.interpreters import ad
 
 from jax_lanes._errors import UnsupportedError
@@ -40,9 +38,9 @@ class Partial(NamedTuple):
         return [self.element.out_avals[k] for k in self.outputs]
 
     @property
-    def directions(self) -> int:
-        """How many real numbers the inputs hold."""
-        return sum(len(_units(aval)) * aval.size for aval in self.in_avals)
+    def directions(self) -> Any:
+        """How many real numbers the inputs hold: infinity if that is symbolic."""
+        return sum(len(_units(aval)) * jaxprs.size(aval) for aval in self.in_avals)
 
     def at(self, operands: Sequence[Any]) -> tuple[Callable[..., Any], list[Any]]:
         """The function, which also gives all results, and its arguments."""
@@ -130,7 +128,7 @@ def forward_pass(partial: Partial) -> Element:
 
 
 def has_cheap_jacobian(partial: Partial) -> bool:
-    values = partial.directions * sum(math.prod(aval.shape) for aval in partial.out_avals)
+    values = partial.directions * sum(map(jaxprs.size, partial.out_avals))
     return partial.directions <= _STORED_DIRECTIONS and values <= _STORED_VALUES and _goes_forward(partial)
 
 
@@ -139,11 +137,7 @@ def _goes_forward(partial: Partial) -> bool:
     jaxpr = partial.element.jaxpr
     if not 0 < partial.directions <= _FEW_DIRECTIONS or not reversible.has_bare_loop(jaxpr):
         return False
-    return not any(map(_is_custom_vjp, jaxprs.walk(jaxpr, lambda eqn: not jaxprs.has_custom_rule(eqn))))
-
-
-def _is_custom_vjp(eqn: JaxprEqn) -> bool:
-    return eqn.primitive.name.startswith("custom_vjp_call")
+    return not any(map(jaxprs.is_custom_vjp, jaxprs.walk(jaxpr, lambda eqn: not jaxprs.has_custom_rule(eqn))))
 
 
 def element(partial: Partial, known: Sequence[int], summed: Sequence[bool], unused: int) -> Element:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import jax
@@ -11,7 +10,6 @@ from jax.interpreters import batching
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
-from jax_lanes._map.native import Program
 
 # These become short loops or one LAPACK call per element in XLA, and straight code in the engine.
 _SLOW_UNDER_VMAP = frozenset(
@@ -21,18 +19,27 @@ _SLOW_UNDER_VMAP = frozenset(
 # Any other primitive may become a loop when it is lowered, as `random_poisson` does. Only the compiler can tell.
 _STRAIGHT = frozenset(
     """
-    abs acos acosh add add_any and argmax argmin asin asinh atan atan2 atanh bitcast_convert_type broadcast_in_dim cbrt
-    ceil checkpoint clamp closed_call clz complex concatenate conj conv_general_dilated convert_element_type copy cos
-    cosh cummax cummin cumprod cumsum custom_jvp_call custom_vjp_call device_put digamma div dot_general dynamic_slice
-    dynamic_update_slice eq erf erf_inv erfc exp exp2 expm1 fft floor fma gather ge gt imag integer_pow iota is_finite
-    jit le lgamma log log1p log2 logistic lt max min mul ne neg nextafter not or pad population_count pow pvary real
-    reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem remat2 reshape rev round rsqrt scatter
-    scatter-add select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice sort split sqrt
-    square squeeze stack stop_gradient sub tan tanh transpose unstack xor
+    abs acos acosh acospi add add_any and argmax argmin asin asinh asinpi atan atan2 atan2pi atanh atanpi
+    bitcast_convert_type broadcast_in_dim cbrt ceil checkpoint clamp closed_call clz complex concatenate conj
+    conv_general_dilated convert_element_type copy cos cosh cospi cummax cummin cumprod cumsum custom_jvp_call
+    custom_vjp_call device_put digamma div dot_general dynamic_slice dynamic_update_slice eq erf erf_inv erfc exp exp2
+    exp2m1 expm1 fft floor fma fmuladd gather ge gt imag integer_pow iota is_finite jit le lgamma log log1p log2 log2p1
+    logistic lt max min mul mulhi ne neg nextafter not one_minus_square or pad polynomial population_count pow pvary
+    real reduce_and reduce_max reduce_min reduce_or reduce_precision reduce_prod reduce_sum rem remat2 reshape rev round
+    rsqrt scatter scatter-add select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sinpi slice
+    sort split sqrt square squeeze stack stage stop_gradient sub tan tanh tanpi transpose unstack xor
     """.split()  # noqa: SIM905
 )
+_ALWAYS_END = frozenset(
+    """
+    bessel_i0e bessel_i1e cond cumlogsumexp custom_linear_solve dim_as_value empty eq_to householder_product le_to lt_to
+    lu_pivots_to_permutation name optimization_barrier ormqr platform_index polygamma random_seed random_unwrap
+    random_wrap reduce reduce_window reduce_window_max reduce_window_min reduce_window_sum reduce_xor
+    regularized_incomplete_beta scatter-max scatter-min scatter-mul scatter-sub tile top_k tridiagonal_solve zeta
+    """.split()  # noqa: SIM905
+).union(_STRAIGHT, _SLOW_UNDER_VMAP)
 # Past this many values in one array, XLA vectorises within the element, which is as good and needs less memory.
-_LARGEST_SMALL_ARRAY = 256
+LARGEST_SMALL_ARRAY = 256
 
 
 def needs_own_steps(jaxpr: ClosedJaxpr) -> bool:
@@ -54,15 +61,19 @@ def engine_may_pay(jaxpr: ClosedJaxpr) -> bool:
     return bool(names - _SLOW_UNDER_VMAP) or (bool(names) and _is_small(jaxpr))
 
 
-def engine_pays(jaxpr: ClosedJaxpr, program: Program) -> bool:
-    """Whether the engine is faster than `jax.vmap` on such a function."""
-    slow = program.has_loop or any(eqn.primitive.name in _SLOW_UNDER_VMAP for eqn in jaxprs.walk(jaxpr))
-    return program.diverges or (slow and _is_small(jaxpr))
+def engine_pays(jaxpr: ClosedJaxpr, *, has_loop: bool) -> bool:
+    """Whether the engine is faster than `jax.vmap` on a function that has none once it is compiled, either."""
+    slow = has_loop or any(eqn.primitive.name in _SLOW_UNDER_VMAP for eqn in jaxprs.walk(jaxpr))
+    return slow and _is_small(jaxpr)
+
+
+def always_ends(eqn: JaxprEqn) -> bool:
+    """Whether the primitive itself is known to finish, and not to raise, whatever its operands hold."""
+    return eqn.primitive.name in _ALWAYS_END
 
 
 def _is_small(jaxpr: ClosedJaxpr) -> bool:
-    shapes = (getattr(var.aval, "shape", ()) for eqn in jaxprs.walk(jaxpr) for var in eqn.outvars)
-    return all(math.prod(shape) <= _LARGEST_SMALL_ARRAY for shape in shapes)
+    return all(jaxprs.size(var.aval) <= LARGEST_SMALL_ARRAY for eqn in jaxprs.walk(jaxpr) for var in eqn.outvars)
 
 
 def calls_python(jaxpr: ClosedJaxpr) -> bool:
