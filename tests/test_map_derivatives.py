@@ -76,6 +76,41 @@ def test_a_custom_vjp_inside_a_while_loop_is_honoured():
     assert jax.grad(lambda xs: total(f)(xs) / 100)(np.array([2.0])).tolist() == [0.09]
 
 
+def three_steps(step, mapper, vs):
+    """The same loop as a `while_loop` for the engine, and as a `scan` that JAX can reverse."""
+
+    def f(v):
+        steps = 3 + (v[0] > 99) if mapper is native else 3
+        return lax.fori_loop(0, steps, lambda _, state: step(v, *state), (v, 0.0))[0].sum()
+
+    return (mapper(f, vs) ** 2).sum()
+
+
+def test_the_hessian_of_a_custom_vjp_inside_a_while_loop():
+    sine = jax.custom_vjp(jnp.sin)
+    sine.defvjp(lambda x: (jnp.sin(x), x), lambda x, cotangent: (cotangent * jnp.cos(x),))
+
+    def step(v, x, time):
+        return lax.cond(time > 0, lambda: sine(x * v[1]), lambda: x * x) + sine(time), time + 1
+
+    hessian, vs = jax.jit(jax.hessian(three_steps, 2), static_argnums=(0, 1)), np.array([[0.5, 0.7], [0.2, 0.9]])
+    assert_same(hessian(step, native, vs), hessian(step, reference, vs))
+
+
+def test_state_that_is_not_differentiated_needs_no_derivative():
+    def step(v, x, time):
+        return x * v * (1 + time), lax.cond(time > 9, lambda: jax.pure_callback(np.sin, time, time), lambda: time + 1)
+
+    gradient, vs = jax.jit(jax.grad(three_steps, 2), static_argnums=(0, 1)), np.linspace(0.5, 1, 34).reshape(2, 17)
+    assert_same(gradient(step, native, vs), gradient(step, reference, vs))
+
+
+def test_a_gradient_by_a_python_float_is_weakly_typed():
+    assert jax.grad(lambda w: total(lambda x: root(w * x))(XS))(2.0).weak_type
+    assert jax.grad(lambda w: total(lambda x: w * x)(XS))(2.0).weak_type
+    assert jax.grad(lambda w: lanes.choose(np.arange(3), [w, 2.0, XS[:3]]).sum())(2.0).weak_type
+
+
 def test_a_custom_jvp_is_honoured_even_if_its_rule_has_a_loop():
     doubled = jax.custom_jvp(root)
     doubled.defjvp(lambda xs, ts: jax.jvp(root, xs, (2 * ts[0],)))

@@ -148,7 +148,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[An
     summed = [len(along) < call.rank for along in result_dims]
     transposed = pullback.element(partial, known, summed, unused=len(values) - len(known) - len(live))
     results = dict(zip(linear, _apply_derived(call.of(transposed, dims, result_dims), values), strict=True))
-    return [results[k].astype(x.aval.dtype) if k in results else None for k, x in enumerate(operands)]
+    return [_compat.typed_like(results[k], x.aval) if k in results else None for k, x in enumerate(operands)]
 
 
 ad.primitive_jvps[map_p] = _jvp

@@ -6,7 +6,9 @@ same way when its turn comes. That takes about n/2 * log2(n) steps forward, in m
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
@@ -28,6 +30,10 @@ _NAME = "lanes_reversible_loop"
 
 def _is_differentiated_through(eqn: JaxprEqn) -> bool:
     return not jaxprs.has_custom_rule(eqn)
+
+
+def _is_reversible_loop(eqn: JaxprEqn) -> bool:
+    return jaxprs.is_custom_vjp(eqn) and eqn.params["call_jaxpr"].jaxpr.debug_info.func_name == _NAME
 
 
 def has_bare_loop(jaxpr: ClosedJaxpr) -> bool:
@@ -53,9 +59,9 @@ def bare(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
     """Takes off the rules of `loops` that a pullback still holds, since forward mode could not pass them."""
 
     def edit(eqn: JaxprEqn) -> JaxprEqn:
-        if not jaxprs.has_custom_rule(eqn) or (loop := eqn.params["call_jaxpr"]).jaxpr.debug_info.func_name != _NAME:
+        if not _is_reversible_loop(eqn):
             return eqn
-        return eqn.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": loop})
+        return eqn.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": eqn.params["call_jaxpr"]})
 
     return jaxprs.rewrite(jaxpr, edit)
 
@@ -64,6 +70,10 @@ class _Loop:
     def __init__(self, eqn: JaxprEqn, complaints: list[str]) -> None:
         self._eqn, self._complaints = eqn, complaints
         self._test, self._body = jaxpr_as_fun(eqn.params["cond_jaxpr"]), jaxpr_as_fun(eqn.params["body_jaxpr"])
+        self._has_custom_vjp = any(
+            jaxprs.is_custom_vjp(inner) and not _is_reversible_loop(inner)
+            for inner in jaxprs.walk(eqn.params["body_jaxpr"])
+        )
 
     def equation(self) -> JaxprEqn:
         def run(*operands: Any) -> list[Any]:
@@ -78,21 +88,41 @@ class _Loop:
     def _forward(self, *primals: Any) -> tuple[list[Any], Any]:
         operands = [primal.value for primal in primals]
         test_consts, consts, start = jaxprs.split_while_operands(self._eqn, operands)
+        moving = self._moving_inputs([primal.perturbed for primal in primals[len(test_consts) :]])
         steps, end = lax.while_loop(
             lambda state: self._test(*test_consts, *state[1])[0],
-            lambda state: (state[0] + 1, self._body(*consts, *state[1])),
+            lambda state: (state[0] + 1, self._step([*consts, *state[1]], moving)),
             (jnp.zeros((), int), start),
         )
-        # Residuals are arrays, so the flags travel as the structure of a tree.
-        return end, (operands, steps, [() if primal.perturbed else None for primal in primals])
+        # Residuals are arrays, so the numbers travel as the structure of a tree.
+        return end, (operands, steps, dict.fromkeys(moving))
+
+    def _moving_inputs(self, flags: list[bool]) -> list[int]:
+        """The body's inputs that get a tangent on some step. What is done to the others may have no derivative."""
+        body, consts = self._eqn.params["body_jaxpr"], self._eqn.params["body_nconsts"]
+        inexact = [jnp.issubdtype(aval.dtype, jnp.inexact) for aval in body.in_avals]
+        flags, earlier = list(map(operator.and_, flags, inexact)), None
+        while flags != earlier and flags[consts:] != inexact[consts:]:
+            reached = _compat.results_with_tangents(body, flags)
+            earlier, flags = flags, [*flags[:consts], *map(operator.or_, flags[consts:], reached)]
+        return [k for k, flag in enumerate(flags) if flag and inexact[k]]
+
+    def _step(self, inputs: list[Any], moving: Collection[int]) -> list[Any]:
+        """As under `grad`, a `custom_vjp` gives way to its forward rule, which forward mode can pass."""
+        if not self._has_custom_vjp:
+            return self._body(*inputs)
+
+        def body(changed: dict[int, Any]) -> list[Any]:
+            return self._body(*(changed.get(k, x) for k, x in enumerate(inputs)))
+
+        return jax.vjp(body, {k: inputs[k] for k in moving})[0]
 
     def _backward(self, residuals: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
-        operands, steps, flags = residuals
+        operands, steps, moving = residuals
         test_consts, consts, start = jaxprs.split_while_operands(self._eqn, operands)
         inputs = [*consts, *start]
         live = self._live_inputs([not isinstance(cotangent, SymbolicZero) for cotangent in cotangents])
-        wanted = [k for k, flag in enumerate(flags[len(test_consts) :]) if flag is not None or k >= len(consts)]
-        wanted = [k for k in wanted if live[k] and jnp.issubdtype(jax.typeof(inputs[k]).dtype, jnp.inexact)]
+        wanted = [k for k in moving if live[k]]
         carried = [k for k in wanted if k >= len(consts)]
         self._check_size([inputs[k] for k in wanted if k < len(consts)])
 
@@ -108,7 +138,7 @@ class _Loop:
 
         given = dict(enumerate(cotangents, len(consts)))
         totals = {k: given[k] if isinstance(given.get(k), jax.Array) else jnp.zeros_like(inputs[k]) for k in wanted}
-        totals = _replay(lambda carry: self._body(*consts, *carry), start, steps, step_back, totals)
+        totals = _replay(lambda carry: self._step([*consts, *carry], moving), start, steps, step_back, totals)
         return (*[None] * len(test_consts), *map(totals.get, range(len(inputs))))
 
     def _live_inputs(self, results: list[bool]) -> list[bool]:
@@ -122,7 +152,7 @@ class _Loop:
             results = used[consts:]
 
     def _check_size(self, consts: Sequence[Any]) -> None:
-        if (values := sum(map(jnp.size, consts))) > _MOST_VALUES:
+        if (values := sum(jnp.size(x) for x in consts if math.isfinite(jaxprs.size(x)))) > _MOST_VALUES:
             self._complaints.append(
                 f"reverse mode through the while_loop at {_compat.source_line(self._eqn)} is too costly, since its "
                 f"body reads a table or other differentiated arrays of {values} values, and each step of each element "
