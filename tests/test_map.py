@@ -249,3 +249,18 @@ def test_vectorize_is_a_drop_in_that_broadcasts_without_copies():
     lowered = jax.jit(ours, static_argnums=0).lower("sum", *args)
     assert lowered.as_text().count("custom_call @lanes_map") == 1
     assert lowered.compile().memory_analysis().temp_size_in_bytes < 1 << 14
+
+
+def test_a_python_number_that_is_not_mapped_comes_back_as_one():
+    def f(starts):
+        steps, width = lanes.vmap(lambda start: (collatz(start), 3), out_axes=(0, None))(starts)
+        return steps[:, None] * jnp.ones(width, int)
+
+    assert jax.jit(f)(np.array([6])).tolist() == [[8, 8, 8]]
+
+
+def test_errors_say_what_is_wrong_with_a_dtype_or_a_nested_list():
+    with pytest.raises(TypeError, match=r"xs\[0\] has dtype object"):
+        lanes.map(collatz, np.array([1, None]))
+    with pytest.raises(ValueError, match=r"xs\[0\]\[0\]\[0\] is a scalar.*jnp\.array"):
+        lanes.map(jnp.sum, [[1, 2], [3, 4]])

@@ -38,9 +38,14 @@ def mapped(operation: str, xs: Sequence[Any]) -> tuple[Any, ...]:
         try:
             shape = jax.typeof(leaf).shape
         except TypeError as error:
+            if isinstance(leaf, np.ndarray):
+                raise TypeError(f"{operation}: {name} has dtype {leaf.dtype}, which JAX does not support") from error
             raise TypeError(f"{operation}: {name} must be an array, got {type(leaf).__name__}") from error
         if not shape:
-            raise ValueError(f"{operation}: {name} is a scalar and has no leading axis; close over it to share it")
+            advice = "close over it to share it"
+            if len(path) > 1 and isinstance(path[-1], jax.tree_util.SequenceKey):
+                advice += ", or make one array of the list that holds it with jnp.array"
+            raise ValueError(f"{operation}: {name} is a scalar and has no leading axis; {advice}")
         first = first or (name, shape[0])
         if shape[0] != first[1]:
             raise ValueError(f"{operation}: {name} has {shape[0]} elements but {first[0]} has {first[1]}")

@@ -30,7 +30,9 @@ class Traced:
 
         @functools.wraps(f, updated=())  # JAX's errors then name the user's function.
         def flat(*leaves: Any) -> Any:
-            return f(*jax.tree.unflatten(tree, leaves))
+            results = f(*jax.tree.unflatten(tree, leaves))
+            self._constants = {k: y for k, y in enumerate(jax.tree.leaves(results)) if _is_constant(y)}
+            return results
 
         try:
             self.jaxpr, shapes = trace(flat, avals)
@@ -62,7 +64,10 @@ class Traced:
             results = [groups[flag].pop(0) for flag in apart]
         else:
             results = primitive.apply(call, operands)
-        return jax.tree.unflatten(self.tree, map(_wrap, results, self.jaxpr.out_avals))
+        # As from `jax.vmap`, a Python number comes back as one, and so can still be a shape under `jax.jit`.
+        kept = {k: self._constants[k] for k, flag in enumerate(apart) if flag and k in self._constants}
+        wrapped = map(_wrap, results, self.jaxpr.out_avals)
+        return jax.tree.unflatten(self.tree, [kept.get(k, y) for k, y in enumerate(wrapped)])
 
     def run_in_turn(self) -> Any:
         """For a function with `grid=()` that cannot be an element: `jax.vmap` will turn it into `lax.map`."""
@@ -91,6 +96,10 @@ def _element_type(aval: Any, rank: int) -> Any:
     if not aval.sharding.mesh.manual_axes:
         return _compat.without_mesh(aval).update(shape=aval.shape[rank:], sharding=None)
     return aval.update(shape=aval.shape[rank:], sharding=aval.sharding.update(spec=jax.sharding.PartitionSpec()))
+
+
+def _is_constant(x: Any) -> bool:
+    return isinstance(x, int | float | complex | np.generic | np.ndarray)
 
 
 def _is_key(x: Any) -> bool:
