@@ -80,6 +80,8 @@ REDUCTIONS = {
     ),
     "sort": lambda x, i, j: (jnp.sort(x), jnp.argsort(x), jnp.argsort(cube(x), axis=1, descending=True)),
     "top k": lambda x, i, j: lax.top_k(x, 3),
+    "first of a sort": lambda x, i, j: (jnp.argsort(x)[1:5:2], jnp.argsort(x.reshape(-1, 2), axis=0)[:2][::-1]),
+    "first and any of a sort": lambda x, i, j: (y := jnp.sort(-x))[0] + y[i],
     "search": lambda x, i, j: jnp.searchsorted(jnp.sort(x), j),
 }
 
@@ -128,6 +130,25 @@ def test_arrays_in_memory_hold_every_kind_of_entry(dtype):
     functions = {name: (SHAPES | INDEXING | LOOPS)[name] for name in ["pad", "gather", "set", "fill", "switch"]}
     x, i, j = inputs(1200, "float32")
     assert_agree(functions, (jnp.asarray(x * (1 + 2j) if "complex" in dtype else x // 8).astype(dtype), i, j), np.equal)
+
+
+def test_products_in_memory_whose_blocks_overlap():
+    functions = {
+        "square": lambda x: x[:37, :37] @ x[:37, :37],
+        "transposed": lambda x: x[:13, :41].T @ x[:13, :29],
+        "in batches": lambda x: jnp.einsum("abc,adc->abd", x[:38].reshape(2, 19, 41), x[:26].reshape(2, 13, 41) + 1),
+        "two contracted": lambda x: jnp.einsum(
+            "abc,dbc->ad", x[:, :39].reshape(-1, 3, 13), x[:, 2:].reshape(-1, 3, 13)
+        ),
+        "complex": lambda x: (x + 1j) @ x[:, :25],
+        "integers": lambda x: x.astype("int8") @ x.astype("int8"),
+    }
+    assert_agree(functions, [np.random.default_rng(0).integers(-9, 9, (3, 41, 41)).astype(float)], np.equal)
+
+
+def test_top_k_of_a_table_needs_no_memory():
+    table = jnp.asarray(np.random.default_rng(0).integers(0, 50_000, 300_000), float)
+    assert_agree({"nearest": lambda x: lax.top_k(-jnp.abs(table - x), 9)}, [np.array([7.0, 30_000.5])], identical)
 
 
 def test_constants_keep_their_bits():

@@ -36,7 +36,7 @@ pub fn inline<'m>(module: &'m Module, verified: &Verified) -> Result<Graph<'m>> 
     let mut literal = vec![false; inliner.types.len()];
     inliner.settle(&mut main, &mut literal);
     let (operands, results) = (verified.operands.clone(), verified.results.clone());
-    Ok(Graph { types: inliner.types, literal, main, operands, results, diverges: false })
+    Ok(Graph { types: inliner.types, literal, prefixes: Default::default(), main, operands, results, diverges: false })
 }
 
 impl<'m> Inliner<'m, '_> {

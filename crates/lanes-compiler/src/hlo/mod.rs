@@ -5,6 +5,7 @@ mod format;
 mod hoist;
 mod inline;
 mod kind;
+mod prefixes;
 mod sums;
 mod verify;
 
@@ -14,6 +15,7 @@ pub use sums::Step;
 
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::error::Result;
@@ -107,6 +109,8 @@ pub struct Graph<'m> {
     pub types: Vec<TensorType>,
     /// For each value, whether it is made of constants alone, so that XLA would fold it.
     pub literal: Vec<bool>,
+    /// For each result of a sort, how many leading entries of each line are read.
+    pub prefixes: FxHashMap<Id, usize>,
     /// It returns the results that are not summed. [`Kind::Accumulate`] makes the others.
     pub main: Region<'m>,
     pub operands: Vec<Port>,
@@ -121,6 +125,7 @@ impl<'m> Graph<'m> {
         sums::accumulate_in_place(&mut graph);
         flow::prune(&mut graph);
         hoist::hoist(&mut graph.main, &graph.types);
+        graph.prefixes = prefixes::find(&graph);
         Ok(graph)
     }
 }

@@ -61,6 +61,15 @@ impl Index {
         (inside, Self::of(builder, nearest, last))
     }
 
+    /// The nearest position that is not past `last`.
+    pub fn at_most(self, builder: &mut Builder, last: usize) -> Self {
+        if self.last() <= last {
+            return self;
+        }
+        let value = self.value(builder);
+        Self::clamp(builder, value, false, last).1
+    }
+
     pub fn fixed(&self) -> Option<usize> {
         self.terms.is_empty().then_some(self.offset)
     }

@@ -106,6 +106,11 @@ impl Lowerer<'_> {
         if len <= self.dissolved.min(affordable).max(4) { len } else { TINY.min(affordable / 16) }
     }
 
+    /// How many of the entries that go into one result to unroll.
+    pub fn unrolled_inside(&self, count: usize) -> usize {
+        if count <= self.dissolved { count } else { TINY }
+    }
+
     pub fn sinks(&mut self, types: &[&TensorType], dissolve: bool) -> Result<Vec<Sink>> {
         let sink = |ty: &&TensorType| {
             Ok(if dissolve { Sink::Values(vec![None; ty.len()]) } else { Sink::Array(self.local(ty)?) })

@@ -13,6 +13,7 @@ mod iterate;
 mod lazy;
 mod loops;
 mod memory;
+mod products;
 mod read;
 mod reductions;
 mod routines;
@@ -191,7 +192,10 @@ impl<'g> Lowerer<'g> {
             (Kind::Scatter(indexing), [combiner]) => self.scatter(indexing, &args, combiner)?,
             (Kind::Reduce(dimensions), [body]) => self.reduce(&types, dimensions, &args, body)?,
             (Kind::ReduceWindow(slides), [body]) => self.reduce_window(&types, slides, &args, body)?,
-            (Kind::Sort(dimension), [less]) => self.sort(&types, *dimension, &args, less)?,
+            (Kind::Sort(dimension), [less]) => {
+                let wanted = op.results.iter().map(|id| graph.prefixes[id]).fold(1, usize::max);
+                self.sort(&types, *dimension, wanted, &args, less)?
+            }
             (Kind::Routine(routine, options), _) => self.routine(&types, routine, options, &args)?,
             (kind, _) => {
                 self.tensors[op.results[0]] = Some(self.single(kind, types[0], &args)?);

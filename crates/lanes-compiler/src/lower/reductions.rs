@@ -1,20 +1,13 @@
-//! Operations that combine many entries into each entry of their result.
-
-use std::rc::Rc;
+//! `reduce` and `reduce_window`.
 
 use super::Lowerer;
-use super::combine::{LONG_SUM, Reduction};
+use super::combine::Reduction;
 use super::index::{Coordinates, Index};
 use super::iterate::Scalars;
 use super::tensor::{TINY, Tensor, select};
 use crate::error::Result;
-use crate::hlo::{Convolution, Dot, Region, ScalarOp, Slide, TensorType};
-use crate::ir::Value;
+use crate::hlo::{Region, Slide, TensorType};
 use crate::limits;
-use crate::scalar::{DType, Scalar, convert};
-
-/// Two factors, and whether their product counts; `None` if it never does.
-type Factors<'a, L> = dyn Fn(&mut L, &[Index]) -> Result<Option<(Value, [Scalar; 2])>> + 'a;
 
 impl Lowerer<'_> {
     pub fn reduce(
@@ -37,11 +30,6 @@ impl Lowerer<'_> {
             let state = this.fold(&extents, this.unrolled_inside(count), reduction.initial.clone(), step)?;
             Ok(this.rounded(reduction, &state))
         })
-    }
-
-    /// How many of the entries that go into one result to unroll.
-    fn unrolled_inside(&self, count: usize) -> usize {
-        if count <= self.dissolved { count } else { TINY }
     }
 
     pub fn reduce_window(
@@ -98,87 +86,6 @@ impl Lowerer<'_> {
             this.fold(&[size], unrolled, reduction.initial.clone(), step).map(drop)
         })?;
         Ok(self.filled(types, sinks))
-    }
-
-    pub fn dot(&mut self, ty: &TensorType, dot: &Dot, args: &[Tensor]) -> Result<Tensor> {
-        let (operands, dot, dtype) = ([args[0].clone(), args[1].clone()], dot.clone(), ty.dtype);
-        let (count, whole) = (dot.contracted.iter().product::<usize>(), [&ty.shape[..], &dot.contracted].concat());
-        let entry = move |this: &mut Lowerer, position: &[Index]| {
-            this.sum_of_products(dtype, &operands, &dot.contracted, &|this, within| {
-                let coordinates = [position, within].concat();
-                let mut factor = |side: usize| {
-                    let at = Index::through(&mut this.builder, &dot.axes[side], &coordinates, &whole);
-                    this.read_at(&operands[side], &at)
-                };
-                let factors = [factor(0)?, factor(1)?];
-                Ok(Some((this.builder.bool(true), factors)))
-            })
-        };
-        // An outer product is often the cotangent of a large matrix, and goes straight to a sum.
-        if count == 1 {
-            let shape = ty.shape.clone();
-            let flat = move |this: &mut Lowerer, position: &Index| {
-                let coordinates = position.coordinates(&mut this.builder, &shape);
-                entry(this, &coordinates)
-            };
-            return self.derive(ty, args, Rc::new(flat));
-        }
-        for operand in args.iter().filter(|operand| operand.len() / count.max(1) < ty.len()) {
-            self.prepare_to_reread(std::slice::from_ref(operand))?;
-        }
-        Ok(self.tabulate(&[ty], count, &mut |this, position| Ok(vec![entry(this, position)?]))?.remove(0))
-    }
-
-    pub fn convolution(&mut self, ty: &TensorType, convolution: &Convolution, args: &[Tensor]) -> Result<Tensor> {
-        let Convolution { input, kernel, output, slides, feature_groups } = convolution;
-        let ordered = |layout: &[usize], shape: &[usize]| layout.iter().map(|&d| shape[d]).collect::<Vec<_>>();
-        let (input_shape, kernel_shape) = (ordered(input, &args[0].ty.shape), ordered(kernel, &args[1].ty.shape));
-        let read = |this: &mut Self, operand: &Tensor, layout: &[usize], ordered: &[Index]| {
-            let mut coordinates = ordered.to_vec();
-            layout.iter().zip(ordered).for_each(|(&d, at)| coordinates[d] = at.clone());
-            this.read_at(operand, &coordinates)
-        };
-        self.prepare_to_reread(args)?;
-        let entry = &mut |this: &mut Self, position: &[Index]| {
-            let position: Vec<_> = output.iter().map(|&d| position[d].clone()).collect();
-            let (group, _) = position[1].div_rem(&mut this.builder, kernel_shape[0] / feature_groups);
-            let sum = this.sum_of_products(ty.dtype, args, &kernel_shape[1..], &|this, within| {
-                let found =
-                    Index::in_window(&mut this.builder, slides, &position[2..], &within[1..], &input_shape[2..]);
-                let Some((meets, space)) = found else { return Ok(None) };
-                let feature = within[0].clone().plus(&group, kernel_shape[1]);
-                let x = read(this, &args[0], input, &[&[position[0].clone(), feature], &space[..]].concat())?;
-                Ok(Some((meets, [x, read(this, &args[1], kernel, &[&position[1..2], within].concat())?])))
-            })?;
-            Ok(vec![sum])
-        };
-        Ok(self.tabulate(&[ty], kernel_shape[1..].iter().product(), entry)?.remove(0))
-    }
-
-    fn sum_of_products(
-        &mut self,
-        dtype: DType,
-        operands: &[Tensor],
-        extents: &[usize],
-        factors: &Factors<Self>,
-    ) -> Result<Scalar> {
-        let count: usize = extents.iter().product();
-        let widen = |widest: DType, other: DType| {
-            if other.kind() == widest.kind() && other.bits() > widest.bits() { other } else { widest }
-        };
-        let least: &[DType] = if count > LONG_SUM { &[DType::F64, DType::C128] } else { &[DType::F32] };
-        let wide = operands.iter().map(|operand| operand.ty.dtype).chain(least.iter().copied()).fold(dtype, widen);
-        let (add, multiply) = (ScalarOp::named("add"), ScalarOp::named("multiply"));
-        let zero = Scalar::zero(&mut self.builder, wide);
-        let sum = self.fold(extents, self.unrolled_inside(count), vec![zero], &mut |this, within, sum| {
-            let Some((counts, factors)) = factors(this, within)? else { return Ok(sum) };
-            let builder = &mut this.builder;
-            let factors = factors.map(|factor| convert(builder, factor, wide));
-            let product = multiply.apply(builder, &factors)?;
-            let next = if sum[0] == zero { product } else { add.apply(builder, &[sum[0], product])? };
-            Ok(vec![select(builder, counts, next, sum[0])])
-        })?;
-        Ok(convert(&mut self.builder, sum[0], dtype))
     }
 }
 

@@ -1,11 +1,12 @@
-//! Stable sorts whose steps are the same for every element: a network for short lines, a merge for long ones.
+//! Stable sorts whose steps are the same for every element: a network for short lines, a merge for long ones, and
+//! one pass of insertions where only the first few entries of a long line are wanted.
 
 use super::Lowerer;
 use super::index::Index;
 use super::iterate::Scalars;
 use super::tensor::{Tensor, select};
 use crate::error::Result;
-use crate::hlo::{Region, TensorType};
+use crate::hlo::{Region, Slide, TensorType};
 use crate::ir::{ArrayId, Op, Type, Value};
 use crate::scalar::{DType, Scalar};
 
@@ -28,15 +29,20 @@ impl Line<'_> {
 }
 
 impl Lowerer<'_> {
+    /// Past the first `wanted` entries of each line, the results may hold anything.
     pub fn sort(
         &mut self,
         types: &[&TensorType],
         dimension: usize,
+        wanted: usize,
         operands: &[Tensor],
         less: &Region,
     ) -> Result<Vec<Tensor>> {
         let (shape, len) = (&types[0].shape, types[0].len());
         let size = shape[dimension];
+        if wanted <= LONGEST_NETWORK && size > LONGEST_NETWORK {
+            return self.sort_prefix(types, dimension, wanted, operands, less);
+        }
         let dissolve = len <= self.dissolved && size <= LONGEST_NETWORK;
         self.prepare_to_reread(operands)?;
         let mut sinks = self.sinks(types, dissolve)?;
@@ -59,6 +65,59 @@ impl Lowerer<'_> {
         Ok(self.filled(types, sinks))
     }
 
+    fn sort_prefix(
+        &mut self,
+        types: &[&TensorType],
+        dimension: usize,
+        wanted: usize,
+        operands: &[Tensor],
+        less: &Region,
+    ) -> Result<Vec<Tensor>> {
+        let shape = &types[0].shape;
+        let [mut lines, mut short] = [shape.to_vec(), shape.to_vec()];
+        (lines[dimension], short[dimension]) = (1, wanted);
+        let short_types: Vec<_> =
+            types.iter().map(|ty| TensorType { dtype: ty.dtype, shape: short[..].into() }).collect();
+        let short_types: Vec<_> = short_types.iter().collect();
+        let mut sinks = self.sinks(&short_types, short_types[0].len() == wanted)?;
+        let (size, stride) = (shape[dimension], shape[dimension + 1..].iter().product());
+        self.for_each(&lines, 1, &mut |this, first| {
+            let line = Line { operands, first: &Index::flatten(first, shape), stride, size, less };
+            for (at, row) in this.least_rows(&line, wanted)?.chunks(operands.len()).enumerate() {
+                this.put(&mut sinks, &Index::flatten(first, &short).plus(&Index::at(at), stride), row);
+            }
+            Ok(())
+        })?;
+        let slides = vec![Slide { low: 0, dilation: 1, size: 1, stride: 1, window_dilation: 1 }; shape.len()];
+        let prefixes = self.filled(&short_types, sinks);
+        let pad = |(ty, prefix): (&&TensorType, Tensor)| {
+            let zero = Scalar::zero(&mut self.builder, ty.dtype);
+            let padding = self.splat(&TensorType { dtype: ty.dtype, shape: [].into() }, zero);
+            self.pad(ty, &slides, &[prefix, padding])
+        };
+        types.iter().zip(prefixes).map(pad).collect()
+    }
+
+    /// The first rows of the sorted line, end to end. Each later row goes in behind its equals, and the last drops out.
+    fn least_rows(&mut self, line: &Line, count: usize) -> Result<Scalars> {
+        let first = self.sort_by_network(&Line { size: count, ..*line })?.concat();
+        self.fold(&[line.size - count], 1, first, &mut |this, along, mut rows| {
+            let new = this.read_each(line.operands, &line.position(&Index::at(count).plus(&along[0], 1)))?;
+            let mut moving = new.clone();
+            for row in rows.chunks_mut(new.len()) {
+                let swap = this.precedes(line, &new, row)?;
+                this.swap_if(swap, row, &mut moving);
+            }
+            Ok(rows)
+        })
+    }
+
+    fn swap_if(&mut self, swap: Value, left: &mut [Scalar], right: &mut [Scalar]) {
+        for (a, b) in left.iter_mut().zip(right) {
+            (*a, *b) = (select(&mut self.builder, swap, *b, *a), select(&mut self.builder, swap, *a, *b));
+        }
+    }
+
     fn precedes(&mut self, line: &Line, a: &[Scalar], b: &[Scalar]) -> Result<Value> {
         let pairs: Scalars = a.iter().zip(b).flat_map(|(&a, &b)| [a, b]).collect();
         Ok(self.call(line.less, &pairs)?[0].value())
@@ -72,9 +131,7 @@ impl Lowerer<'_> {
             for pair in rows[round % 2..].chunks_exact_mut(2) {
                 let [left, right] = pair else { continue };
                 let swap = self.precedes(line, right, left)?;
-                for (a, b) in left.iter_mut().zip(right) {
-                    (*a, *b) = (select(&mut self.builder, swap, *b, *a), select(&mut self.builder, swap, *a, *b));
-                }
+                self.swap_if(swap, left, right);
             }
         }
         Ok(rows)
