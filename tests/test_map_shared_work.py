@@ -56,6 +56,29 @@ def test_gradients_by_the_table_and_by_the_elements():
     assert_same(gradient(native, root, TABLE, XS), gradient(reference, jnp.sqrt, TABLE, XS), rtol=1e-8)
 
 
+def test_the_backward_pass_of_work_on_a_table_runs_once():
+    """No element could hold the cotangent of this cumulative sum."""
+
+    def loss(table):
+        return native(lambda i: root(table.cumsum()[i]), np.array([3, 8])).sum()
+
+    got = jax.grad(loss)(jnp.ones(300_000))
+    assert_same(got[:10], np.array([1 / 4 + 1 / 6] * 4 + [1 / 6] * 5 + [0]), rtol=1e-8)
+
+
+def test_a_derivative_leaves_branches_and_custom_rules_to_each_element():
+    clipped = jax.custom_vjp(lambda x: x)
+    clipped.defvjp(lambda x: (x, None), lambda _, cotangent: (jnp.clip(cotangent, -1, 1),))
+
+    def loss(table):
+        def f(x):
+            return x * clipped(table).sum() + lax.cond(x < 0, lambda: jnp.sqrt(-table).sum(), lambda: table.sum())
+
+        return native(f, XS).sum()
+
+    assert_same(jax.grad(loss)(TABLE), np.full(400, XS.clip(-1, 1).sum() + len(XS)))
+
+
 def test_what_may_not_end_or_has_an_effect_stays_in_its_branch():
     table, calls = jnp.asarray(TABLE), []
 

@@ -9,17 +9,17 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 from jax.interpreters import ad
 
 from jax_lanes import _compat
 from jax_lanes._errors import UnsupportedError
-from jax_lanes._map import jaxprs, pullback
+from jax_lanes._map import jaxprs, prologue, pullback
 from jax_lanes._map.element import Call, Element, trace
 from jax_lanes._map.primitive import apply, map_p
 from jax_lanes._map.pullback import Partial
@@ -100,6 +100,12 @@ def _apply_derived(call: Call, operands: Sequence[Any]) -> list[Any]:
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[list[Any], list[Any]]:
     element = call.element
     inputs = tuple(k for k, t in enumerate(tangents) if type(t) is not ad.Zero and _is_inexact(element.in_avals[k]))
+    if in_parts := _with_shared_work_first(call, primals, inputs):
+
+        def f(*changed: Any) -> list[Any]:
+            return in_parts([dict(zip(inputs, changed, strict=True)).get(k, x) for k, x in enumerate(primals)])
+
+        return jax.jvp(f, _pick(primals, inputs), _pick(tangents, inputs))
     outputs = tuple(k for k, aval in enumerate(element.out_avals) if _is_inexact(aval))
     given, given_dims = _pick(tangents, inputs), _pick(call.operand_dims, inputs)
     dims = _pick(call.result_dims, outputs)
@@ -119,6 +125,31 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
         pushed = apply(call.of(tangent, [*call.operand_dims, *given_dims], dims), [*primals, *given])
     known = dict(zip(outputs, pushed, strict=True))
     return results, [known.get(k, ad.Zero(jax.typeof(y).to_tangent_aval())) for k, y in enumerate(results)]
+
+
+def _with_shared_work_first(
+    call: Call, operands: Sequence[Any], inputs: Sequence[int]
+) -> Callable[[Sequence[Any]], list[Any]] | None:
+    """The call in two parts, so that the backward pass of work on a whole table runs once and not for each element."""
+    shared = [not dims for dims in call.operand_dims]
+    if isinstance(call.element, Tangent) or all(shared) or not any(_pick(shared, inputs)) or 0 in call.grid(operands):
+        return None
+    # An element's types name no mesh, so its operations cannot run on arrays whose types do.
+    if not all(jax.typeof(x).sharding.mesh.empty for x in operands) or not jax.sharding.get_abstract_mesh().empty:
+        return None
+    parts = prologue.split(call.jaxpr, shared, counts_steps=call.max_steps is not None, for_derivative=True)
+    if parts is None:
+        return None
+    element = Element(parts.rest, call.element.origin, call.element.too_costly)
+    dims = [*[()] * len(parts.prologue.out_avals), *filter(None, call.operand_dims)]
+
+    def run(operands: Sequence[Any]) -> list[Any]:
+        tables = jaxpr_as_fun(parts.prologue)(*itertools.compress(operands, shared))
+        return apply(
+            call.of(element, dims, call.result_dims), [*tables, *itertools.compress(operands, call.operand_dims)]
+        )
+
+    return run
 
 
 def _is_inexact(aval: Any) -> bool:

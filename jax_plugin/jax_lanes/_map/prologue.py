@@ -41,11 +41,17 @@ class Split(NamedTuple):
     """From those and then the mapped operands to the results."""
 
 
-def split(closed: ClosedJaxpr, shared: Sequence[bool], *, counts_steps: bool) -> Split | None:
-    """None if there is nothing to take out. With `counts_steps`, every loop stays where it is."""
+def split(
+    closed: ClosedJaxpr, shared: Sequence[bool], *, counts_steps: bool, for_derivative: bool = False
+) -> Split | None:
+    """None if there is nothing to take out. With `counts_steps`, every loop stays where it is.
+
+    `for_derivative` keeps the derivatives as well as the values. It takes nothing out of a branch or a loop, where it
+    might add NaN without having run, and no `custom_vjp`, whose rule need not be linear.
+    """
     if not any(map(_is_of_interest, jaxprs.walk(closed))):
         return None
-    search = _Search(counts_steps)
+    search = _Search(counts_steps, for_derivative)
 
     def f(*values: Any) -> list[Any]:
         given = iter(values)
@@ -81,6 +87,7 @@ class _Search:
     """Evaluates all that is known, and notes the results that are worth keeping."""
 
     counts_steps: bool
+    for_derivative: bool
     found: dict[Site, Any] = dataclasses.field(default_factory=dict)
     visited: int = 0
 
@@ -103,7 +110,8 @@ class _Search:
 
     def _may_run_in_vain(self, eqn: JaxprEqn) -> bool:
         """It may come from a branch that no element takes."""
-        return traits.always_ends(eqn) and not eqn.effects and not (self.counts_steps and jaxprs.is_loop(eqn))
+        stays = (self.counts_steps and jaxprs.is_loop(eqn)) or (self.for_derivative and jaxprs.is_custom_vjp(eqn))
+        return traits.always_ends(eqn) and not eqn.effects and not stays
 
     def _evaluate(self, eqn: JaxprEqn, at: Site, operands: list[_Known]) -> list[_Known]:
         results = _compat.evaluate(eqn, [operand.value for operand in operands])
@@ -116,6 +124,8 @@ class _Search:
 
     def _enter(self, eqn: JaxprEqn, at: Site, operands: list[_Known | None]) -> list[_Known | None]:
         """What is known of the results, which is nothing unless the equation is a mere call."""
+        if self.for_derivative and eqn.primitive.name != "jit":
+            return []
         bodies = substitution.bodies(eqn)
         if jaxprs.is_while(eqn):
             givens = list(jaxprs.split_while_operands(eqn, operands)[:2])
