@@ -9,7 +9,6 @@
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
-use std::ops::Range;
 
 use bytemuck::Pod;
 
@@ -79,8 +78,8 @@ impl<const WRITABLE: bool> Span<'_, WRITABLE> {
         self.bytes == 0
     }
 
-    pub fn addresses(self) -> Range<*const u8> {
-        self.start.cast_const()..self.start.wrapping_add(self.bytes)
+    pub fn address(self) -> *const u8 {
+        self.start
     }
 
     /// A hint that these bytes are wanted soon, ignored if they lie outside the view.

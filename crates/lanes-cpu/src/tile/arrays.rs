@@ -142,13 +142,13 @@ impl<'a> Arrays<'a> {
         self.broadcasts.iter().for_each(|&(map, table)| list_rows(map, first..first + lanes, table));
     }
 
-    /// What the tile after this one of `lanes` elements will read, then what this one will write.
+    /// What the tile after this one of `lanes` elements will read and write.
     pub fn upcoming(&self, lanes: usize, next_lanes: usize) -> impl Iterator<Item = Addresses> {
-        let streams = || self.streams.iter().map(|&(id, row_bytes)| (&self.views[id], row_bytes));
-        let reads = streams().filter(|(view, _)| view.sink.is_empty());
-        let writes = streams().filter(|(view, _)| !view.sink.is_empty());
-        let reads = reads.map(move |(view, size)| view.source.skip(lanes * size).take(next_lanes * size).addresses());
-        reads.chain(writes.map(move |(view, size)| view.sink.take(lanes * size).addresses()))
+        self.streams.iter().map(move |&(id, row_bytes)| {
+            let View { source, sink, .. } = self.views[id];
+            let start = if sink.is_empty() { source.address() } else { sink.address() };
+            start.wrapping_add(lanes * row_bytes)..start.wrapping_add((lanes + next_lanes) * row_bytes)
+        })
     }
 
     pub(super) fn view(&self, id: ArrayId) -> &View<'a> {
