@@ -188,9 +188,15 @@ def _cheap_branch(x: Array) -> Array:
 
 
 def _long_loop(steps: Array) -> Array:
-    return lax.while_loop(lambda state: state[0] < steps, lambda state: (state[0] + 1, 0.999 * state[1] + 1), (0, 0.0))[
-        1
-    ]
+    _, total = lax.while_loop(lambda s: s[0] < steps, lambda s: (s[0] + 1, 0.999 * s[1] + 1), (0, 0.0))
+    return total
+
+
+def _diffuse(heat: Array) -> Array:
+    def step(_: Array, u: Array) -> Array:
+        return u + 0.1 * (jnp.roll(u, 1) + jnp.roll(u, -1) - 2 * u)
+
+    return lax.fori_loop(0, (20 * heat[0]).astype(int), step, heat)
 
 
 UNFAVOURABLE = {
@@ -198,5 +204,6 @@ UNFAVOURABLE = {
     "cheap branch, rows of 64": Workload(_cheap_branch, lambda n: [np.random.default_rng(0).random((n, 64))], 1 << 14),
     "two long loops": Workload(_long_loop, _uniform((1e4, 2e4)), 2),
     "cholesky 32 by 32": Workload(jnp.linalg.cholesky, lambda n: [np.tile(1 + np.eye(32), (n, 1, 1))], 1 << 10),
+    "stencil of 2,000 points": Workload(_diffuse, lambda n: [np.random.default_rng(0).random((n, 2000))], 1 << 9),
 }
 """Functions that plain JAX suits."""

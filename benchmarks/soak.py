@@ -62,7 +62,9 @@ def check_linear() -> None:
         inputs = workload.inputs(workload.length)
         # The same elements ten times over, since larger inputs may be harder ones.
         sizes = {"once": inputs, "tenfold": [np.concatenate([x] * 10) for x in inputs]}
-        times = race({size: compiled(functools.partial(native, workload.f), *xs) for size, xs in sizes.items()}, name)
+        runs = {size: compiled(functools.partial(native, workload.f), *xs) for size, xs in sizes.items()}
+        # A long call is less likely than a short one to fall in a quiet spell of the machine, so it needs many rounds.
+        times = race(runs, name, rounds=60)
         growth = times["tenfold"] / times["once"]
         print(f"{name}: ten times the elements take {growth:.1f} times as long", flush=True)
         too_steep += [name] * (growth > 12)

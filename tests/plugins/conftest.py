@@ -30,6 +30,11 @@ def linalg_path():
 
 
 @pytest.fixture(scope="session")
+def weighted():
+    return lanes.load(build("weighted", "--package=xla-ffi", "--example=weighted"))
+
+
+@pytest.fixture(scope="session")
 def gallery(gallery_path):
     return lanes.load(gallery_path)
 

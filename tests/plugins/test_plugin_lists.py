@@ -1,29 +1,10 @@
 """Derivatives of a plugin's function whose operands are a list and an option."""
 
-import shutil
-import subprocess
-
 import jax
 import numpy as np
 import pytest
 
-import jax_lanes as lanes
-
 XS = [np.array([1.0, 2.0]), np.ones((2, 0)), np.array([[3.0], [4.0]]), np.array(5.0)]
-
-
-@pytest.fixture(scope="module")
-def weighted(linalg_path, tmp_path_factory, pytestconfig):
-    """Built beside the example, whose dependencies are already compiled."""
-    root, crate = pytestconfig.rootpath, tmp_path_factory.mktemp("weighted")
-    (crate / "Cargo.toml").write_text(f"""
-        package = {{ name = "weighted", edition = "2024" }}
-        lib = {{ path = '{root / "tests/plugins/weighted.rs"}', crate-type = ["cdylib"] }}
-        dependencies.xla-ffi.path = '{root / "crates/xla-ffi"}'
-    """)
-    shutil.copy(root / "examples/batched_linalg/Cargo.lock", crate)
-    subprocess.run(["cargo", "build", f"--target-dir={linalg_path.parents[1]}"], cwd=crate, check=True)
-    return lanes.load(linalg_path.with_stem("libweighted"))
 
 
 def squares(xs, weight):
