@@ -9,6 +9,7 @@ import pytest
 from jax import lax
 
 import jax_lanes as lanes
+from _against_xla import map_on_cpu
 from map_support import assert_same, native, reference
 
 # More than any element may hold, so a function that runs natively on such a table has not copied it.
@@ -161,7 +162,7 @@ def test_an_unstable_sort_is_refused_where_ties_would_fall_otherwise():
         return lambda row: jnp.argsort(row, stable=stable)
 
     rows = np.random.default_rng(0).integers(0, 3, (50, 40))
-    np.testing.assert_array_equal(native(order(False), rows[:, :16]), jax.vmap(order(False))(rows[:, :16]))
+    np.testing.assert_array_equal(native(order(False), rows[:, :16]), map_on_cpu(order(False), rows[:, :16]))
     np.testing.assert_array_equal(native(order(True), rows), np.argsort(rows, kind="stable"))
     with pytest.raises(lanes.UnsupportedError, match="unstable sort"):
         native(order(False), rows)
