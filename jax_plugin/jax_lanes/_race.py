@@ -34,14 +34,19 @@ def race(runs: Mapping[str, Run], label: str = "", *, rounds: int = 5, seconds: 
 
 
 def _best_time(run: Run, seconds: float) -> float:
-    best, deadline = float("inf"), time.perf_counter() + seconds
-    while True:
-        start = time.perf_counter()
-        run()
-        end = time.perf_counter()
-        best = min(best, end - start)
-        if end >= deadline:
-            return best
+    """The first call may pay for freeing what the last rival held, so only a very long one stands alone."""
+    deadline, best = time.perf_counter() + seconds, _time(run)
+    if best < 4 * seconds:
+        best = min(best, _time(run))
+    while time.perf_counter() < deadline:
+        best = min(best, _time(run))
+    return best
+
+
+def _time(run: Run) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
 
 
 def _show_progress(text: str) -> None:
