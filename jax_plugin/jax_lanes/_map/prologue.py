@@ -102,20 +102,21 @@ class _Search:
         for n, eqn in enumerate(jaxpr.eqns):
             self.visited += 1
             here, given = (*at, substitution.name(n, eqn)), read(eqn.invars)
-            if all(given) and all(map(self._may_run_in_vain, _with_nested(eqn))):
+            if all(given) and not self._must_stay(eqn) and not jaxprs.holds(eqn, self._must_stay):
                 known.update(zip(eqn.outvars, self._evaluate(eqn, here, list(filter(None, given))), strict=True))
             elif self.visited < _MOST_EQUATIONS and jaxprs.holds(eqn, _is_of_interest):
                 known.update(zip(eqn.outvars, self._enter(eqn, here, given), strict=False))
         return read(jaxpr.outvars)
 
-    def _may_run_in_vain(self, eqn: JaxprEqn) -> bool:
-        """It may come from a branch that no element takes."""
+    def _must_stay(self, eqn: JaxprEqn) -> bool:
+        """What is taken out may run in vain, since it may come from a branch that no element takes."""
         stays = (self.counts_steps and jaxprs.is_loop(eqn)) or (self.for_derivative and jaxprs.is_custom_vjp(eqn))
-        return traits.always_ends(eqn) and not eqn.effects and not stays
+        return stays or bool(eqn.effects) or not traits.always_ends(eqn)
 
     def _evaluate(self, eqn: JaxprEqn, at: Site, operands: list[_Known]) -> list[_Known]:
         results = _compat.evaluate(eqn, [operand.value for operand in operands])
-        reads_table, sweeps = any(operand.is_table for operand in operands), any(map(_sweeps, _with_nested(eqn)))
+        reads_table = any(operand.is_table for operand in operands)
+        sweeps = _sweeps(eqn) or jaxprs.holds(eqn, _sweeps)
         limit = max([_LARGEST_RESULT, *(jaxprs.size(atom.aval) for atom in eqn.invars if sweeps)])
         fits = all(jaxprs.size(var.aval) <= limit and _can_be_operand(var.aval) for var in eqn.outvars)
         if fits and (sweeps or _reads_length(eqn) or (reads_table and eqn.primitive.name not in _VIEWS)):
@@ -138,10 +139,6 @@ class _Search:
         for k, (body, given) in enumerate(zip(bodies, givens, strict=False)):
             self.follow(body, (*at, k), given + [None] * (len(body.in_avals) - len(given)))
         return []
-
-
-def _with_nested(eqn: JaxprEqn) -> list[JaxprEqn]:
-    return [eqn, *(nested for inner in jaxprs.inner_jaxprs(eqn) for nested in jaxprs.walk(inner))]
 
 
 def _is_of_interest(eqn: JaxprEqn) -> bool:
