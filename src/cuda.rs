@@ -7,8 +7,18 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use lanes_cuda::{Gpu, Job, Nvrtc, Span};
 use serde_json::json;
+use xla_ffi::__private::Stage;
 use xla_ffi::cuda::{DeviceBuffer, DeviceOutput, Stream, Workspace};
 use xla_ffi::{Attributes, Error, Instantiate, Result, check};
+
+use crate::interrupt;
+
+/// Where a job gets its workspace.
+pub enum Room<'a> {
+    Allocated(Workspace<'a>),
+    /// A call that XLA may record cannot allocate, so any workspace is a result of its own.
+    InGraph(Option<DeviceOutput<'a>>),
+}
 
 /// The device of one call.
 pub struct Device<'a>(lanes_cuda::Stream<'a>);
@@ -23,31 +33,40 @@ impl<'a> Device<'a> {
         self.0.gpu()
     }
 
-    /// Loading may wait for the device, so it belongs in the initialize stage: once execution has begun, the device may
-    /// itself be waiting in a collective.
-    pub fn load(&self, job: &Job) -> Result<()> {
-        self.0.load(job).map_err(error)
-    }
-
-    /// As [`lanes_cuda::Stream::run`]. Without a workspace, a job that needs one is refused.
+    /// As [`lanes_cuda::Stream::run`]. In the initialize stage it only loads the job: that may wait for the device, which
+    /// once execution has begun may itself be waiting in a collective.
     pub fn run(
         &self,
         job: &Job,
+        stage: Stage,
         operands: &[DeviceBuffer<'a>],
         results: &[DeviceOutput<'a>],
-        workspace: Option<Workspace<'a>>,
+        room: Room<'a>,
     ) -> Result<Option<usize>> {
+        if stage == Stage::Initialize {
+            return self.0.load(job).map(|()| None).map_err(error);
+        }
         // Kernels read operands through a cache that does not see their own writes.
         for result in results {
             operands.iter().try_for_each(|operand| check::no_overlap(result, operand, check::Identical::Refused))?;
         }
-        let scratch = workspace.as_ref().map(|workspace| workspace.allocate(job.workspace_bytes())).transpose()?;
-        let (address, bytes) = scratch.as_ref().map_or((0, 0), |it| (it.ptr().address(), job.workspace_bytes()));
+        let scratch;
+        let (address, bytes) = match &room {
+            Room::Allocated(workspace) => {
+                scratch = workspace.allocate(job.workspace_bytes())?;
+                (scratch.ptr().address(), job.workspace_bytes())
+            }
+            Room::InGraph(_) if !job.is_recordable() => {
+                return Err(Error::invalid_argument("this call cannot be part of a CUDA graph"));
+            }
+            Room::InGraph(result) => result.as_ref().map_or((0, 0), |it| (it.ptr().address(), it.byte_len())),
+        };
         // SAFETY: XLA orders every other use of the call's results and workspace after what the call enqueues.
         let writable = |address, bytes| unsafe { Span::new(address, bytes) };
         let results = results.iter().map(|result| writable(result.ptr().address(), result.byte_len()));
         let buffers: Vec<_> = operands.iter().map(span).chain(results).collect();
-        self.0.run(job, &buffers, writable(address, bytes)).map_err(error)
+        let epoch = if job.can_be_stopped() { interrupt::epoch() } else { 0 };
+        self.0.run(job, &buffers, writable(address, bytes), epoch).map_err(error)
     }
 
     /// Waits for the device, and copies what lies at `offset` in an operand.
@@ -86,6 +105,7 @@ pub fn error(error: lanes_cuda::Error) -> Error {
         Unavailable(_) => Error::failed_precondition(error),
         Mismatch(_) => Error::invalid_argument(error),
         OutOfMemory { .. } => Error::resource_exhausted(error),
+        Stopped => Error::cancelled(error),
         Driver { .. } | Compile(_) => Error::internal(error),
     }
 }

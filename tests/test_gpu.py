@@ -112,19 +112,35 @@ def test_every_size_of_team_gives_the_same_values(team, side, length, monkeypatc
     np.testing.assert_array_equal(run(*(x[order] for x in xs)), run(*xs)[order])
 
 
-def test_a_call_in_a_graph_is_replayed_on_new_operands():
-    def step(xs, mapper):
-        for _ in range(4):
-            xs = jnp.sort(mapper(collatz)(xs) + xs % 7 + 1)
-        return xs
+WEIGHTS = rng.normal(size=(64, 64)) / 8
 
-    def run(mapper):
-        return jax.jit(lambda xs: lax.fori_loop(0, 5, lambda _, xs: step(xs, mapper), xs))
 
-    ours, theirs = run(functools.partial(lanes.vmap, engine="native")), run(jax.vmap)
-    batches = [jnp.asarray(rng.integers(1, 1000, 300)) for _ in range(4)]
-    assert "@lanes_map_in_graphs" in ours.lower(batches[0]).as_text()
+def some_steps(x):
+    """It takes a team, and workspace for its matrix in the order in which a team reads it."""
+    return lax.fori_loop(0, 3, lambda _, x: jnp.tanh(WEIGHTS @ x), x)
+
+
+@pytest.mark.parametrize(("f", "shape"), [(lambda x: lax.cond(x > 0, jnp.sin, jnp.cos, x), ()), (some_steps, (64,))])
+def test_calls_in_a_graph_are_replayed_on_new_operands(f, shape):
+    def run(mapper, choose):
+        def step(_, xs):
+            for _ in range(4):
+                xs = choose((xs > 0).astype(int), [mapper(f)(xs), jnp.roll(xs, 1) - 1], mode="clip")
+            return xs
+
+        return jax.jit(lambda xs: lax.fori_loop(0, 5, step, xs))
+
+    ours, theirs = run(functools.partial(lanes.vmap, engine="native"), lanes.choose), run(jax.vmap, jnp.choose)
+    batches = [jnp.asarray(rng.normal(size=(300, *shape))) for _ in range(4)]
+    lowered = ours.lower(batches[0])
+    assert "@lanes_map_in_graphs" in lowered.as_text()
+    assert "@lanes_choose_in_graphs" in lowered.as_text()
     assert_same([ours(xs) for xs in batches], [theirs(xs) for xs in batches])
+
+
+def test_a_call_that_may_have_to_fail_stays_out_of_graphs():
+    for run in (lanes.vmap(collatz), lanes.vmap(collatz, max_steps=9), lambda xs: lanes.choose(xs, [xs, xs])):
+        assert "in_graphs" not in jax.jit(run).lower(np.arange(1, 1 << 20)).as_text()
 
 
 CACHED = """
@@ -198,9 +214,11 @@ def test_more_than_2_to_the_32_elements():
         lanes.choose(index, [index])
 
 
-def test_a_call_does_not_wait_for_the_device():
+def test_a_call_whose_loops_have_a_bound_does_not_wait_for_the_device():
     def spin(x):
-        return lax.fori_loop(0, x, lambda _, v: jnp.sin(v) + 1, 0.0)
+        return lax.while_loop(
+            lambda s: (s[0] < x) & (s[0] < 5_000_000), lambda s: (s[0] + 1, jnp.sin(s[1]) + 1), (0, 0.0)
+        )[1]
 
     run = jax.jit(lambda xs: lanes.choose(xs, [native(spin, xs), 0.0], mode="wrap"))
     run(np.array([2])).block_until_ready()

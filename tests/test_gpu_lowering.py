@@ -45,15 +45,25 @@ def test_a_program_that_compiles_slowly_falls_back_unless_the_engine_is_named(mo
     assert "@lanes_map" in lowered("native")
 
 
-def test_only_a_call_that_never_waits_joins_graphs(monkeypatch):
-    def run(max_steps):
-        return jax.jit(lambda xs: lanes.map(collatz, xs, max_steps=max_steps))
+def test_only_a_call_that_may_run_long_is_watched(monkeypatch):
+    def is_watched(f):
+        run = jax.jit(lanes.vmap(f, engine="native"))
+        return "is_watched" in run.trace(np.arange(1, 9)).lower(lowering_platforms=("cuda",)).as_text()
+
+    def halved(most):
+        return lambda x: lax.while_loop(lambda s: (s[0] != 1) & (s[1] < most), lambda s: (s[0] // 2, s[1] + 1), (x, 0))
 
     monkeypatch.setitem(native.BACKENDS, "cuda", dataclasses.replace(native.BACKENDS["cuda"], obstacle=lambda: None))
-    xs, allowed = np.arange(1, 9), [jax.export.DisabledSafetyCheck.custom_call("lanes_map")]
-    assert "@lanes_map_in_graphs(" in run(None).trace(xs).lower(lowering_platforms=("cuda",)).as_text()
-    assert "@lanes_map(" in run(100).trace(xs).lower(lowering_platforms=("cuda",)).as_text()
-    assert "@lanes_map(" in jax.export.export(run(None), platforms=["cuda"], disabled_checks=allowed)(xs).mlir_module()
+    assert [is_watched(f) for f in (collatz, halved(10**12), halved(1000), jnp.negative)] == [True, True, False, False]
+
+
+def test_an_export_names_only_the_usual_targets(monkeypatch):
+    monkeypatch.setattr(_cuda, "obstacle", lambda: None)
+    run = jax.jit(lambda xs: lanes.choose(lanes.map(jnp.negative, xs, engine="native"), [xs, -xs], mode="wrap"))
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in ("lanes_map", "lanes_choose")]
+    text = jax.export.export(run, platforms=["cuda"], disabled_checks=allowed)(np.arange(1, 9)).mlir_module()
+    assert "@lanes_map(" in text
+    assert "@lanes_choose(" in text
 
 
 def planned_for_cuda(f, *shapes):

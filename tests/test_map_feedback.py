@@ -54,7 +54,8 @@ def test_a_bar_ends_at_all_elements(f, engine, capsys):
 
 
 ENDLESS = """
-    import signal, sys
+    import os, signal, sys
+    os.environ.update(JAX_PLATFORMS=sys.argv[1], XLA_PYTHON_CLIENT_PREALLOCATE="false")
     import jax, jax.numpy as jnp
     from jax import lax
     from map_support import halve, lanes
@@ -81,9 +82,8 @@ ENDLESS = """
 """
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU's kernel cannot be stopped")
 def test_ctrl_c_stops_a_call_unless_the_program_handles_it():
-    child = start_python(ENDLESS)
+    child = start_python(ENDLESS, "cpu" if jax.default_backend() == "cpu" else "cuda,cpu")
     try:
         for pause, answer in [(0.5, "stopped 0.75\n"), (0.5, "stopped 0.75\n"), (0.05, "finished 10000000\n")]:
             assert child.stdout.readline() == "ready\n"

@@ -11,9 +11,9 @@ use xla_ffi::{
 };
 
 use super::in_place::{self, InPlace};
-use super::interrupt::Interruptible;
 use super::ways::Ways;
 use super::{Grid, OnMaxSteps, check_steps, element_at, plugins, progress, too_many_steps};
+use crate::interrupt::Interruptible;
 
 /// A call site's program. Its way follows from the number of elements, so its engine is made at the first call.
 pub struct Prepared {

@@ -9,7 +9,7 @@ use xla_ffi::{Attributes, Error, Instantiate, Result, State, handler};
 use super::gpu_ways::Choice;
 use super::ways::Ways;
 use super::{Grid, OnMaxSteps, gpu_ways, too_many_steps};
-use crate::cuda::{self, Device, Planned};
+use crate::cuda::{self, Device, Planned, Room};
 
 /// A call site's program. Its way and its job need shapes and a device, so they are planned at the first call.
 pub struct Prepared {
@@ -33,60 +33,65 @@ pub fn map(
     prepared: State<'_, Prepared>,
     _program: &str,
     on_max_steps: Option<OnMaxSteps>,
+    is_watched: Option<bool>,
     stage: Stage,
     stream: Stream<'_>,
     workspace: Workspace<'_>,
 ) -> Result<()> {
-    let operand_infos: Vec<_> = operands.iter().map(|operand| **operand).collect();
-    let result_infos: Vec<_> = results.iter().map(|result| **result).collect();
     // The ways have the same operands and results, but for a status.
     let fits = |compiled: &Compiled| compiled.results.len() == results.len();
     let either = gpu_ways::either(&prepared.ways, fits).map_err(Error::invalid_argument)?;
-    let grid = Grid::of(either, &operand_infos, &result_infos)?;
     let limit = either.max_steps.filter(|_| on_max_steps == Some(OnMaxSteps::Raise));
-
     let device = Device::of(stream)?;
-    let key @ (grid, gpu) = &(grid, device.gpu());
+    let key @ (grid, gpu) = &(grid_of(either, &operands, &results)?, device.gpu());
     let job = prepared.planned.job(key, || {
         let scheduling = Scheduling::from_environment().map_err(cuda::error)?;
         let choice = gpu_ways::choose(&prepared.ways, grid.elements, scheduling, fits);
         let Choice { compiled, estimate, .. } = choice.map_err(Error::invalid_argument)?;
-        let fatal_status = limit.and(Some(Status::TooManySteps as u8));
-        Map { fatal_status, team: estimate.team, ..by_threads(compiled, grid, scheduling) }
-            .job(*gpu)
-            .map_err(cuda::error)
+        let (fatal_status, is_watched) = (limit.and(Some(Status::TooManySteps as u8)), is_watched.unwrap_or(false));
+        let map = Map { fatal_status, is_watched, ..never_waiting(compiled, grid, estimate.team, scheduling) };
+        map.job(*gpu).map_err(cuda::error)
     })?;
-    if stage == Stage::Initialize {
-        return device.load(&job);
-    }
-    let fault = device.run(&job, &operands, &results, Some(workspace))?;
+    let fault = device.run(&job, stage, &operands, &results, Room::Allocated(workspace))?;
     fault.zip(limit).map_or(Ok(()), |(element, limit)| Err(too_many_steps(&grid.position(element), limit)))
 }
 
-/// The same for a program that runs across with no workspace, and so can be part of a CUDA graph. It never raises.
+/// The same for a call that never waits, and so can be part of a CUDA graph.
+///
+/// Its way and its team were chosen when it was lowered, and are across and 1 unless it says otherwise. A result beyond
+/// the program's is its workspace.
 #[handler(name = "map", target = "lanes_map_in_graphs", platform = "cuda")]
 pub fn map_in_graphs(
     operands: Vec<DeviceBuffer<'_>>,
-    results: Vec<DeviceOutput<'_>>,
+    mut results: Vec<DeviceOutput<'_>>,
     prepared: State<'_, Prepared>,
     _program: &str,
+    is_along: Option<bool>,
+    team: Option<i64>,
     stage: Stage,
     _recordable: Recordable,
     stream: Stream<'_>,
 ) -> Result<()> {
-    let operand_infos: Vec<_> = operands.iter().map(|operand| **operand).collect();
-    let result_infos: Vec<_> = results.iter().map(|result| **result).collect();
-    let compiled = prepared.ways.compiled(Way::Across).map_err(Error::invalid_argument)?;
+    let way = if is_along == Some(true) { Way::Along } else { Way::Across };
+    let compiled = prepared.ways.compiled(way).map_err(Error::invalid_argument)?;
+    let workspace = if results.len() > compiled.results.len() { results.pop() } else { None };
     let device = Device::of(stream)?;
-    let key @ (grid, gpu) = &(Grid::of(compiled, &operand_infos, &result_infos)?, device.gpu());
+    let key @ (grid, gpu) = &(grid_of(compiled, &operands, &results)?, device.gpu());
     let job = prepared.planned.job(key, || {
+        let team = xla_ffi::shape::checked_cast(team.unwrap_or(1), "team")?;
         let scheduling = Scheduling::from_environment().map_err(cuda::error)?;
-        by_threads(compiled, grid, scheduling).job(*gpu).map_err(cuda::error)
+        never_waiting(compiled, grid, team, scheduling).job(*gpu).map_err(cuda::error)
     })?;
-    if stage == Stage::Initialize { device.load(&job) } else { device.run(&job, &operands, &results, None).map(drop) }
+    device.run(&job, stage, &operands, &results, Room::InGraph(workspace)).map(drop)
 }
 
-fn by_threads<'a>(compiled: &'a Compiled, grid: &'a Grid, scheduling: Scheduling) -> Map<'a> {
-    let &Grid { elements, ref operands, ref results, .. } = grid;
-    Map { program: &compiled.program, elements, operands, results, fatal_status: None, team: 1, scheduling }
+fn grid_of(compiled: &Compiled, operands: &[DeviceBuffer<'_>], results: &[DeviceOutput<'_>]) -> Result<Grid> {
+    let operands: Vec<_> = operands.iter().map(|operand| **operand).collect();
+    let results: Vec<_> = results.iter().map(|result| **result).collect();
+    Grid::of(compiled, &operands, &results)
+}
+
+pub fn never_waiting<'a>(compiled: &'a Compiled, grid: &'a Grid, team: usize, scheduling: Scheduling) -> Map<'a> {
+    let (program, &Grid { elements, ref operands, ref results, .. }) = (&compiled.program, grid);
+    Map { program, elements, operands, results, fatal_status: None, team, scheduling, is_watched: false }
 }

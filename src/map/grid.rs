@@ -44,6 +44,17 @@ impl Grid {
         Ok(Self { extents, elements, operands, results })
     }
 
+    /// From the leading extents of each buffer alone, if they fit.
+    pub fn from_extents(operands: &[Vec<usize>], results: &[Vec<usize>]) -> Option<Self> {
+        let mut extents = Broadcast::default();
+        operands.iter().chain(results).all(|leading| extents.include(leading)).then_some(())?;
+        let rows = |buffers: &[Vec<usize>]| {
+            buffers.iter().map(|leading| RowMap::new(&extents, leading)).collect::<Option<_>>()
+        };
+        let (operands, results, elements) = (rows(operands)?, rows(results)?, shape::batch_size(&extents).ok()?);
+        Some(Self { extents, elements, operands, results })
+    }
+
     /// Where the element with this row-major number lies.
     pub fn position(&self, element: usize) -> Vec<usize> {
         shape::position(&self.extents, element)

@@ -8,6 +8,7 @@
 //! - The optional attribute `on_max_steps` is an [`OnMaxSteps`].
 //! - Any operand may be aliased to a result. Those that the compiler names are then updated in place.
 //! - On a CPU, the optional attribute `progress` asks for a bar of finished elements.
+//! - On a GPU, the optional attribute `is_watched` lets Ctrl-C stop the call, which then waits for the device.
 //!
 //! Only [`cpu`] and [`cuda`] know a platform.
 
@@ -15,10 +16,8 @@ pub mod cpu;
 pub mod cuda;
 mod gpu_ways;
 mod grid;
-mod host;
 mod in_place;
 mod inspect;
-mod interrupt;
 mod plugins;
 mod programs;
 mod progress;

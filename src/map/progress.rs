@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use xla_ffi::{Error, Result};
 
-use super::host;
+use crate::host;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 

@@ -16,4 +16,6 @@ pub enum Error {
     Driver { call: &'static str, status: String },
     #[error("NVRTC could not compile the kernel: {0}")]
     Compile(String),
+    #[error("the call was interrupted")]
+    Stopped,
 }

@@ -24,6 +24,17 @@ pub enum Word {
     Buffer(usize),
     /// The address at this offset in the workspace.
     Workspace(usize),
+    /// The address of a word that tells the kernels to stop. A job that takes it waits for them, to fail if they did.
+    Stop,
+    /// What that word must pass to do so.
+    Epoch,
+}
+
+/// What [`Word::Stop`] and [`Word::Epoch`] stand for in one run.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stop {
+    pub address: u64,
+    pub epoch: u64,
 }
 
 /// What the kernels take for granted about a buffer.
@@ -129,8 +140,17 @@ impl Job {
         self.draft.workspace
     }
 
-    /// The commands for buffers and a workspace, each given as `(address, bytes)`. They touch no other memory.
-    pub(crate) fn bind(&self, buffers: &[(u64, usize)], workspace: (u64, usize)) -> Result<Vec<Command>> {
+    /// Whether a CUDA graph can hold it: it neither waits for the device nor copies from the host.
+    pub fn is_recordable(&self) -> bool {
+        !self.can_be_stopped() && self.draft.fault.is_none() && self.table.is_none()
+    }
+
+    pub fn can_be_stopped(&self) -> bool {
+        self.draft.words.iter().any(|word| matches!(word, Word::Stop))
+    }
+
+    /// The commands for buffers and a workspace, each given as `(address, bytes)`. They write no other memory.
+    pub(crate) fn bind(&self, buffers: &[(u64, usize)], workspace: (u64, usize), stop: Stop) -> Result<Vec<Command>> {
         let Draft { words, needs, zeroed, launches, fault, .. } = &self.draft;
         if buffers.len() != needs.len() {
             return Err(Error::Mismatch(format!("got {} buffers, expected {}", buffers.len(), needs.len())));
@@ -144,6 +164,8 @@ impl Job {
             Word::Number(number) => number as u64,
             Word::Buffer(position) => buffers[position].0,
             Word::Workspace(offset) => workspace.0 + offset as u64,
+            Word::Stop => stop.address,
+            Word::Epoch => stop.epoch,
         };
         let zeroed = zeroed.iter().filter(|(_, bytes)| *bytes > 0);
         let mut commands: Vec<_> =

@@ -12,7 +12,7 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 
-pub use device::{Gpu, Nvrtc, Span, Stream, keep_kernels_in};
+pub use device::{Gpu, Nvrtc, Span, Stream, keep_kernels_in, stop_jobs_before};
 pub use error::{Error, Result};
 pub use job::Job;
-pub use map::{Estimate, Map, Scheduling, TEAMS, fastest, needs_no_workspace};
+pub use map::{Estimate, Map, Scheduling, TEAMS, fastest};

@@ -19,6 +19,9 @@ from jax_lanes._choose import plain
 
 choose_p = Primitive("lanes_choose")
 
+# So many addresses and strides fit in a kernel's parameters. More are copied from the host, which a graph cannot do.
+_WORDS_IN_GRAPHS = 400
+
 
 def bind(index: Any, choices: Sequence[Any], *, mode: str, axis: int | None) -> jax.Array:
     operands = [index, *choices]
@@ -166,7 +169,9 @@ def _lower_elsewhere(ctx: mlir.LoweringRuleContext, *operands: Any, mode: str, a
     return _lower_plain(ctx, *operands, mode=mode, axis=axis)
 
 
-def _lower_native(ctx: mlir.LoweringRuleContext, *operands: Any, mode: str, axis: int | None) -> Sequence[Any]:
+def _lower_native(
+    ctx: mlir.LoweringRuleContext, *operands: Any, mode: str, axis: int | None, has_graphs: bool = False
+) -> Sequence[Any]:
     if _nesting.inside_element():
         return _lower_plain(ctx, *operands, mode=mode, axis=axis)
     [result] = ctx.avals_out
@@ -175,9 +180,11 @@ def _lower_native(ctx: mlir.LoweringRuleContext, *operands: Any, mode: str, axis
     if mode == "raise" and _may_be_split(ctx):
         operands, mode = (_lower_check(ctx, operands[0], axis), *operands[1:]), "clip"
     attributes: dict[str, Any] = {"mode": mode} if axis is None else {"mode": mode, "axis": axis}
+    joins_graphs = has_graphs and mode != "raise" and len(operands) * (1 + result.ndim) <= _WORDS_IN_GRAPHS
+    target = "lanes_choose_in_graphs" if joins_graphs else "lanes_choose"
 
     def call(shard: _sharding.Shard, *operands: jax.Array) -> Any:
-        return jax.ffi.ffi_call("lanes_choose", shard.results)(*operands, **attributes)
+        return jax.ffi.ffi_call(target, shard.results)(*operands, **attributes)
 
     return _sharding.lower_by_shard(ctx, operands, call, _operand_dims(ctx.avals_in, axis), [tuple(range(result.ndim))])
 
@@ -185,7 +192,9 @@ def _lower_native(ctx: mlir.LoweringRuleContext, *operands: Any, mode: str, axis
 def _lower_cuda(ctx: mlir.LoweringRuleContext, *operands: Any, mode: str, axis: int | None) -> Sequence[Any]:
     if obstacle := _cuda.obstacle():
         _errors.warn_of_fallback(f"choose: {obstacle}; falling back to plain JAX")
-    return (_lower_plain if obstacle else _lower_native)(ctx, *operands, mode=mode, axis=axis)
+        return _lower_plain(ctx, *operands, mode=mode, axis=axis)
+    # Whoever exports allows one target by name.
+    return _lower_native(ctx, *operands, mode=mode, axis=axis, has_graphs=not _compat.is_exporting(ctx))
 
 
 def _may_be_split(ctx: mlir.LoweringRuleContext) -> bool:

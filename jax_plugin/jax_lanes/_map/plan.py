@@ -157,8 +157,8 @@ class _Planner:
         """The program for the engine, or why there is none."""
         call, limit = self._call, self._backend and self._backend.quick_instructions
         program = self._obstacle or native.compile_element(call, native.Target(int(self._size), self._on_gpu))
-        if isinstance(program, native.Program) and self._exporting:  # Whoever exports allows one target by name.
-            program = dataclasses.replace(program, joins_graphs=False)
+        if isinstance(program, native.Program) and self._exporting:
+            program = dataclasses.replace(program, is_exported=True)
         may_decline = call.engine == "auto" and not call.element.too_costly
         if not isinstance(program, native.Program) or not may_decline or not limit:
             return program

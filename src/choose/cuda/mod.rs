@@ -6,14 +6,14 @@ mod tests;
 
 use lanes_cuda::Gpu;
 use lanes_cuda::job::WIDEST_ACCESS;
-use xla_ffi::__private::Stage;
+use xla_ffi::__private::{Recordable, Stage};
 use xla_ffi::cuda::{DeviceBuffer, DeviceOutput, Stream, Workspace};
 use xla_ffi::{BufferInfo, DType, Result, State, check, handler, shape};
 
 use self::kernel::{Choose, IndexType};
 use super::mode::{Mode, out_of_range};
 use super::{bad_index, element_bytes, not_integers, validate};
-use crate::cuda::{Device, Planned};
+use crate::cuda::{Device, Planned, Room};
 
 /// As [`super::choose`].
 #[handler(target = "lanes_choose", platform = "cuda")]
@@ -28,6 +28,37 @@ pub fn choose(
     stream: Stream<'_>,
     workspace: Workspace<'_>,
 ) -> Result<()> {
+    run(index, &choices, out, mode, axis, &planned, stage, stream, Room::Allocated(workspace))
+}
+
+/// The same for a call that cannot raise and has few choices, and so can be part of a CUDA graph.
+#[handler(name = "choose", target = "lanes_choose_in_graphs", platform = "cuda")]
+pub fn choose_in_graphs(
+    index: DeviceBuffer<'_>,
+    choices: Vec<DeviceBuffer<'_>>,
+    out: DeviceOutput<'_>,
+    mode: Mode,
+    axis: Option<i64>,
+    planned: State<'_, Planned<(Choose, Gpu)>>,
+    stage: Stage,
+    _recordable: Recordable,
+    stream: Stream<'_>,
+) -> Result<()> {
+    run(index, &choices, out, mode, axis, &planned, stage, stream, Room::InGraph(None))
+}
+
+#[expect(clippy::too_many_arguments, reason = "they are the handlers'")]
+fn run<'a>(
+    index: DeviceBuffer<'a>,
+    choices: &[DeviceBuffer<'a>],
+    out: DeviceOutput<'a>,
+    mode: Mode,
+    axis: Option<i64>,
+    planned: &Planned<(Choose, Gpu)>,
+    stage: Stage,
+    stream: Stream<'a>,
+    room: Room<'a>,
+) -> Result<()> {
     let mut plan = validate(&index, choices.iter().map(|choice| &**choice), &out, axis)?;
     let (index_type, mut item_bytes) = (index_type(&index)?, element_bytes(&out)?);
     if out.is_empty() {
@@ -37,16 +68,13 @@ pub fn choose(
         plan.fold_tuples();
         item_bytes *= len;
     }
-    let operands = [&[index], &choices[..]].concat();
+    let operands = [&[index], choices].concat();
     let addresses = operands.iter().fold(out.ptr().address(), |bits, operand| bits | operand.ptr().address());
     let alignment = 1 << (addresses | WIDEST_ACCESS as u64).trailing_zeros();
     let device = Device::of(stream)?;
     let key @ (call, gpu) = &(Choose { plan, mode, index_type, item_bytes, alignment }, device.gpu());
     let job = planned.job(key, || Ok(call.job(*gpu)))?;
-    if stage == Stage::Initialize {
-        return device.load(&job);
-    }
-    match device.run(&job, &operands, &[out], Some(workspace))? {
+    match device.run(&job, stage, &operands, &[out], room)? {
         Some(flat) => Err(bad_index(integer(&device, &index, flat)?, &index, flat, call.plan.count())),
         None => Ok(()),
     }

@@ -7,6 +7,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
 
 use crate::job::Launch;
 use crate::{Error, Result};
@@ -31,6 +32,7 @@ super::functions!(Driver {
     cuModuleUnload(Handle);
     cuModuleGetFunction(*mut Handle, Handle, *const c_char);
     cuFuncSetAttribute(Handle, c_int, c_int);
+    cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
     cuMemsetD8Async(u64, u8, usize, Handle);
     cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, Handle);
     cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, Handle);
@@ -38,6 +40,7 @@ super::functions!(Driver {
 });
 
 const OUT_OF_MEMORY: c_int = 2;
+const PORTABLE_AND_MAPPED: c_uint = 3;
 const MULTIPROCESSOR_COUNT: c_int = 16;
 const MAX_THREADS_PER_MULTIPROCESSOR: c_int = 39;
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
@@ -169,6 +172,17 @@ impl Context {
         unsafe { call!(cuModuleLoadData(&mut module, cubin.bytes().as_ptr().cast())) };
         Ok(Module { module, context: self.0 })
     }
+
+    /// A zero that is never freed. Addressing is unified, so every device finds it where the host does.
+    pub fn shared_word(&self) -> Result<&'static AtomicU64> {
+        let mut memory = null_mut();
+        // SAFETY: on success the memory is new, aligned to a page, and lasts as long as the context.
+        unsafe {
+            call!(cuMemHostAlloc(&mut memory, size_of::<AtomicU64>(), PORTABLE_AND_MAPPED));
+            memory.cast::<u64>().write(0);
+            Ok(AtomicU64::from_ptr(memory.cast()))
+        }
+    }
 }
 
 impl Drop for Context {
@@ -247,7 +261,14 @@ pub(super) unsafe fn download(stream: Handle, address: u64, bytes: &mut [u8]) ->
     // SAFETY: the caller's promise; a copy to pageable memory has ended by the time the driver returns.
     unsafe {
         call!(cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), address, bytes.len(), stream));
-        call!(cuStreamSynchronize(stream));
+        wait(stream)
     }
+}
+
+/// # Safety
+/// `stream` is live and of the current context.
+pub(super) unsafe fn wait(stream: Handle) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe { call!(cuStreamSynchronize(stream)) };
     Ok(())
 }

@@ -4,12 +4,14 @@ mod cache;
 mod disk;
 mod driver;
 mod nvrtc;
+mod stop;
 mod stream;
 
 pub(crate) use cache::Kernel;
 pub use disk::keep_kernels_in;
 pub use driver::Gpu;
 pub use nvrtc::Nvrtc;
+pub use stop::stop_jobs_before;
 pub use stream::{Span, Stream};
 
 /// Declares a table of C functions that return a status, and `open`, which fills it from a library.

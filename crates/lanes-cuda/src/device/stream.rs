@@ -4,9 +4,11 @@
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::driver::{self, Context};
-use crate::job::Command;
+use super::stop;
+use crate::job::{Command, Stop};
 use crate::{Error, Gpu, Job, Result};
 
 /// A run of device memory.
@@ -53,15 +55,19 @@ impl Stream<'_> {
 
     /// Compiles a job and loads it, which running it would otherwise do.
     pub fn load(&self, job: &Job) -> Result<()> {
+        job.can_be_stopped().then(|| stop::word(&self.context)).transpose()?;
         job.kernel.module(&self.context, self.gpu).map(drop)
     }
 
     /// Enqueues a job, compiling it first if its text is new.
     ///
-    /// Only a job that can fail waits for the device. It returns the least position that did fail.
-    pub fn run(&self, job: &Job, buffers: &[Span], workspace: Span) -> Result<Option<usize>> {
+    /// Only a job that can fail or be stopped waits for the device. It returns the least position that did fail.
+    /// `epoch` is as for [`stop_jobs_before`](crate::stop_jobs_before).
+    pub fn run(&self, job: &Job, buffers: &[Span], workspace: Span, epoch: u64) -> Result<Option<usize>> {
+        let word = job.can_be_stopped().then(|| stop::word(&self.context)).transpose()?;
+        let stop = Stop { address: word.map_or(0, |word| word.as_ptr() as u64), epoch };
         let buffers: Vec<_> = buffers.iter().map(Span::extent).collect();
-        let commands = job.bind(&buffers, workspace.extent())?;
+        let commands = job.bind(&buffers, workspace.extent(), stop)?;
         let module = job.kernel.module(&self.context, self.gpu)?;
         let mut fault = [0; 8];
         for command in commands {
@@ -75,6 +81,13 @@ impl Stream<'_> {
                     Command::ReadFault { address } => driver::download(self.raw, address, &mut fault),
                 }
             }?;
+        }
+        if let Some(word) = word {
+            // SAFETY: the stream is live and its context current.
+            unsafe { driver::wait(self.raw) }?;
+            if word.load(SeqCst) > epoch {
+                return Err(Error::Stopped);
+            }
         }
         Ok((fault != [0; 8]).then_some(!usize::from_ne_bytes(fault)))
     }

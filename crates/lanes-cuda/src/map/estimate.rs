@@ -4,10 +4,10 @@
 
 use lanes_compiler::ir::{Inst, Program, Space};
 
-use super::WARP;
 use super::loops::as_loops;
 use super::prices::{LARGE, NANOSECONDS, Prices, is_large};
 use super::team::{Dealer, Load, Room, Slots, add_scratch};
+use super::{WARP, watch};
 
 /// How many threads may share an element.
 pub const TEAMS: [usize; 7] = [1, 8, 32, 64, 128, 256, 512];
@@ -25,6 +25,8 @@ const ATOMIC: f64 = 0.02;
 pub struct Estimate {
     pub team: usize,
     pub nanoseconds: f64,
+    /// If every loop takes all the steps that it can. It may be infinite.
+    pub most_nanoseconds: f64,
 }
 
 /// The fastest of some sizes of team, or `None` if none of them can run the program's routines.
@@ -40,13 +42,15 @@ pub fn fastest(program: &Program, elements: usize, teams: &[usize]) -> Option<Es
         _ => {}
     });
     let (dealer, slots) = (Dealer::new(&prices), Slots::of(&prices));
+    let stretch = watch::stretch(&prices, &program.body);
     let estimate = |&team: &usize| {
         let price = if team == 1 { prices.lone() } else { dealer.deal(team).price };
         let neighbours = if diverges { (WARP / team).min(elements).max(1).ilog2() } else { 0 };
         let nanoseconds = NANOSECONDS * price * (1.0 + DIVERGENCE * f64::from(neighbours));
         let load = Load { team, elements: elements.div_ceil(MULTIPROCESSORS), nanoseconds, shared_bytes: SHARED_BYTES };
         let running = Room::best(&slots, load).nanoseconds * if is_large(program) { LARGE } else { 1.0 };
-        Estimate { team, nanoseconds: running + ATOMIC * additions * elements as f64 }
+        let nanoseconds = running + ATOMIC * additions * elements as f64;
+        Estimate { team, nanoseconds, most_nanoseconds: nanoseconds * stretch }
     };
     let possible = teams.iter().map(estimate).filter(|estimate| estimate.nanoseconds.is_finite());
     possible.min_by(|a, b| a.nanoseconds.total_cmp(&b.nanoseconds))

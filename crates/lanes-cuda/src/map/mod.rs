@@ -9,16 +9,20 @@ mod schedule;
 mod storage;
 mod sums;
 mod team;
+mod watch;
 
 use lanes_compiler::grid::RowMap;
-use lanes_compiler::ir::{Inst, Op, Program, Space, count, walk};
+use lanes_compiler::ir::{Inst, Op, Program, count, walk};
 
 pub use self::estimate::{Estimate, TEAMS, fastest};
 use self::loops::{Turned, as_loops};
+use self::prices::Prices;
+use self::printer::Printer;
 pub use self::schedule::Scheduling;
 use self::schedule::{MAX_TILE, Schedule};
-use self::storage::{STACK_BYTES, Storage};
-use crate::job::{Draft, Launch, MAX_BLOCKS, MAX_PARAMETER_WORDS, Word};
+use self::storage::Storage;
+use self::watch::Watched;
+use crate::job::{Draft, Launch, MAX_BLOCKS, Word};
 use crate::{Error, Gpu, Job, Result};
 
 const WARP: usize = 32;
@@ -28,7 +32,7 @@ const SCHEDULES: &str = include_str!("schedules.cuh");
 
 /// The fixed parts of a kernel's text.
 #[cfg(test)]
-pub(crate) const HEADERS: [&str; 5] = [OPS, SCHEDULES, sums::SOURCE, team::SOURCE, team::ROUTINES];
+pub(crate) const HEADERS: [&str; 6] = [OPS, SCHEDULES, sums::SOURCE, team::SOURCE, team::ROUTINES, watch::SOURCE];
 
 const BLOCK: usize = 128;
 
@@ -51,26 +55,8 @@ pub struct Map<'a> {
     pub team: usize,
     /// For threads that each have an element.
     pub scheduling: Scheduling,
-}
-
-/// Whether a job with a thread for each element, and no fatal status, takes no workspace on any GPU and any grid of
-/// one or two dimensions.
-pub fn needs_no_workspace(program: &Program) -> bool {
-    let (mut is_used, mut invokes) = (vec![false; program.arrays.len()], false);
-    walk(&program.body, &mut |inst| {
-        invokes |= matches!(inst, Inst::Invoke(_));
-        inst.arrays().for_each(|id| is_used[id.0] = true);
-    });
-    let (mut stack, mut buffers) = (0_usize, 0);
-    for (array, is_used) in program.arrays.iter().zip(is_used) {
-        match array.space {
-            Space::Sum(_) => return false,
-            Space::Local if is_used => stack = stack.saturating_add(array.bytes()),
-            Space::Local | Space::Table(_) => {}
-            Space::Input(_) | Space::Shared(_) | Space::Output(_) | Space::Updated(_) => buffers += 1,
-        }
-    }
-    !invokes && stack <= STACK_BYTES && buffers <= MAX_PARAMETER_WORDS / 2
+    /// Whether the host can stop it, at the price of waiting for it.
+    pub is_watched: bool,
 }
 
 /// The kernel that runs the elements.
@@ -97,23 +83,35 @@ impl Map<'_> {
         let mut draft = Draft::default();
         draft.words.extend([self.elements, tile].map(Word::Number));
         let mut storage = Storage::plan(self, turned, &mut draft)?;
-        let Main { launch, headers, statements } = match self.team {
-            1 => self.plan_threads(gpu, tile, &mut storage, &mut draft)?,
-            _ => team::plan(self, gpu, &mut storage, &mut draft)?,
+        let prices = Prices::of(self.program);
+        let watched = self.is_watched.then(|| Watched::plan(&prices, &mut storage, &mut draft)).unwrap_or_default();
+        let Main { launch, mut headers, statements } = match self.team {
+            1 => self.plan_threads(gpu, tile, &watched, &mut storage, &mut draft)?,
+            _ => team::plan(self, gpu, &prices, &watched, &mut storage, &mut draft)?,
         };
+        if self.is_watched {
+            headers += &format!("constexpr i32 FUEL = {};\n{}", watch::FUEL, watch::SOURCE);
+        }
         draft.launches.extend((self.elements > 0).then_some(launch));
         draft.launches.extend(&storage.sums.launches);
-        let watch = self.fatal_status.map(|status| self.watch(status, gpu, &mut draft)).unwrap_or_default();
+        let search = self.fatal_status.map(|status| self.search(status, gpu, &mut draft)).unwrap_or_default();
 
         let elementary = if self.functions() <= MAX_INLINED_FUNCTIONS { "INLINE" } else { "__device__ __noinline__" };
         let (Storage { tables, pointers, turning, .. }, sums, block) = (&storage, &storage.sums.source, launch.threads);
         Ok(draft.finish(&format!(
             "#define ELEMENTARY {elementary}\n{OPS}\n{SCHEDULES}\n{headers}{sums}{tables}\
-             KERNEL(lanes_map, {block}) {{\n{pointers}{statements}}}\n{turning}{watch}"
+             KERNEL(lanes_map, {block}) {{\n{pointers}{statements}}}\n{turning}{search}"
         )))
     }
 
-    fn plan_threads(&self, gpu: Gpu, tile: usize, storage: &mut Storage, draft: &mut Draft) -> Result<Main> {
+    fn plan_threads(
+        &self,
+        gpu: Gpu,
+        tile: usize,
+        watched: &Watched,
+        storage: &mut Storage,
+        draft: &mut Draft,
+    ) -> Result<Main> {
         if count(&self.program.body, |inst| matches!(inst, Inst::Invoke(_))) > 0 {
             return Err(Error::Mismatch("the program invokes a routine, which only a team can run".into()));
         }
@@ -132,12 +130,13 @@ impl Map<'_> {
         Ok(Main {
             launch: Launch::covering(c"lanes_map", blocks.saturating_mul(BLOCK), BLOCK),
             headers: String::new(),
-            statements: schedule.print(self.program, storage, spilled.is_some() || blocks > MAX_BLOCKS),
+            statements: schedule
+                .print(Printer::new(self.program, storage, watched), spilled.is_some() || blocks > MAX_BLOCKS),
         })
     }
 
     /// Plans the search for a fatal status, and returns its kernel.
-    fn watch(&self, status: u8, gpu: Gpu, draft: &mut Draft) -> String {
+    fn search(&self, status: u8, gpu: Gpu, draft: &mut Draft) -> String {
         let Some(need) = draft.needs.last_mut() else { return String::new() };
         need.bytes = need.bytes.max(self.elements);
         let fault = draft.reserve_zeroed(size_of::<u64>());

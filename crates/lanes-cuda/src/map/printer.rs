@@ -2,12 +2,13 @@
 
 use std::fmt::{Display, Write};
 
-use lanes_compiler::ir::{ArrayId, Block, Bounds, ForEach, Inst, Op, Program, Switch, Type, Value, walk};
+use lanes_compiler::ir::{ArrayId, Block, Bounds, ForEach, Inst, Loop, Op, Program, Switch, Type, Value, walk};
 use rustc_hash::FxHashMap;
 
 use super::expression::{self, literal, type_name};
 use super::prices::is_large;
 use super::storage::Storage;
+use super::watch::Watched;
 
 /// The most instructions in the steps of a loop over an array that are written out together, so that their loads overlap.
 const UNROLLED_INSTRUCTIONS: usize = 96;
@@ -16,8 +17,9 @@ const UNROLLED_INSTRUCTIONS: usize = 96;
 const IN_LARGE_PROGRAMS: [usize; 2] = [16, 48];
 
 pub(super) struct Printer<'a> {
-    program: &'a Program,
-    storage: &'a Storage<'a>,
+    pub program: &'a Program,
+    pub storage: &'a Storage<'a>,
+    pub watched: &'a Watched,
     bounds: Bounds,
     pub text: String,
     depth: usize,
@@ -26,9 +28,9 @@ pub(super) struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    pub fn new(program: &'a Program, storage: &'a Storage<'a>) -> Self {
+    pub fn new(program: &'a Program, storage: &'a Storage<'a>, watched: &'a Watched) -> Self {
         let (bounds, declared) = (Bounds::of(program), vec![false; program.values.len()]);
-        Self { program, storage, bounds, text: String::new(), depth: 1, declared }
+        Self { program, storage, watched, bounds, text: String::new(), depth: 1, declared }
     }
 
     pub fn line(&mut self, line: impl Display) {
@@ -100,8 +102,15 @@ impl<'a> Printer<'a> {
 
     /// What goes before a loop over an array, of which a thread takes so many steps.
     pub fn unrolling(&self, each: &ForEach, steps: usize) -> String {
+        match self.steps_together(&each.body, steps) {
+            1 => "ROLLED".into(),
+            together => format!("_Pragma(\"unroll {}\")", steps.min(together)),
+        }
+    }
+
+    fn steps_together(&self, body: &Block, steps: usize) -> usize {
         let mut size = 1;
-        walk(&each.body.insts, &mut |inst| {
+        walk(&body.insts, &mut |inst| {
             size += match inst {
                 Inst::Apply { op, .. } => op.cost(),
                 _ if inst.blocks().is_empty() => 1,
@@ -109,9 +118,14 @@ impl<'a> Printer<'a> {
             }
         });
         let [long, most] = if is_large(self.program) { IN_LARGE_PROGRAMS } else { [1, UNROLLED_INSTRUCTIONS] };
-        match 1 << (if steps < long { 1 } else { most / size }).clamp(1, 8).ilog2() {
-            1 => "ROLLED".into(),
-            together => format!("_Pragma(\"unroll {}\")", steps.min(together)),
+        1 << (if steps < long { 1 } else { most / size }).clamp(1, 8).ilog2()
+    }
+
+    /// Whether a thread goes on with a loop after so many steps. Once halted, it runs the rest on garbage.
+    pub fn unless_halted(&self, again: String, repeat: &Loop, steps: usize) -> String {
+        match self.watched.fuel(repeat, steps as f64) {
+            Some(fuel) => format!("{again} && !(own.is_due({fuel}) && own.look())"),
+            None => again,
         }
     }
 
@@ -137,6 +151,17 @@ impl<'a> Statements<'a> for Printer<'a> {
         self.insts(&arm.insts);
         self.define_all(results, &arm.yields);
     }
+
+    fn watched_step(&mut self, repeat: &Loop) {
+        // A short step would spend much of its time on counting.
+        let turns = self.steps_together(&repeat.body, usize::MAX);
+        let opening = format_args!("_Pragma(\"unroll\") for (u32 turn = 0; turn < {turns}; turn++) {{");
+        self.nest(opening, "}", |this| {
+            this.loop_step(repeat);
+            this.line("if (!again) break;");
+        });
+        self.line(format_args!("again = {};", self.unless_halted("again".into(), repeat, turns)));
+    }
 }
 
 /// Branches and loops, which look the same whether a thread or a team goes through them.
@@ -146,7 +171,10 @@ pub(super) trait Statements<'a>: Sized {
     /// A block, which leaves what it yields in `results`.
     fn arm(&mut self, arm: &Block, results: &[Value]);
 
-    /// The same for one that may run again.
+    /// As [`Self::loop_step`], and a look now and then at whether to stop.
+    fn watched_step(&mut self, repeat: &Loop);
+
+    /// As [`Self::arm`], for a block that may run again.
     fn body(&mut self, body: &Block, results: &[Value]) {
         self.arm(body, results);
     }
@@ -166,6 +194,13 @@ pub(super) trait Statements<'a>: Sized {
         self.body(body, results);
     }
 
+    /// A step that leaves its test in `again`.
+    fn loop_step(&mut self, repeat: &Loop) {
+        self.step(&repeat.params, &repeat.body, &repeat.results);
+        let again = self.printer().name(repeat.again);
+        self.printer().line(format_args!("again = {again};"));
+    }
+
     /// A loop of either kind, with its steps in order.
     fn repeat(&mut self, inst: &Inst) {
         let printer = self.printer();
@@ -173,10 +208,9 @@ pub(super) trait Statements<'a>: Sized {
         match inst {
             Inst::Loop(repeat) => {
                 printer.define_all(&repeat.results, &repeat.init);
-                let [enter, again] = [repeat.enter, repeat.again].map(|value| printer.name(value));
+                let (enter, is_watched) = (printer.name(repeat.enter), printer.watched.fuel(repeat, 1.0).is_some());
                 self.nest(format_args!("for (bool again = {enter}; again;) {{"), "}", |this| {
-                    this.step(&repeat.params, &repeat.body, &repeat.results);
-                    this.printer().line(format_args!("again = {again};"));
+                    if is_watched { this.watched_step(repeat) } else { this.loop_step(repeat) }
                 });
             }
             Inst::ForEach(each) => {

@@ -4,7 +4,6 @@ use lanes_compiler::ir::{Inst, Loop, Program, Space, Switch, Type};
 use rustc_hash::FxHashSet;
 
 use super::printer::{Printer, Statements};
-use super::storage::Storage;
 use crate::{Error, Result, TEAMS};
 
 /// How many elements a block sorts at most.
@@ -103,8 +102,8 @@ impl<'a> Schedule<'a> {
 
     /// The statements that run all elements. `a.word[0]` is their number and `a.word[1]` the size of a tile.
     /// Unless it `takes_turns`, a plain kernel has a thread for every element.
-    pub fn print(&self, program: &Program, storage: &Storage, takes_turns: bool) -> String {
-        let mut printer = Printer::new(program, storage);
+    pub fn print(&self, mut printer: Printer, takes_turns: bool) -> String {
+        let (program, storage) = (printer.program, printer.storage);
         let rows = |printer: &mut Printer, prefix| {
             storage.rows.iter().for_each(|(name, row)| printer.line(format_args!("{prefix}{name} = {row};")));
         };
@@ -147,7 +146,8 @@ impl<'a> Schedule<'a> {
                 });
                 printer.nest("const auto step = [&]() INLINED -> bool {", "};", |printer| {
                     printer.step(&repeat.params, &repeat.body, &repeat.results);
-                    printer.line(format_args!("return {};", printer.name(repeat.again)));
+                    printer
+                        .line(format_args!("return {};", printer.unless_halted(printer.name(repeat.again), repeat, 1)));
                 });
                 printer.nest("const auto end = [&]() INLINED {", "};", |printer| printer.insts(after));
                 printer.line(format_args!("refilled<{IDLE_LANES}>(a.word[0], begin, step, end);"));

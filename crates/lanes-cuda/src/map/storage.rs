@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 /// Locals live on a thread's stack up to this size. For larger stacks the driver takes memory behind XLA's back,
 /// enough for every thread that the GPU can hold.
-pub(super) const STACK_BYTES: usize = 768;
+const STACK_BYTES: usize = 768;
 
 enum Residence {
     /// No instruction refers to it.

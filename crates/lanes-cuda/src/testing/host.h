@@ -68,7 +68,11 @@ static void __syncthreads() { meet(block, blockDim.x, 0); }
 static unsigned __ballot_sync(unsigned, bool vote) {
     return meet(warps[threadIdx.x & ~31], 32, unsigned(vote) << threadIdx.x % 32);
 }
-static void __syncwarp(unsigned lanes) { meet(warps[(threadIdx.x & ~31) + __builtin_ctz(lanes)], __popc(lanes), 0); }
+static bool __syncthreads_or(bool vote) { return meet(block, blockDim.x, vote); }
+static bool __any_sync(unsigned lanes, bool vote) {
+    return meet(warps[(threadIdx.x & ~31) + __builtin_ctz(lanes)], __popc(lanes), vote);
+}
+static void __syncwarp(unsigned lanes) { __any_sync(lanes, false); }
 
 template <typename T> T value_of(unsigned thread, unsigned lanes, T x) {
     static T values[MAX_THREADS];

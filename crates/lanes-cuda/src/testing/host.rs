@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::Job;
-use crate::job::Command;
+use crate::job::{Command, Stop};
 
 /// What memory holds before it is written, and what must stay on both sides of a buffer.
 const POISON: u8 = 0xa5;
@@ -59,12 +59,22 @@ fn compile(job: &Job) -> libloading::Library {
 
 /// As `Stream::run`, on buffers that start `skew` bytes past an aligned address.
 pub fn run(job: &Job, buffers: &mut [Vec<u8>], skew: usize) -> Option<usize> {
+    run_beside(job, buffers, skew, &0)
+}
+
+/// The same for a job that has been told to stop.
+pub fn run_stopped(job: &Job, buffers: &mut [Vec<u8>]) {
+    run_beside(job, buffers, 0, &1);
+}
+
+fn run_beside(job: &Job, buffers: &mut [Vec<u8>], skew: usize, word: &u64) -> Option<usize> {
+    let stop = Stop { address: std::ptr::from_ref(word) as u64, epoch: 0 };
     let library = compile(job);
     let mut guarded: Vec<_> = buffers.iter().map(|bytes| Guarded::new(bytes, skew)).collect();
     let mut workspace = Guarded::new(&unwritten(job.workspace_bytes()), 0);
     let extents: Vec<_> = guarded.iter_mut().map(Guarded::extent).collect();
     let mut fault = 0;
-    for command in job.bind(&extents, workspace.extent()).unwrap() {
+    for command in job.bind(&extents, workspace.extent(), stop).unwrap() {
         // SAFETY: `bind` keeps commands and kernels inside the buffers, which is what is under test.
         unsafe {
             match command {

@@ -5,6 +5,7 @@ use lanes_compiler::ir::{Array, Cell, Evaluator, Space, Type};
 use super::programs::{self, Case, Sketch};
 use super::{generated, host, random};
 use crate::Error;
+use crate::job::Stop;
 
 fn array_of(case: &Case, buffer: usize) -> &Array {
     let position = |array: &Array| match array.space {
@@ -83,13 +84,6 @@ fn every_space() {
 }
 
 #[test]
-fn what_is_said_to_need_no_workspace_takes_none() {
-    for case in programs::all().filter(|case| case.fatal_status.is_none()) {
-        assert_eq!(crate::needs_no_workspace(&case.program), case.job().workspace_bytes() == 0);
-    }
-}
-
-#[test]
 fn the_first_fatal_status_is_found() {
     let mut case = programs::fatal_status();
     assert_eq!(host::run(&case.job(), &mut case.buffers, 0), Some(700));
@@ -165,7 +159,7 @@ fn the_text_does_not_depend_on_the_length() {
 fn buffers_that_do_not_fit_are_refused() {
     let job = programs::loop_and_branch().job();
     let whole = (4096, 8 * 1001);
-    let refusal = |buffers: &[(u64, usize)]| job.bind(buffers, (0, 0)).err();
+    let refusal = |buffers: &[(u64, usize)]| job.bind(buffers, (0, 0), Stop::default()).err();
     let mismatch = |text: &str| Some(Error::Mismatch(text.into()));
     assert_eq!(refusal(&[whole; 3]), None);
     assert_eq!(refusal(&[whole; 2]), mismatch("got 2 buffers, expected 3"));

@@ -3,6 +3,7 @@
 mod map;
 mod programs;
 mod teams;
+mod watch;
 
 use crate::testing::{self, GPU, host, pack, random};
 use crate::{Gpu, Job, Nvrtc};
@@ -14,7 +15,8 @@ fn generated(job: &Job) -> String {
 #[test]
 #[ignore = "needs the path of libnvrtc.so in JAX_LANES_NVRTC"]
 fn nvrtc_compiles_every_kind_of_kernel() {
-    let nvrtc = testing::assert_nvrtc_compiles(programs::all().chain(teams::all()).map(|case| case.job()));
+    let jobs = programs::all().chain(teams::all()).map(|case| case.job());
+    let nvrtc = testing::assert_nvrtc_compiles(jobs.chain(watch::all(0.0).map(|case| case.watched_job())));
     assert!(nvrtc.compile("not C++", 90).unwrap_err().to_string().contains("lanes.cu(1)"));
 
     let advice = |gpu| Nvrtc::find(Some(gpu)).unwrap_err().to_string();

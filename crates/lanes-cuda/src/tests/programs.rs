@@ -19,6 +19,14 @@ pub struct Case {
 
 impl Case {
     pub fn job(&self) -> Job {
+        self.plan(false)
+    }
+
+    pub fn watched_job(&self) -> Job {
+        self.plan(true)
+    }
+
+    fn plan(&self, is_watched: bool) -> Job {
         let Self { program, elements, operands, results, fatal_status, .. } = self;
         Map {
             program,
@@ -28,6 +36,7 @@ impl Case {
             fatal_status: *fatal_status,
             team: self.team,
             scheduling: Scheduling::Auto,
+            is_watched,
         }
         .job(GPU)
         .unwrap()

@@ -12,7 +12,7 @@ use super::{host, pack, random};
 use crate::{TEAMS, fastest};
 
 /// Operands are declared first and in order, then results. `entry` gives a cell of an operand by its place in a row.
-fn case(text: &str, elements: usize, team: usize, entry: impl Fn(&Array, usize) -> f64) -> Case {
+pub fn case(text: &str, elements: usize, team: usize, entry: impl Fn(&Array, usize) -> f64) -> Case {
     let program: Program = text.parse().unwrap();
     let (mut operands, mut results, mut buffers) = (Vec::new(), Vec::new(), Vec::new());
     for array in program.arrays.iter().filter(|array| !matches!(array.space, Space::Local | Space::Table(_))) {

@@ -14,7 +14,7 @@ _ShowProgress = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_uint64, ctypes.
 
 
 class _Host(ctypes.Structure):
-    """As in src/map/host.rs."""
+    """As in src/host.rs."""
 
     _fields_ = (("interrupts", _Interrupts), ("show_progress", _ShowProgress))
 

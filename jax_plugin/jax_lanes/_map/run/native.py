@@ -23,11 +23,12 @@ from jax_lanes._map import jaxprs
 from jax_lanes._map.element import Call, Dims
 from jax_lanes._map.jaxprs import dependence
 from jax_lanes._map.jaxprs.fingerprint import Fingerprint, fingerprint, signature
+from jax_lanes._map.run import launches
 from jax_lanes._registry import DEFER
 
 TARGET = "lanes_map"
 _REPLIED = ("calls_plugins", "can_escape", "diverges", "has_machine_code", "instructions", "updates", "way")
-_REPLIED_FOR_GPU = ("joins_graphs", "nanoseconds", "team")
+_REPLIED_FOR_GPU = ("nanoseconds", "team")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,8 +92,7 @@ class Program:
     """On a GPU, what the library expects the kernel to take."""
     team: int = 1
     """On a GPU, how many threads share an element."""
-    joins_graphs: bool = False
-    """Whether it needs no workspace and no wait, so that XLA may record its call in a CUDA graph."""
+    is_exported: bool = False
 
     @property
     def in_place(self) -> dict[int, int]:
@@ -241,14 +241,20 @@ def run(
     ]
     outputs += [jax.ShapeDtypeStruct(grid or (1,), jnp.uint8)] * program.can_escape
     attributes = {"on_max_steps": "raise" if raises else "report"} | ({"progress": True} if progress else {})
-    is_kept = call.element.has_checks
+    is_kept, launch = call.element.has_checks, None
+    if program.target.on_gpu:
+        launch = launches.of(program.text, inputs, outputs, rank=len(grid) or 1)
+        # A shard that failed alone would hang the others.
+        attributes |= {"is_watched": True} if launch.may_run_long and not shards else {}
+    waits = "is_watched" in attributes or (raises and call.max_steps is not None and call.has_status)
     if program.calls_plugins and shards:
         deferring = jax.ffi.ffi_call(TARGET + DEFER, [*outputs, _deferred.STATUS])
         *values, error = deferring(*inputs, program=program.text, **attributes)
         values = list(_deferred.fail_together(TARGET, values, error, shards, is_kept=is_kept))
-    elif program.joins_graphs and call.rank <= 2:
-        in_graphs = jax.ffi.ffi_call(f"{TARGET}_in_graphs", outputs, has_side_effect=is_kept)
-        values = list(in_graphs(*inputs, program=program.text))
+    elif launch and launch.workspace is not None and not (waits or program.is_exported):
+        # Whoever exports allows one target by name.
+        in_graphs = jax.ffi.ffi_call(f"{TARGET}_in_graphs", [*outputs, launch.workspace], has_side_effect=is_kept)
+        *values, _ = in_graphs(*inputs, program=program.text, is_along=launch.is_along, team=launch.team)
     else:
         aliases = _donations(program, inputs, outputs)
         calling = jax.ffi.ffi_call(TARGET, outputs, has_side_effect=is_kept, input_output_aliases=aliases)

@@ -21,6 +21,7 @@ use super::WARP;
 use super::prices::{NANOSECONDS, Prices};
 use super::printer::{Printer, Statements};
 use super::storage::Storage;
+use super::watch::Watched;
 use super::{LOCALS_BYTES, Main, Map};
 use crate::job::{Draft, Launch, MAX_BLOCKS, SharedMemory};
 use crate::{Error, Gpu, Result};
@@ -36,10 +37,16 @@ fn block_size(team: usize) -> usize {
     team.max(2 * WARP)
 }
 
-pub(super) fn plan(call: &Map, gpu: Gpu, storage: &mut Storage, draft: &mut Draft) -> Result<Main> {
+pub(super) fn plan(
+    call: &Map,
+    gpu: Gpu,
+    prices: &Prices,
+    watched: &Watched,
+    storage: &mut Storage,
+    draft: &mut Draft,
+) -> Result<Main> {
     let Map { program, elements, team, .. } = *call;
-    let prices = Prices::of(program);
-    let (dealer, slots) = (Dealer::new(&prices), Slots::of(&prices));
+    let (dealer, slots) = (Dealer::new(prices), Slots::of(prices));
     let deal = dealer.deal(team);
     if !deal.price.is_finite() {
         return Err(Error::Mismatch("the program invokes a routine that a GPU does not have".into()));
@@ -76,7 +83,7 @@ pub(super) fn plan(call: &Map, gpu: Gpu, storage: &mut Storage, draft: &mut Draf
     let launch = Launch { shared, ..Launch::covering(c"lanes_map", blocks * block, block) };
 
     let (storage, ranks, pending) = (&*storage, Bits::all(team), Default::default());
-    let printer = Printer::new(program, storage);
+    let printer = Printer::new(program, storage, watched);
     let mut text = Team { printer, program, storage, dealer: &dealer, deal: &deal, slots: &slots, ranks, pending };
     let next = format!("team::next<{}>(element, {counter})", far > 0);
     text.nest(

@@ -5,7 +5,7 @@
 
 use std::slice::from_ref;
 
-use lanes_compiler::ir::{Block, ForEach, Inst, Op, Program, Space, Value, walk};
+use lanes_compiler::ir::{Block, ForEach, Inst, Loop, Op, Program, Space, Value, walk};
 
 use super::deal::{Bits, Deal, Dealer, Role, Split, as_unordered};
 use super::hazards::{Memory, Touches, Who};
@@ -35,6 +35,12 @@ impl<'a> Statements<'a> for Team<'a> {
     fn arm(&mut self, arm: &Block, results: &[Value]) {
         self.insts(&arm.insts);
         self.printer.define_all(results, &arm.yields);
+    }
+
+    fn watched_step(&mut self, repeat: &Loop) {
+        self.loop_step(repeat);
+        let fuel = self.printer.watched.fuel(repeat, 1.0 / self.ranks.threads() as f64).expect("it is watched");
+        self.printer.line(format_args!("if (ours.is_due({fuel}) && team::any(ours.look())) return;"));
     }
 
     fn body(&mut self, body: &Block, results: &[Value]) {
@@ -86,6 +92,10 @@ impl Team<'_> {
             }
             (Inst::Load { .. }, _) => self.printer.insts([inst]),
             _ => self.alone(inst),
+        }
+        // Threads that halted at different steps may disagree on anything.
+        if self.printer.watched.holds_any(inst) {
+            self.printer.line("if (team::any(own.halted)) return;");
         }
     }
 

@@ -64,6 +64,11 @@ INLINE T merge(T start, T x, Merge both) {
     return agreed(both(start, x));
 }
 
+INLINE bool any(bool x) {
+    if constexpr (TEAM > WARP) return __syncthreads_or(x);
+    else return __any_sync(lanes(), x);
+}
+
 // The element after this one. If the team DRAWS, it is the first that no team has taken, by a counter that starts at 0.
 template <bool DRAWS>
 INLINE u64 next(u64 element, u64 counter) {

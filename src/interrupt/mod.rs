@@ -15,14 +15,19 @@ struct Watch {
 static SIGNALS: AtomicU64 = AtomicU64::new(0);
 static RUNNING: Mutex<Vec<Arc<Watch>>> = Mutex::new(Vec::new());
 
+/// How often Ctrl-C has been pressed. The next time stops the GPU jobs that begin in this epoch.
+pub fn epoch() -> u64 {
+    #[cfg(unix)]
+    signal::stand_in_front();
+    SIGNALS.load(SeqCst)
+}
+
 /// A call that Ctrl-C can stop, for as long as this lives.
 pub struct Interruptible(Arc<Watch>);
 
 impl Interruptible {
     pub fn begin() -> Self {
-        #[cfg(unix)]
-        signal::stand_in_front();
-        let call = Arc::new(Watch { signals_before: SIGNALS.load(SeqCst), stop: AtomicBool::new(false) });
+        let call = Arc::new(Watch { signals_before: epoch(), stop: AtomicBool::new(false) });
         running().push(Arc::clone(&call));
         Self(call)
     }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::{mem, process, ptr, thread};
 
 use super::{SIGNALS, running};
-use crate::map::host;
+use crate::host;
 
 struct Relay {
     /// Python's handler. No other is ever stood in front of, since it might call this module's in turn.
@@ -66,6 +66,7 @@ fn stop_calls(mut woken: PipeReader) {
         if host::ask(|host| (host.interrupts)()) == Some(true) {
             // The program may have caught the interrupt and begun another call by now.
             let signals = SIGNALS.load(SeqCst);
+            lanes_cuda::stop_jobs_before(signals);
             running()
                 .iter()
                 .filter(|call| call.signals_before < signals)
