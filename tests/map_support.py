@@ -47,9 +47,7 @@ def forcing(way):
     run = engine.run
 
     def checked_run(call, program, *args, **kwargs):
-        if program.target.on_gpu and program.way == "across" and way == "along":
-            pytest.skip("a GPU has no routine for large spectra")
-        assert program.way == way
+        assert program.way == ("along" if way == "team" else way)
         return run(call, program, *args, **kwargs)
 
     with mock.patch.dict(os.environ, JAX_LANES_WAY=way), mock.patch.object(engine, "run", checked_run):

@@ -228,8 +228,7 @@ def test_factors_and_solutions_are_those_of_lapack(dtype):
     xs = normal(dtype, 3, SIDE, SIDE), normal(dtype, 3, SIDE, 27)
     assert_agree(functions, xs, CLOSE)
     assert "invoke" in listing(linalg.lu, xs[0])
-    if jax.default_backend() == "cpu":  # A GPU has no routine for large spectra.
-        assert_agree({"lstsq": lambda a, b: jnp.linalg.lstsq(b, a[0])}, xs, CLOSE)
+    assert_agree({"lstsq": lambda a, b: jnp.linalg.lstsq(b, a[0])}, xs, CLOSE)
 
 
 def spectra(a):
@@ -238,7 +237,8 @@ def spectra(a):
     for lower in (True, False):
         vectors, values = linalg.eigh(a, lower=lower, symmetrize_input=False)
         results += [values, vectors * values @ vectors.T, vectors.T @ vectors]
-    for matrix, full in [(a, True), (a[:, :27], True), (a[:, :27], False), (a[:27], True), (a[:27], False)]:
+    tall = jnp.concatenate([a, a / 2])[:, :27]
+    for matrix, full in [(a, True), (tall, True), (a[:, :27], True), (a[:, :27], False), (a[:27], True), (a[:27], False)]:
         u, s, vt = jnp.linalg.svd(matrix, full)
         results += [s, u[:, : len(s)] * s @ vt[: len(s)], u.T @ u, vt @ vt.T]
     return results

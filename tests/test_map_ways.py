@@ -10,6 +10,7 @@ from jax import lax
 
 import jax_lanes as lanes
 from jax_lanes._map import plan
+from jax_lanes._map.form import Form
 from map_support import assert_same, collatz, guarded, halve, native_calls, output_of, reference, start_python
 
 XS = np.random.default_rng(0).uniform(-300, 900, 70)
@@ -267,3 +268,54 @@ def test_without_machine_code_a_few_long_chains_go_to_xla(monkeypatch):
         print(lanes.explain(chain, jax.random.split(jax.random.key(0), 2)).engine)
     """
     assert output_of(start_python(source)).strip() == "xla"
+
+
+def counting_up(start, end, stride=1, test=lambda i, end: i < end):
+    """A loop in a branch. It also ends once `x` is small, which an element that is infinite never is."""
+
+    def loop(x):
+        return lax.while_loop(
+            lambda s: (s[0] > 1) & test(s[1], end), lambda s: (s[0] / 2, s[1] + stride), (x, start(x))
+        )
+
+    return lambda x: lax.cond(jnp.isfinite(x), lambda x: loop(x)[0], jnp.zeros_like, x)
+
+
+@pytest.mark.parametrize(
+    ("f", "is_harmless"),
+    [
+        (counting_up(lambda _: 0, 50), True),
+        (counting_up(lambda _: 3, 50, 2, lambda i, end: ~(end <= i)), True),
+        (counting_up(lambda _: 0, 10**9), False),
+        (counting_up(lambda _: 0, 50, -1), False),
+        (counting_up(lambda _: 99, 50, 1, lambda i, end: i > end), False),
+        (counting_up(lambda x: -x.astype(int), 50), False),
+        (counting_up(lambda _: np.int8(0), np.int8(127), np.int8(2)), False),
+    ],
+)
+def test_jax_vmap_may_run_a_loop_on_garbage_only_if_a_counter_soon_stops_it(f, is_harmless):
+    xs = np.array([np.inf, 3, 1e3] * 50)
+    with plan.noting() as notes:
+        got = jax.jit(lanes.vmap(f, engine="xla"))(xs)
+    assert Form(notes[0][0]).vmap_keeps_values == is_harmless
+    assert_same(got, reference(f, xs))
+
+
+def test_under_jax_vmap_a_branch_makes_no_copies_of_a_shared_matrix(monkeypatch):
+    def best(planner):
+        return next(way for way in planner.options() if way.way == "vmap")
+
+    def layer(x, k):
+        return lax.switch(k, [lambda x, w=w: jnp.tanh(w @ x) for w in weights], x), None
+
+    def f(x, ks):
+        return lax.scan(layer, x, ks)[0]
+
+    monkeypatch.setattr(plan._Planner, "best", best)
+    random = np.random.default_rng(0)
+    weights = list(jnp.asarray(random.normal(size=(3, 64, 64)) / 8))
+    xs = random.normal(size=(100, 64)), random.integers(-1, 4, (100, 2))
+    run = jax.jit(lanes.vmap(f, engine="xla"))
+    assert "100x64x64" in jax.jit(jax.vmap(f)).lower(*xs).as_text()
+    assert "100x64x64" not in run.lower(*xs).as_text()
+    assert_same(run(*xs), reference(f, *xs))

@@ -26,7 +26,7 @@ pub struct Prepared {
 
 impl Instantiate for Prepared {
     fn instantiate(attributes: &Attributes<'_>) -> Result<Self> {
-        let ways = Ways::new(attributes.get("program")?)?;
+        let ways = Ways::new(attributes.get("program")?, false)?;
         // Python sends no program that is unsupported, so that too is an invalid argument.
         let (_, compiled) = ways.choose(1, |_| true).map_err(Error::invalid_argument)?;
         let routines = compiled.plugin_requests.iter().map(|request| plugins::open(request)).collect::<Result<_>>()?;

@@ -19,7 +19,7 @@ pub struct Prepared {
 
 impl Instantiate for Prepared {
     fn instantiate(attributes: &Attributes<'_>) -> Result<Self> {
-        let ways = Ways::new(attributes.get("program")?)?;
+        let ways = Ways::new(attributes.get("program")?, true)?;
         gpu_ways::either(&ways, |_| true).map_err(Error::invalid_argument)?;
         Ok(Self { ways, planned: Planned::instantiate(attributes)? })
     }

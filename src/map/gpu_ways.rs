@@ -15,6 +15,10 @@ const DISSOLVED: usize = 1024;
 /// Along must be estimated to be so much faster, since across can also sort or refill its warps.
 const MARGIN: f64 = 1.3;
 
+/// Arrays of more bytes do not stay in a thread's registers, which makes it several times slower than estimated.
+const IN_REGISTERS: usize = 2048;
+const SPILLED: f64 = 6.0;
+
 pub struct Choice<'a> {
     pub way: Way,
     pub compiled: &'a Compiled,
@@ -44,7 +48,8 @@ pub fn choose(
         let (program, own) = (&along.compiled.program, instructions(&along.compiled.program));
         let (longest, written_out) = (WRITTEN_OUT.max(2 * own), written_out(program, &program.body));
         let is_better = |across: &Choice| {
-            let is_faster = across.estimate.nanoseconds <= MARGIN * along.estimate.nanoseconds;
+            let slower = if ways.profile.is_some_and(|it| it.held_bytes > IN_REGISTERS) { SPILLED } else { 1.0 };
+            let is_faster = slower * across.estimate.nanoseconds <= MARGIN * along.estimate.nanoseconds;
             !has_arrays(program) || is_faster && instructions(&across.compiled.program) <= longest
         };
         (written_out <= 2.0 * longest as f64).then(across).flatten().filter(is_better).or(Some(along))

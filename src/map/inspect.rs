@@ -55,7 +55,7 @@ fn reply(ask: impl FnOnce() -> Result<Value, String> + UnwindSafe) -> *const c_c
 }
 
 fn inspect(text: &str, elements: usize, on_gpu: bool, with_listing: bool) -> Result<Value, String> {
-    let ways = Ways::new(text).map_err(|error| error.message().to_owned())?;
+    let ways = Ways::new(text, on_gpu).map_err(|error| error.message().to_owned())?;
     let describe = |way: Way, compiled: &Compiled| {
         json!({
             "calls_plugins": !compiled.plugin_requests.is_empty(),
@@ -84,7 +84,7 @@ fn inspect(text: &str, elements: usize, on_gpu: bool, with_listing: bool) -> Res
 fn launch(text: &str, extents: &str) -> Result<Value, Box<dyn std::error::Error>> {
     let (operands, results): (Vec<_>, Vec<_>) = serde_json::from_str(extents)?;
     let grid = Grid::from_extents(&operands, &results).ok_or("the buffers span no grid")?;
-    let (ways, scheduling) = (Ways::new(text)?, Scheduling::from_environment()?);
+    let (ways, scheduling) = (Ways::new(text, true)?, Scheduling::from_environment()?);
     let choice = gpu_ways::choose(&ways, grid.elements, scheduling, |it| it.results.len() == results.len())?;
     let map = never_waiting(choice.compiled, &grid, choice.estimate.team, scheduling);
     let mut gpus: Vec<_> = Gpu::all().unwrap_or_default().into_iter().map(|(_, gpu)| gpu).collect();

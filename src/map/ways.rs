@@ -9,11 +9,13 @@ use xla_ffi::{Error, Result};
 
 use super::programs;
 
-/// For tests and benchmarks: the way to take whenever it can run the program.
+/// For tests and benchmarks: the way to take whenever it can run the program. With "team", a CPU runs along what a
+/// GPU's team would.
 const VARIABLE: &str = "JAX_LANES_WAY";
 
 pub struct Ways {
     text: String,
+    has_teams: bool,
     pub level: Level,
     pub forced: Option<Way>,
     /// Absent if the program does not compile to run along.
@@ -23,10 +25,12 @@ pub struct Ways {
 }
 
 impl Ways {
-    pub fn new(text: &str) -> Result<Self> {
+    pub fn new(text: &str, on_gpu: bool) -> Result<Self> {
+        let (forced, as_team) = forced()?;
+        let has_teams = on_gpu || as_team;
         let level = Level::detect().map_err(Error::invalid_argument)?;
         let (compiled, has_machine_code) = (Default::default(), level.has_machine_code());
-        let mut ways = Self { text: text.into(), level, forced: forced()?, profile: None, has_machine_code, compiled };
+        let mut ways = Self { text: text.into(), has_teams, level, forced, profile: None, has_machine_code, compiled };
         ways.profile =
             ways.compiled(Way::Along).ok().map(|compiled| Profile::of(&compiled.program).with_updates(compiled));
         Ok(ways)
@@ -37,7 +41,7 @@ impl Ways {
     }
 
     pub fn compiled(&self, way: Way) -> Result<&Compiled, &lanes_compiler::Error> {
-        self.compiled[way as usize].get_or_init(|| programs::compile(&self.text, way)).as_deref()
+        self.compiled[way as usize].get_or_init(|| programs::compile(&self.text, way, self.has_teams)).as_deref()
     }
 
     /// The faster way for so many elements, unless only the other compiles to something that `fits`.
@@ -61,9 +65,11 @@ pub fn instructions(program: &Program) -> usize {
     count(&program.body, |_| true)
 }
 
-fn forced() -> Result<Option<Way>> {
-    let Some(name) = std::env::var_os(VARIABLE).filter(|name| !name.is_empty()) else { return Ok(None) };
-    let way = [Way::Across, Way::Along].into_iter().find(|way| name == way.name());
-    let unknown = || Error::invalid_argument(format_args!(r#"{VARIABLE} is {name:?}, expected "across" or "along""#));
-    way.map(Some).ok_or_else(unknown)
+fn forced() -> Result<(Option<Way>, bool)> {
+    match &*std::env::var_os(VARIABLE).unwrap_or_default().to_string_lossy() {
+        "" => Ok((None, false)),
+        "across" => Ok((Some(Way::Across), false)),
+        name @ ("along" | "team") => Ok((Some(Way::Along), name == "team")),
+        name => Err(Error::invalid_argument(format_args!(r#"{VARIABLE} is {name:?}, expected "across" or "along""#))),
+    }
 }

@@ -71,43 +71,56 @@ impl Compiled {
     }
 }
 
+/// What a program is made for.
+#[derive(Clone, Copy)]
+pub(crate) struct Goal<'a> {
+    pub way: Way,
+    pub is_for_team: bool,
+    pub in_place: &'a [Update],
+}
+
 /// Compiles what `_stablehlo.py` wrote. The text is not trusted.
 pub fn compile(text: &str, way: Way) -> Result<Compiled> {
-    compile_on_large_stack(text, way, &[])
+    compile_on_large_stack(text, Goal { way, is_for_team: false, in_place: &[] })
+}
+
+/// Compiles to run along, on many threads that share each loop.
+pub fn compile_for_team(text: &str) -> Result<Compiled> {
+    compile_on_large_stack(text, Goal { way: Way::Along, is_for_team: true, in_place: &[] })
 }
 
 /// Compiles to run along, for a caller whose results start with these operands. It takes no cells of those operands.
 pub fn compile_in_place(text: &str, updates: &[Update]) -> Result<Compiled> {
-    compile_on_large_stack(text, Way::Along, updates)
+    compile_on_large_stack(text, Goal { way: Way::Along, is_for_team: false, in_place: updates })
 }
 
-fn compile_on_large_stack(text: &str, way: Way, in_place: &[Update]) -> Result<Compiled> {
+fn compile_on_large_stack(text: &str, goal: Goal) -> Result<Compiled> {
     thread::scope(|scope| {
         let compiler = thread::Builder::new().name("lanes-compiler".into()).stack_size(STACK_BYTES);
-        let running = compiler.spawn_scoped(scope, || compile_here(text, way, in_place));
+        let running = compiler.spawn_scoped(scope, || compile_here(text, goal));
         let running = running.map_err(|error| Error::unsupported(format!("no thread to compile it on: {error}")))?;
         running.join().unwrap_or_else(|panic| resume_unwind(panic))
     })
     .map_err(|error| error.at(WHOLE, None))
 }
 
-fn compile_here(text: &str, way: Way, in_place: &[Update]) -> Result<Compiled> {
+fn compile_here(text: &str, goal: Goal) -> Result<Compiled> {
     let module = Module::parse(text)?;
-    compile_module(&module, way, in_place).map_err(|error| error.at(WHOLE, module.line.as_deref()))
+    compile_module(&module, goal).map_err(|error| error.at(WHOLE, module.line.as_deref()))
 }
 
-fn compile_module(module: &Module, way: Way, in_place: &[Update]) -> Result<Compiled> {
-    let (graph, max_steps) = (Graph::new(module, way)?, module.max_steps);
+fn compile_module(module: &Module, goal: Goal) -> Result<Compiled> {
+    let (graph, max_steps) = (Graph::new(module, goal.way)?, module.max_steps);
     // An element that escapes is run again, from its operands as they were.
     let calls_back = graph.main.any(|op| matches!(*op.kind, Kind::Callback { .. }));
     let updates = if calls_back { Vec::new() } else { hlo::updates::find(&graph) };
-    if !in_place.iter().all(|update| updates.contains(update)) {
+    if !goal.in_place.iter().all(|update| updates.contains(update)) {
         return Err(Error::Invalid("a result that is to be made in place is no update of its operand".into()));
     }
-    let Lowered { program, escapes, plugin_requests } = lower(&graph, way, max_steps, in_place)?;
+    let Lowered { program, escapes, plugin_requests } = lower(&graph, goal, max_steps)?;
     let program = optimize(program);
     program.verify().map_err(|malformed| Error::unsupported(malformed.to_string()))?;
-    check_size(&program, way)?;
+    check_size(&program, goal.way)?;
     let port = |(ty, shared): &hlo::Port| Port { dtype: ty.dtype, shape: ty.shape.to_vec(), shared: *shared };
     let [operands, results] = [&graph.operands, &graph.results].map(|ports| ports.iter().map(port).collect());
     let mut compiled =

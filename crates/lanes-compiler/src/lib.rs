@@ -17,6 +17,6 @@ mod profile;
 pub mod scalar;
 mod thresholds;
 
-pub use compile::{Compiled, Port, Status, Update, compile, compile_in_place};
+pub use compile::{Compiled, Port, Status, Update, compile, compile_for_team, compile_in_place};
 pub use error::Error;
 pub use profile::{Profile, Way};

@@ -7,6 +7,8 @@ use crate::Way;
 #[derive(Clone, Copy)]
 pub struct Thresholds {
     pub way: Way,
+    /// Whether many threads share the steps of a loop, so that more work is worth it if it can be done side by side.
+    pub is_for_team: bool,
     /// The largest array that dissolves into values.
     pub dissolved: usize,
     /// An array this small stays in values however it is indexed.
@@ -30,6 +32,7 @@ pub struct Thresholds {
 /// A value is a row, and several times faster than an array, which is reached between kernels.
 pub const ACROSS: Thresholds = Thresholds {
     way: Way::Across,
+    is_for_team: false,
     dissolved: 16,
     tiny: 16,
     unrolled: 16,
@@ -45,6 +48,7 @@ pub const ACROSS: Thresholds = Thresholds {
 /// lanes sum by blocks already. Four rows of a product keep 8 to 16 vector registers busy.
 pub const ALONG: Thresholds = Thresholds {
     way: Way::Along,
+    is_for_team: false,
     dissolved: 4,
     tiny: 4,
     unrolled: 1,
@@ -136,6 +140,14 @@ pub const LONG_SEARCH: usize = 32;
 
 /// Up to here a sorting network's quadratic arithmetic is cheaper than a merge's loads and stores.
 pub const LONGEST_NETWORK: usize = 32;
+
+/// How a team sorts.
+pub mod ranking {
+    /// Up to here a network is so short that each thread had better take whole lines.
+    pub const LONGEST_NETWORK: usize = 8;
+    /// In runs of this length each entry is compared with every other. Longer ones are merged.
+    pub const COUNTED: usize = 16;
+}
 
 /// When a product leaves machine code for a routine, which costs about 50 ns.
 pub mod routines {

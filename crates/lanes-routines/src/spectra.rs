@@ -38,6 +38,8 @@ pub fn singular<T: Real>(shape: [usize; 2], a: &[T], values: &mut [T], u: &mut [
         Par::Seq,
         Default::default(),
     );
+    // For a tall matrix, faer takes the vectors past the last singular value to start with zeros.
+    u.fill(T::zero());
     // faer's vectorised paths want the columns of `v` contiguous.
     let mut v = (right[1] > 0).then(|| Mat::zeros(right[0], right[1]));
     let outcome = svd(

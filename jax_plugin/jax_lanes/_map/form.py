@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.interpreters import batching
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
 from jax_lanes._map.element import Call
 from jax_lanes._map.jaxprs import dependence, work
-from jax_lanes._map.jaxprs.portable import sees_the_batch
+from jax_lanes._map.jaxprs.portable import as_the_batch_sees_it, as_written, sees_the_batch
 
 
 class Form:
@@ -77,15 +77,49 @@ class Form:
         """Whether running every branch, and stepping elements that have finished, at worst wastes time."""
         if self._call.element.effects:
             return False
+        ends = jaxprs.surely_ends(self._jaxpr)
         for eqn, flags, is_decided in self._equations:
             inside = [] if jaxprs.bodies(eqn) else list(jaxprs.nested(eqn))
-            if is_decided and not all(map(jaxprs.always_ends, [eqn, *inside])):
+            if is_decided and not all(map(ends, [eqn, *inside])):
                 return False
-            if jaxprs.is_vmapped_while(eqn) and not all(map(jaxprs.always_ends, inside)):
+            if jaxprs.is_vmapped_while(eqn) and not all(map(ends, inside)):
                 return False
             if any(flags) and any(map(_resists_vmap, [eqn] if jaxprs.is_map(eqn) else [eqn, *inside])):
                 return False
         return True
+
+    @functools.cached_property
+    def is_fitted_to_vmap(self) -> bool:
+        """Whether Equinox steers it by the whole batch, and under `jax.vmap` that at worst wastes time.
+
+        Such code is several times faster as it was written, since counters stay the same for all elements. Its checks
+        are branches that the batch takes if any element does.
+        """
+        call = self._original
+        if call.has_status or call.element.effects or any(call.summed) or self._as_written is None:
+            return False
+        ends = jaxprs.surely_ends(self._as_written)
+        for eqn, flags, _ in dependence.walk(self._as_written, call.mapped):
+            is_check = jaxprs.is_branch(eqn) and not flags[0]
+            inside = jaxprs.nested(eqn) if jaxprs.is_flow(eqn) or not jaxprs.bodies(eqn) else ()
+            if not all(ends(inner) or (is_check and jaxprs.is_callback(inner)) for inner in inside):
+                return False
+            if any(flags) and (_resists_vmap(eqn) or eqn.primitive.name in ("nonbatchable", "custom_vmap_call")):
+                return False
+        return True
+
+    @property
+    def has_derivative_under_vmap(self) -> bool:
+        """For a function that `is_fitted_to_vmap`: whether Equinox steers all its flow, and has a rule for each loop."""
+        outside_rules = jaxprs.walk(self._original.jaxpr, lambda eqn: not jaxprs.has_custom_rule(eqn))
+        equations = dependence.walk(self._as_written, self._original.mapped)
+        diverges = any(eqn.outvars and dependence.diverges(eqn, flags) for eqn, flags, _ in equations)
+        return not diverges and not any(map(jaxprs.is_while, outside_rules))
+
+    @functools.cached_property
+    def _as_written(self) -> ClosedJaxpr | None:
+        written = as_written(self._original.jaxpr)
+        return as_the_batch_sees_it(written) if any(map(sees_the_batch, jaxprs.walk(written))) else None
 
     @functools.cached_property
     def can_be_cut(self) -> bool:
@@ -115,7 +149,7 @@ class Form:
 
     @functools.cached_property
     def _has_checks(self) -> bool:
-        return bool(self._batch_takers) and any(map(sees_the_batch, jaxprs.walk(_compat.low(self._original.jaxpr))))
+        return bool(self._batch_takers) and self._as_written is not None
 
     @property
     def escapes_in_batches(self) -> bool:

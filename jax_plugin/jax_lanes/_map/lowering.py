@@ -28,7 +28,9 @@ def _lower(platform: str | None, ctx: mlir.LoweringRuleContext, *operands: Any, 
     if chosen.is_fallback:
         fallback.warn(chosen.reason)
     if chosen.way == "vmap" and chosen.at_once is None and not call.has_status:
-        return _sharding.lower_without_mesh(ctx, operands, lambda *xs: at_once.run(call, xs))
+        return _sharding.lower_without_mesh(
+            ctx, operands, lambda *xs: at_once.run(call, xs, is_as_written=chosen.is_as_written)
+        )
     if chosen.program:
         calls_python = chosen.program.can_escape
     else:
@@ -61,7 +63,8 @@ def _run_shard(
 
 def _run(whole: Call, chosen: plan.Plan, shard: _sharding.Shard, operands: Sequence[jax.Array], raises: bool) -> Arrays:
     call = whole.bounded
-    if chosen.way == "native" or (chosen.way in ("vmap", "in turn") and not _nesting.inside_element()):
+    hoists_for_xla = chosen.way in ("vmap", "in turn") and not (chosen.is_as_written or _nesting.inside_element())
+    if chosen.way == "native" or hoists_for_xla:
         call, operands = call.hoisted.call, call.hoisted.operands(operands)
 
     def run_piece(piece: ClosedJaxpr) -> list[Any]:
@@ -75,7 +78,7 @@ def _run(whole: Call, chosen: plan.Plan, shard: _sharding.Shard, operands: Seque
             )
             return results if status is None else _mend(call, chosen, shard, operands, results, status)
         if chosen.way == "vmap":
-            return at_once.run(call, operands)
+            return at_once.run(call, operands, is_as_written=chosen.is_as_written)
         if chosen.way == "cut":
             return at_once.run_cut(call, operands, chosen.apart, run_piece)
         if chosen.way == "refilled":

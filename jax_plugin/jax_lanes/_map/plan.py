@@ -48,6 +48,8 @@ class Plan:
     engine: Engine = "xla"
     """That of the pieces, or of a refilled batch's step."""
     is_fallback: bool = False
+    is_as_written: bool = False
+    """Whether `jax.vmap` gets the function with what a library has done to fit it to a batch."""
 
 
 def decide(call: Call, grid: Sequence[Any], platform: str | None, *, exporting: bool = False) -> Plan:
@@ -64,6 +66,15 @@ def is_plain_vmap(call: Call, grid: Sequence[Any]) -> bool:
     chosen = planner.best()
     is_plain = chosen.way == "vmap" and chosen.at_once is None and not call.has_status
     return is_plain and bool(planner.noted(chosen))
+
+
+def is_best_differentiated_as_written(call: Call, grid: Sequence[Any]) -> bool:
+    """Whether it is a library's loop around products, whose cotangents a GPU's tensor cores sum over the batch."""
+    if call.engine == "native" or call.progress or call.batch_size or native.default_platform() == "cpu":
+        return False
+    form, size = Form(call), min(jaxprs.count(grid), _USUAL_SIZE)
+    is_allowed = form.is_fitted_to_vmap and form.has_derivative_under_vmap
+    return is_allowed and costs_of(call, size, native.default_platform()).is_mostly_products()
 
 
 _notes = contextvars.ContextVar[list[tuple[Call, Costs, Plan]] | None]("plans", default=None)
@@ -136,6 +147,13 @@ class _Planner:
     def _is_lone_gpu(self) -> bool:
         return self._on_gpu and not self._exporting and jax.device_count() == 1
 
+    @functools.cached_property
+    def _may_run_as_written(self) -> bool:
+        """Slices are taken on each shard, which could then fail a check alone."""
+        if self._platform == "cpu" or not self._form.is_fitted_to_vmap:
+            return False
+        return self._is_lone_gpu or self.sliced(self._vmap("")).at_once is None
+
     def _is_nothing_to_gain(self) -> bool:
         """Whether that shows without compiling."""
         form, costs = self._form, self._costs
@@ -171,7 +189,8 @@ class _Planner:
         why = "its elements take their own branches and steps" if program.diverges else "XLA is estimated to be slower"
         engine = self._native(program, why)
         # Only the engine lets all shards agree on an error.
-        must_agree = program.can_escape and not (self._is_lone_gpu and costs.is_mostly_products())
+        may_leave = self._may_run_as_written or (self._is_lone_gpu and costs.is_mostly_products())
+        must_agree = program.can_escape and not may_leave
         if self._needs_engine or ((must_agree or program.calls_plugins) and program.has_machine_code):
             return [engine]
         # A thread that holds its element in registers does no more than XLA would, and skips what it can.
@@ -198,6 +217,8 @@ class _Planner:
     def _in_xla(self, reason: str, engine: Engine) -> list[Plan]:
         self._check_affordable(reason)
         form, costs = self._form, self._costs
+        if self._may_run_as_written:
+            return [dataclasses.replace(self._vmap(reason), is_as_written=True)]
         options = [Plan("in turn", reason, costs.in_turn())]
         if self._is_symbolic and any(self._call.summed) and costs.most_at_once() < self._size:
             return options

@@ -11,11 +11,12 @@ mod sums;
 
 use smallvec::SmallVec;
 
+use crate::compile::Goal;
 use crate::error::{Error, Result};
 use crate::hlo::{Graph, Id, Kind, Op, Region, TensorType};
 use crate::ir::{ArrayId, Program, Space, Type, Value};
 use crate::scalar::{DType, Scalar};
-use crate::{Status, Update, Way};
+use crate::{Status, Update};
 use arrays::Arrays;
 use arrays::budget::{Budget, budgets};
 use arrays::index::Index;
@@ -54,9 +55,9 @@ pub struct Lowered {
     pub plugin_requests: Vec<String>,
 }
 
-pub fn lower(graph: &Graph, way: Way, max_steps: Option<u64>, in_place: &[Update]) -> Result<Lowered> {
-    for budget in budgets(graph, way) {
-        let mut lowerer = Lowerer::new(graph, budget, max_steps, in_place);
+pub fn lower(graph: &Graph, goal: Goal, max_steps: Option<u64>) -> Result<Lowered> {
+    for budget in budgets(graph, goal) {
+        let mut lowerer = Lowerer::new(graph, budget, max_steps, goal.in_place);
         match lowerer.main() {
             Err(_) if lowerer.arrays.is_over_budget() && budget.instructions < crate::limits::INSTRUCTIONS => {}
             outcome => {

@@ -69,3 +69,9 @@ pub(super) fn apply(op: Op, args: &[String], from: Type, to: Type) -> String {
         _ => format!("op::{}({})", op.name(), args.join(", ")),
     }
 }
+
+/// A function that merges two values.
+pub fn merging(op: Op, ty: Type) -> String {
+    let (name, merged) = (type_name(ty), apply(op, &["x".into(), "y".into()], ty, ty));
+    format!("[]({name} x, {name} y) INLINED -> {name} {{ return {merged}; }}")
+}

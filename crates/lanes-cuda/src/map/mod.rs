@@ -6,6 +6,7 @@ mod loops;
 mod prices;
 mod printer;
 mod schedule;
+mod steps;
 mod storage;
 mod sums;
 mod team;

@@ -2,8 +2,9 @@
 //!
 //! The figures are fitted on an H200, to each size of team on the functions of `benchmarks/gpu.py arrays`.
 
-use lanes_compiler::ir::{Inst, Loop, Op, Program, Space};
+use lanes_compiler::ir::{Inst, Loop, Op, Program, Space, walk};
 use lanes_compiler::passes::Indices;
+use rustc_hash::FxHashMap;
 
 pub const NANOSECONDS: f64 = 1.5;
 
@@ -29,9 +30,6 @@ pub const FAR_NANOSECONDS: f64 = 100.0;
 /// What is left of that if the arrays stay in the cache.
 pub const CACHED: f64 = 0.1;
 
-/// The steps of a loop whose length is not known. The planner in Python supposes as many.
-const USUAL_STEPS: f64 = 32.0;
-
 /// Keeps the price of deep nests finite.
 const MOST: f64 = 1e30;
 
@@ -45,31 +43,30 @@ pub fn is_large(program: &Program) -> bool {
 pub struct Prices<'a> {
     pub program: &'a Program,
     pub indices: Indices<'a>,
+    usual_steps: FxHashMap<*const Loop, f64>,
 }
 
 impl<'a> Prices<'a> {
     pub fn of(program: &'a Program) -> Self {
-        Self { program, indices: Indices::of(program) }
+        let (mut prices, mut all) =
+            (Self { program, indices: Indices::of(program), usual_steps: Default::default() }, vec![]);
+        walk(&program.body, &mut |inst| all.push(inst));
+        for inst in all.into_iter().rev() {
+            if let Inst::Loop(repeat) = inst {
+                prices.usual_steps.insert(&raw const **repeat, prices.usual_steps(repeat));
+            }
+        }
+        prices
     }
 
     /// How often each block of an instruction runs.
     pub fn steps(&self, inst: &Inst) -> f64 {
         match inst {
             Inst::Switch(switch) => 1.0 / switch.arms.len() as f64,
-            Inst::Loop(repeat) => self.counted_steps(repeat).unwrap_or(USUAL_STEPS),
+            Inst::Loop(repeat) => self.usual_steps[&&raw const **repeat],
             Inst::ForEach(each) => each.count as f64,
             _ => 0.0,
         }
-    }
-
-    /// Those of a loop that counts from one constant to another, as a scan does.
-    pub fn counted_steps(&self, repeat: &Loop) -> Option<f64> {
-        let (Op::Lt, &[next, end]) = self.indices.definition(repeat.again)? else { return None };
-        let place = repeat.body.yields.iter().position(|&value| value == next)?;
-        let (Op::Add, &[counter, stride]) = self.indices.definition(next)? else { return None };
-        let is_counter = counter == repeat.params[place] && self.program.values.ty(next).is_int();
-        let number = |value| is_counter.then(|| self.indices.constant(value)).flatten().map(|number| number as f64);
-        Some(((number(end)? - number(repeat.init[place])?) / number(stride)?.max(1.0)).max(1.0))
     }
 
     /// Visits every instruction with how often it runs.

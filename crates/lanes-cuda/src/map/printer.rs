@@ -130,7 +130,7 @@ impl<'a> Printer<'a> {
     }
 
     /// An index, clamped to the array.
-    fn index(&self, array: ArrayId, index: Value) -> String {
+    pub fn index(&self, array: ArrayId, index: Value) -> String {
         let (last, ty) = (self.program.array(array).len as u64 - 1, self.program.values.ty(index));
         match self.program.values.constant(index) {
             Some(bits) => bits.min(last).to_string(),

@@ -1,6 +1,6 @@
 //! Which loops may run for long, and so look now and then whether the host wants them to stop.
 
-use lanes_compiler::ir::{Callee, Inst, Loop, Op, Value};
+use lanes_compiler::ir::{Callee, Inst, Loop};
 use rustc_hash::FxHashMap;
 
 use super::prices::Prices;
@@ -11,9 +11,6 @@ pub const SOURCE: &str = include_str!("watch.cuh");
 
 /// About 6 ms of a thread's work. A look takes 2 µs, over the bus.
 pub const FUEL: u32 = 1 << 22;
-
-/// How many operations of a loop's test are looked through.
-const DEEPEST_TEST: usize = 8;
 
 /// The loops that are watched, each with the price of a step without the further steps of those inside it.
 #[derive(Default)]
@@ -49,7 +46,7 @@ impl Watched {
                     Callee::Library(routine) => routine.method.work() * routine.batch as f64,
                     Callee::Plugin { .. } => 1.0,
                 },
-                Inst::Loop(repeat) => match inside * most_steps(prices, repeat) {
+                Inst::Loop(repeat) => match inside * prices.most_steps(repeat) {
                     most if most < f64::from(FUEL / 64) => most,
                     _ => *self.0.entry(&raw const **repeat).or_insert(inside),
                 },
@@ -64,35 +61,7 @@ impl Watched {
 pub fn stretch(prices: &Prices, insts: &[Inst]) -> f64 {
     let of = |inst: &Inst| {
         let inside = inst.blocks().iter().map(|block| stretch(prices, &block.insts)).fold(1.0, f64::max);
-        inside * if let Inst::Loop(repeat) = inst { most_steps(prices, repeat) / prices.steps(inst) } else { 1.0 }
+        inside * if let Inst::Loop(repeat) = inst { prices.most_steps(repeat) / prices.steps(inst) } else { 1.0 }
     };
     insts.iter().map(of).fold(1.0, f64::max)
-}
-
-/// Infinite unless a counter is seen to end the loop.
-fn most_steps(prices: &Prices, repeat: &Loop) -> f64 {
-    steps_while(prices, repeat, repeat.again, true, DEEPEST_TEST)
-}
-
-/// For how many steps a test can have this outcome.
-fn steps_while(prices: &Prices, repeat: &Loop, test: Value, outcome: bool, depth: usize) -> f64 {
-    let inner = |test, outcome| steps_while(prices, repeat, test, outcome, depth - 1);
-    let until = |counter, end| steps_until(prices, repeat, counter, end).unwrap_or(f64::INFINITY);
-    match (prices.indices.definition(test).filter(|_| depth > 0), outcome) {
-        (Some((Op::Not, &[a])), _) => inner(a, !outcome),
-        (Some((Op::And, &[a, b])), true) | (Some((Op::Or, &[a, b])), false) => inner(a, outcome).min(inner(b, outcome)),
-        (Some((Op::Lt | Op::Le | Op::LtU | Op::LeU, &[a, b])), true) => until(a, b),
-        (Some((Op::Lt | Op::Le | Op::LtU | Op::LeU, &[a, b])), false) => until(b, a),
-        _ => f64::INFINITY,
-    }
-}
-
-/// How many steps take a counter's next value past `end`.
-fn steps_until(prices: &Prices, repeat: &Loop, next: Value, end: Value) -> Option<f64> {
-    let (indices, is_int) = (&prices.indices, prices.program.values.ty(next).is_int());
-    let (Op::Add, &[counter, stride]) = indices.definition(next).filter(|_| is_int)? else { return None };
-    let place = repeat.params.iter().position(|&param| param == counter)?;
-    let stride = indices.constant(stride).filter(|&stride| stride > 0 && repeat.body.yields[place] == next)?;
-    let distance = indices.bounds(end).most - indices.bounds(repeat.init[place]).least;
-    Some((distance as f64 / stride as f64).max(0.0) + 1.0)
 }

@@ -82,8 +82,19 @@ template <typename T> T value_of(unsigned thread, unsigned lanes, T x) {
     __syncwarp(lanes);
     return x;
 }
-#define __shfl_xor_sync(lanes, x, bit) value_of(threadIdx.x ^ bit, lanes, x)
-#define __shfl_sync(lanes, x, lane, width) value_of(threadIdx.x / width * width + lane, lanes, x)
+#define __shfl_xor_sync(lanes, y, bit) value_of(threadIdx.x ^ bit, lanes, y)
+#define __shfl_sync(lanes, y, lane, width) value_of(threadIdx.x / width * width + (lane), lanes, y)
+#define __shfl_up_sync(lanes, y, by, width) value_of(threadIdx.x - (threadIdx.x % width < by ? 0 : by), lanes, y)
+
+template <typename T> unsigned __match_any_sync(unsigned lanes, T x) {
+    static T values[MAX_THREADS];
+    values[threadIdx.x] = x;
+    __syncwarp(lanes);
+    unsigned same = 0;
+    for (unsigned lane = 0; lane < 32; lane++) same |= unsigned(values[(threadIdx.x & ~31) + lane] == x) << lane;
+    __syncwarp(lanes);
+    return same & lanes;
+}
 
 static void (*body)();
 

@@ -2,8 +2,10 @@
 
 mod map;
 mod programs;
+mod spectra;
 mod teams;
 mod watch;
+mod waves;
 
 use crate::testing::{self, GPU, host, pack, random};
 use crate::{Gpu, Job, Nvrtc};
@@ -15,7 +17,7 @@ fn generated(job: &Job) -> String {
 #[test]
 #[ignore = "needs the path of libnvrtc.so in JAX_LANES_NVRTC"]
 fn nvrtc_compiles_every_kind_of_kernel() {
-    let jobs = programs::all().chain(teams::all()).map(|case| case.job());
+    let jobs = programs::all().chain(teams::all()).chain(spectra::all()).chain(waves::all()).map(|case| case.job());
     let nvrtc = testing::assert_nvrtc_compiles(jobs.chain(watch::all(0.0).map(|case| case.watched_job())));
     assert!(nvrtc.compile("not C++", 90).unwrap_err().to_string().contains("lanes.cu(1)"));
 

@@ -33,7 +33,7 @@ pub fn case(text: &str, elements: usize, team: usize, entry: impl Fn(&Array, usi
 }
 
 /// Sums of these are exact in any order.
-fn whole(array: &Array, at: usize) -> f64 {
+pub fn whole(array: &Array, at: usize) -> f64 {
     (random(array.len + at) % 9) as f64
 }
 
@@ -145,6 +145,7 @@ fn routines(team: usize) -> Case {
         Method::Lu { rows, columns },
         Method::Lu { rows: columns, columns: rows },
         Method::Tridiagonal { size, columns: 2 },
+        Method::Tridiagonal { size, columns: 5 },
         Method::Qr { rows, columns },
         Method::FormQ { rows, columns, reflectors: 3 },
         Method::ApplyQ { rows, columns: [columns, 2], reflectors: 3, transposed: true },
@@ -209,13 +210,43 @@ fn nests_products_and_arrays_in_the_workspace() {
     }
 }
 
+fn is_close(cell: Cell, got: &[u8], want: &[u8]) -> bool {
+    let number = |bytes: &[u8]| f64::from_ne_bytes(bytes.try_into().unwrap());
+    got == want || cell == Cell::F64 && (number(got) - number(want)).abs() <= 1e-10 * (1.0 + number(want).abs())
+}
+
 #[test]
 fn every_routine() {
-    let number = |bytes: &[u8]| f64::from_ne_bytes(bytes.try_into().unwrap());
     for team in SIZES {
-        check_by(routines(team), |cell, got, want| match cell {
-            Cell::F64 => (number(got) - number(want)).abs() <= 1e-10 * (1.0 + number(want).abs()),
-            _ => got == want,
+        check_by(routines(team), is_close);
+    }
+}
+
+#[test]
+fn a_dominant_tridiagonal_system_needs_no_pivots_unless_it_may_be_singular() {
+    const SYSTEM: &str = r#"
+        input0: f64[74]
+        input1: f64[74]
+        input2: f64[74]
+        input3: f64[222]
+        output0: f64[222]
+        output1: i32[2]
+        local0: f64[222]
+        local1: i32[2]
+        invoke (local0 local1) = (input0 input1 input2 input3) {"method":{"Tridiagonal":{"size":37,"columns":3}},"precision":"Double","batch":2}
+        copy output0, local0
+        copy output1, local1
+    "#;
+    // The diagonal at its ends and inside, between entries of -1. The last is singular.
+    for (team, [ends, inside]) in SIZES.into_iter().cycle().zip([[3.0, -2.5], [2.0, 2.0], [0.5, 1.5], [1.0, 2.0]]) {
+        let entry = |array: &Array, at: usize| match array.space {
+            Space::Input(1) => [inside, ends][usize::from([0, 36].contains(&(at % 37)))],
+            Space::Input(3) => whole(array, at),
+            _ => -1.0,
+        };
+        let is_singular = ends == 1.0;
+        check_by(case(SYSTEM, 3, team, entry), |cell, got, want| {
+            is_close(cell, got, want) || is_singular && cell == Cell::F64
         });
     }
 }

@@ -37,6 +37,8 @@ def _as_plain_vmap(call: Call, operands: Sequence[Any]) -> Callable[..., list[An
 
     if isinstance(call.element, Tangent) or any(call.summed) or call.keeps_zeros or _has_mesh(operands):
         return None
+    if call.max_steps is None and plan.is_best_differentiated_as_written(call, call.grid(operands)):
+        return lambda *xs: at_once.vmapped(call, call.element, xs)
     if call.engine == "native" or any(map(needs_care, jaxprs.walk(call.jaxpr))):
         return None
     if not plan.is_plain_vmap(call, call.grid(operands)) or rules_hold(call.jaxpr, needs_care):

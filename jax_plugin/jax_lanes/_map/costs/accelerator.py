@@ -30,9 +30,11 @@ _LAUNCHES = Work(
 # How many kernels these count for: an operation that fuses, a factorisation, and a step of each kind of loop. The host
 # waits for the test of a `while_loop`.
 _FUSED_KERNELS, _SOLVER_KERNELS, _SCAN_KERNELS, _WHILE_KERNELS = 0.15, 40, 3, 14
-# How many entries of a fused operation these count for: one that is read from memory, and a byte of a `while_loop`'s
-# state, among whose old and new values each step chooses.
-_READ, _CARRIED_BYTE = 3, 5
+# How many entries of a fused operation these count for: one that is read from memory, one that is added to it
+# atomically, and a byte of a `while_loop`'s state, among whose old and new values each step chooses.
+_READ, _ATOMIC, _CARRIED_BYTE = 3, 100, 5
+# The factorisations that iterate: the kernels for each row, and how many times slower than a product they are.
+_ITERATED = {"eigh": (8, 60), "svd": (25, 300)}
 # The sweeps that take more than one pass.
 _PASSES = {"fft": 8, "sort": 16, "random_bits": 3}
 _HIDE_A_WHILE_LOOP = "igamma", "random_gamma", "random_poisson", "regularized_incomplete_beta"
@@ -51,8 +53,16 @@ class OnAccelerator(Costs):
             # On tensor cores an element's own product is as fast as a shared one, once its factors are read.
             factors = sum(jaxprs.size(x.aval) for x in itertools.compress(eqn.invars, task.mapped))
             return Work(kernels=2, entries=one.entries + _READ * factors, shared_products=work.products(eqn))
+        if eqn.primitive.name in _ITERATED:
+            (kernels, slower), side = (
+                _ITERATED[eqn.primitive.name],
+                min(jaxprs.count([n]) for n in eqn.invars[0].aval.shape[-2:]),
+            )
+            return one._replace(kernels=max(_SOLVER_KERNELS, kernels * side), own_products=slower * one.own_products)
         if one.routines:
             return one._replace(kernels=_SOLVER_KERNELS if one.lapack_calls else 2)
+        if eqn.primitive.name.startswith("scatter-") and not eqn.params["unique_indices"]:
+            return one._replace(kernels=2, entries=_ATOMIC * entries)
         if eqn.primitive.name.startswith(_HIDE_A_WHILE_LOOP):
             return Work(kernels=work.USUAL_STEPS * _WHILE_KERNELS, entries=work.USUAL_STEPS * one.entries)
         if passes := _PASSES.get(eqn.primitive.name, work.sweeps(eqn)):

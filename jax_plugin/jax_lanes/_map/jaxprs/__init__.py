@@ -1,5 +1,6 @@
 """Reads and rewrites jaxprs. Nothing here knows how a call runs."""
 
+from jax_lanes._map.jaxprs.counters import surely_ends
 from jax_lanes._map.jaxprs.editing import (
     alone,
     calling,
@@ -81,6 +82,7 @@ __all__ = [
     "size",
     "split_scan_operands",
     "split_while_operands",
+    "surely_ends",
     "takes_batches",
     "trace",
     "variables",

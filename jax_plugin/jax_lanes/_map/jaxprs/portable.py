@@ -12,7 +12,17 @@ from jax_lanes._map.jaxprs import editing, structure
 
 def portable(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same values, with no mesh, no `Ref` of its own, no derivative rule, and nothing that sees a batch."""
-    return _without_rules(editing.without_mesh(_compat.low(closed)))
+    return _without_rules(as_written(closed))
+
+
+def as_written(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """The same, with its rules, and with what sees a batch."""
+    return editing.without_mesh(_compat.low(closed))
+
+
+def as_the_batch_sees_it(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """For `dependence` alone: what is reduced over the batch depends on no element."""
+    return editing.rewrite(closed, lambda eqn: eqn.replace(invars=[]) if _reduces_the_batch(eqn) else eqn)
 
 
 def without_sequential_vmap(closed: ClosedJaxpr) -> ClosedJaxpr:
@@ -26,7 +36,11 @@ def without_sequential_vmap(closed: ClosedJaxpr) -> ClosedJaxpr:
 
 def sees_the_batch(eqn: JaxprEqn) -> bool:
     """Whether it is one of Equinox's primitives that reduce over the batch under `jax.vmap`, or refuse one."""
-    return eqn.primitive.name.startswith("unvmap_") or eqn.primitive.name == "nonbatchable"
+    return _reduces_the_batch(eqn) or eqn.primitive.name == "nonbatchable"
+
+
+def _reduces_the_batch(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name.startswith("unvmap_")
 
 
 def _stands_for_its_impl(eqn: JaxprEqn) -> bool:

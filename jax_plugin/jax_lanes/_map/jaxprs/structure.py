@@ -18,6 +18,9 @@ Filter = Callable[[JaxprEqn], bool]
 # Host arrays up to this size are compiled in, so that indices are static and coefficients fold.
 _LARGEST_CONSTANT = 256
 
+# Its loops are made of these.
+_OF_EQUINOX = "maybe_set", "nonbatchable", "nondifferentiable_backward", "select_if_vmap", "unvmap_"
+
 _PUBLIC = {p for module in (primitives, lax, lax.linalg) for p in vars(module).values() if isinstance(p, Primitive)}
 
 
@@ -126,7 +129,9 @@ def always_ends(eqn: JaxprEqn) -> bool:
     """Whether the primitive itself finishes, and does not raise, whatever its operands hold."""
     name = eqn.primitive.name
     is_jaxs_own = eqn.primitive in _PUBLIC or name.startswith(("random_", "geq", "dim_as_value", "platform_", "empty"))
-    return is_jaxs_own and not name.startswith(("while", "igamma", "random_gamma", "random_poisson"))
+    return (is_jaxs_own or name.startswith(_OF_EQUINOX)) and not name.startswith(
+        ("while", "igamma", "random_gamma", "random_poisson")
+    )
 
 
 def count(extents: Iterable[Any]) -> float:

@@ -10,11 +10,11 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jax_lanes import _compat
-from jax_lanes._map.jaxprs import dependence, structure
+from jax_lanes._map.jaxprs import counters, dependence, structure
 from jax_lanes._map.jaxprs.dependence import Flags
 
 USUAL_STEPS = 32
-"""What a `while_loop` is taken to run for."""
+"""What a `while_loop` is taken to run for, unless a counter stops it sooner."""
 _SLOWEST = 3
 """How many times more steps than usual the slowest element of a batch is taken to need."""
 
@@ -88,7 +88,7 @@ def steps(eqn: JaxprEqn) -> float:
     if structure.is_scan(eqn):
         return structure.count([eqn.params["length"]])
     if structure.is_while(eqn):
-        return USUAL_STEPS
+        return min(USUAL_STEPS, counters.likely_most_steps(eqn))
     return 1 / len(eqn.params["branches"]) if structure.is_branch(eqn) else 1
 
 
@@ -108,7 +108,7 @@ def tasks(closed: Any, mapped: Flags) -> list[Task]:
         bodies = dependence.of_bodies(eqn, flags)
         times = together = steps(eqn) if bodies else 1
         if bodies and dependence.diverges(eqn, flags):
-            together = times * _SLOWEST if structure.is_while(eqn) else 1
+            together = min(times * _SLOWEST, counters.likely_most_steps(eqn)) if structure.is_while(eqn) else 1
         for task in [task for body in bodies for task in tasks(*body)] if bodies else [Task(eqn, flags, 1, 1)]:
             before = found.get(key := (id(task.eqn), task.mapped), task._replace(times=0, times_in_lockstep=0))
             in_lockstep = before.times_in_lockstep + together * task.times_in_lockstep

@@ -11,12 +11,14 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
 from jax_lanes._map import jaxprs
 from jax_lanes._map.element import Call
-from jax_lanes._map.jaxprs import dependence
+from jax_lanes._map.jaxprs import dependence, selects
 from jax_lanes._map.jaxprs.cutting import Cut
+from jax_lanes._map.jaxprs.portable import as_written
 
 
-def run(call: Call, operands: Sequence[jax.Array]) -> list[jax.Array]:
-    return vmapped(call, jaxpr_as_fun(call.element.portable), operands)
+def run(call: Call, operands: Sequence[jax.Array], *, is_as_written: bool) -> list[jax.Array]:
+    f = jaxpr_as_fun(as_written(call.jaxpr)) if is_as_written else selects.for_vmap(call.element.portable, call.mapped)
+    return vmapped(call, f, operands)
 
 
 def run_cut(

@@ -45,7 +45,8 @@ def run(call: Call, operands: Sequence[jax.Array], slots: int, run_piece: RunPie
         return _Operand(spread.reshape(size, *shape)) if dims else _Operand(x, is_mapped=False)
 
     def rule(eqn: JaxprEqn, operands: list[_Operand]) -> list[_Operand]:
-        way = _loop if jaxprs.is_while(eqn) else _branch
+        is_harmless = all(map(jaxprs.surely_ends(call.element.portable), jaxprs.nested(eqn)))
+        way = functools.partial(_loop, is_harmless) if jaxprs.is_while(eqn) else _branch
         return list(map(_Operand, way(eqn, operands, size, min(slots, size), functools.partial(_map, run_piece))))
 
     inputs = list(map(flat, operands, call.operand_dims))
@@ -62,13 +63,14 @@ def _map(run_piece: RunPiece, f: Callable[..., Any], operands: Sequence[_Operand
     )
 
 
-def _loop(eqn: JaxprEqn, operands: list[_Operand], size: int, slots: int, apply: Any) -> list[jax.Array]:
+def _loop(
+    is_harmless: bool, eqn: JaxprEqn, operands: list[_Operand], size: int, slots: int, apply: Any
+) -> list[jax.Array]:
     """Once a quarter of the slots hold elements that have finished, they take the next ones."""
     test, body = map(jaxpr_as_fun, jaxprs.bodies(eqn))
     of_test, of_body, start = jaxprs.split_while_operands(eqn, operands)
     (enters,) = apply(test, [*of_test, *start], size)
     consts, carries = [*of_test, *of_body], [x.rows(size) for x in start]
-    is_harmless = all(map(jaxprs.always_ends, jaxprs.nested(eqn)))
 
     def step(*xs: Any) -> list[Any]:
         of_test, of_body, carry = jaxprs.split_while_operands(eqn, xs)

@@ -2,6 +2,7 @@
 //! compile, so a function is lowered again with smaller ones if it grows too long.
 
 use super::Arrays;
+use crate::compile::Goal;
 use crate::error::{Error, Result};
 use crate::hlo::{Graph, Kind};
 use crate::thresholds::{ACROSS, ALONG, DISSOLVING_ATTEMPTS, Thresholds};
@@ -14,9 +15,9 @@ pub struct Budget {
 }
 
 /// The budgets to try in turn. Each dissolves something that the next does not, and the last has the whole limit.
-pub fn budgets(graph: &Graph, way: Way) -> Vec<Budget> {
+pub fn budgets(graph: &Graph, Goal { way, is_for_team, .. }: Goal) -> Vec<Budget> {
     if way == Way::Along {
-        return vec![Budget { thresholds: ALONG, instructions: limits::INSTRUCTIONS }];
+        return vec![Budget { thresholds: Thresholds { is_for_team, ..ALONG }, instructions: limits::INSTRUCTIONS }];
     }
     let (mut lens, mut elementwise) = (Vec::new(), Vec::new());
     graph.main.walk(&mut |op| {

@@ -2,6 +2,7 @@
 
 mod combine;
 mod extremes;
+mod ranking;
 mod reductions;
 mod sort;
 mod updates;

@@ -9,7 +9,7 @@ use crate::lower::arrays::index::Index;
 use crate::lower::arrays::iterate::{Scalars, Walk, Walker};
 use crate::lower::arrays::tensor::{Tensor, select};
 use crate::scalar::{DType, Scalar};
-use crate::thresholds::LONGEST_NETWORK;
+use crate::thresholds::{LONGEST_NETWORK, ranking};
 
 /// One line of the operands, and how to compare its rows.
 struct Line<'a> {
@@ -38,21 +38,29 @@ impl Lowerer<'_> {
     ) -> Result<Vec<Tensor>> {
         let (shape, len) = (&types[0].shape, types[0].len());
         let size = shape[dimension];
-        if wanted <= LONGEST_NETWORK && size > LONGEST_NETWORK {
+        let is_ranked = self.arrays.thresholds.is_for_team
+            && self.order_around(less) != Order::Ascending
+            && (1..1 << 30).contains(&len)
+            && wanted > 0;
+        let by_network = size <= if is_ranked { ranking::LONGEST_NETWORK } else { LONGEST_NETWORK };
+        if is_ranked && !by_network {
+            return self.sort_by_ranking(types, dimension, wanted.min(size), operands, less);
+        }
+        if wanted <= LONGEST_NETWORK && !by_network {
             return self.sort_prefix(types, dimension, wanted, operands, less);
         }
-        let dissolve = len <= self.arrays.thresholds.dissolved && size <= LONGEST_NETWORK;
+        let dissolve = len <= self.arrays.thresholds.dissolved && by_network;
         self.arrays.prepare_to_reread(operands)?;
         let mut sinks = self.arrays.sinks(types, dissolve)?;
         // A merge works in arrays that all lines share.
-        let order = if size <= LONGEST_NETWORK { self.order_around(less) } else { Order::Ascending };
+        let order = if by_network { self.order_around(less) } else { Order::Ascending };
         self.for_each_line(
             shape,
             dimension,
             &Walk { unrolled: if dissolve { len } else { 1 }, order },
             &mut |this, first, stride| {
                 let line = Line { operands, first, stride, size, less };
-                if size <= LONGEST_NETWORK {
+                if by_network {
                     for (at, row) in this.sort_by_network(&line)?.iter().enumerate() {
                         this.arrays.put(&mut sinks, &line.position(&Index::at(at)), row);
                     }
@@ -93,8 +101,13 @@ impl Lowerer<'_> {
             }
             Ok(())
         })?;
-        let slides = vec![Slide { low: 0, dilation: 1, size: 1, stride: 1, window_dilation: 1 }; shape.len()];
         let prefixes = self.arrays.filled(&short_types, sinks);
+        self.padded(types, prefixes)
+    }
+
+    /// The first entries of each line, followed by zeros.
+    pub(super) fn padded(&mut self, types: &[&TensorType], prefixes: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let slides = vec![Slide { low: 0, dilation: 1, size: 1, stride: 1, window_dilation: 1 }; types[0].rank()];
         let pad = |(ty, prefix): (&&TensorType, Tensor)| {
             let zero = Scalar::zero(&mut self.arrays.builder, ty.dtype);
             let padding = self.arrays.splat(&TensorType { dtype: ty.dtype, shape: [].into() }, zero);
@@ -110,7 +123,7 @@ impl Lowerer<'_> {
             let new = this.arrays.read_each(line.operands, &line.position(&Index::at(count).plus(&along[0], 1)))?;
             let mut moving = new.clone();
             for row in rows.chunks_mut(new.len()) {
-                let swap = this.precedes(line, &new, row)?;
+                let swap = this.precedes(line.less, &new, row)?;
                 this.swap_if(swap, row, &mut moving);
             }
             Ok(rows)
@@ -123,9 +136,9 @@ impl Lowerer<'_> {
         }
     }
 
-    fn precedes(&mut self, line: &Line, a: &[Scalar], b: &[Scalar]) -> Result<Value> {
+    pub(super) fn precedes(&mut self, less: &Region, a: &[Scalar], b: &[Scalar]) -> Result<Value> {
         let pairs: Scalars = a.iter().zip(b).flat_map(|(&a, &b)| [a, b]).collect();
-        Ok(self.call(line.less, &pairs)?[0].value())
+        Ok(self.call(less, &pairs)?[0].value())
     }
 
     /// Odd-even transposition. It only ever exchanges neighbours, which makes it stable.
@@ -135,7 +148,7 @@ impl Lowerer<'_> {
         for round in 0..line.size {
             for pair in rows[round % 2..].chunks_exact_mut(2) {
                 let [left, right] = pair else { continue };
-                let swap = self.precedes(line, right, left)?;
+                let swap = self.precedes(line.less, right, left)?;
                 self.swap_if(swap, left, right);
             }
         }
@@ -181,7 +194,7 @@ impl Lowerer<'_> {
             let (left_is_spent, right_has_more) = (b.apply(Op::Eq, &[given, run]), b.apply(Op::Lt, &[right, end]));
 
             let ((left, left_row), (right, right_row)) = (this.row(line, from, left)?, this.row(line, from, right)?);
-            let right_is_less = this.precedes(line, &right_row, &left_row)?;
+            let right_is_less = this.precedes(line.less, &right_row, &left_row)?;
             let b = &mut this.arrays.builder;
             let right_wins = b.apply(Op::Or, &[left_is_spent, right_is_less]);
             let take_right = b.apply(Op::And, &[right_has_more, right_wins]);

@@ -72,7 +72,11 @@ impl Arrays {
             Method::Singular { rows, columns, vectors } if vectors != [0, 0] => rows.min(columns),
             _ => usize::MAX,
         };
-        if iterated <= routines::ITERATED && types.iter().all(|ty| ty.len() <= limits::MATRIX_VALUES) {
+        // No GPU library has those signs either.
+        if iterated <= routines::ITERATED
+            && !self.thresholds.is_for_team
+            && types.iter().all(|ty| ty.len() <= limits::MATRIX_VALUES)
+        {
             return Ok(None);
         }
         // What LAPACK leaves in the arrays that it only works in is of no use to JAX.

@@ -11,6 +11,7 @@ use lanes_compiler::ir::{ForEach, Inst, Op, Order, Space, Value, walk};
 use rustc_hash::FxHashMap;
 
 use super::routines;
+use super::waves::Wave;
 use crate::map::WARP;
 use crate::map::prices::{ACCESS, BARRIER, Prices, SHUFFLE, SWEEP};
 
@@ -68,6 +69,8 @@ pub enum Role {
     /// The first thread runs it, and tells the others its results.
     Alone,
     Dealt,
+    /// Its steps are in order, but neighbours run side by side, as a [`Wave`].
+    InWaves,
 }
 
 /// What does not depend on the team, of a loop whose steps may run in any order.
@@ -136,12 +139,17 @@ impl<'a> Dealer<'a> {
                 (Role::Together, self.prices.steps(inst) * inside),
                 (Role::Alone, serial + telling + 2.0 * barrier),
                 (Role::Dealt, dealt.unwrap_or(f64::INFINITY)),
+                (Role::InWaves, self.wave(inst).map_or(f64::INFINITY, |wave| wave.price(self.prices, team) + barrier)),
             ];
             let (role, price) = options.into_iter().fold(options[0], |a, b| if b.1 < a.1 { b } else { a });
             deal.roles.insert(inst, role);
             price
         };
         insts.iter().map(price).sum()
+    }
+
+    pub fn wave<'i>(&self, inst: &'i Inst) -> Option<Wave<'i>> {
+        Wave::of(self.prices, inst)
     }
 
     pub fn split(&self, each: &ForEach, free: Bits) -> Split {

@@ -6,6 +6,7 @@ mod locals;
 mod room;
 mod routines;
 mod statements;
+mod waves;
 
 use lanes_compiler::ir::{Inst, Program, count};
 
@@ -94,7 +95,11 @@ pub(super) fn plan(
             text.insts(&program.body);
         },
     );
-    let headers = format!("constexpr u32 TEAM = {team};\n{SOURCE}\n{}", routines_of(program));
+    let headers = format!(
+        "constexpr u32 TEAM_BITS = {}, TEAM = 1 << TEAM_BITS;\n{SOURCE}\n{}",
+        team.ilog2(),
+        routines_of(program)
+    );
     Ok(Main { launch, headers, statements: text.printer.text })
 }
 

@@ -11,7 +11,7 @@ use super::deal::{Bits, Deal, Dealer, Role, Split, as_unordered};
 use super::hazards::{Memory, Touches, Who};
 use super::locals::Slots;
 use super::routines;
-use crate::map::expression::{apply, literal, type_name};
+use crate::map::expression::{literal, merging, type_name};
 use crate::map::printer::{Printer, Statements};
 use crate::map::storage::Storage;
 
@@ -90,6 +90,9 @@ impl Team<'_> {
                 self.printer.line(call.expect("a program with other routines has no price"));
                 self.pending = Touches::default();
             }
+            _ if role == Role::InWaves => {
+                self.dealer.wave(inst).expect("the role was priced").print(&mut self.printer);
+            }
             (Inst::Load { .. }, _) => self.printer.insts([inst]),
             _ => self.alone(inst),
         }
@@ -150,9 +153,8 @@ impl Team<'_> {
             }
         }
         for ((&result, &init), &merge) in each.results.iter().zip(&each.init).zip(merges) {
-            let (ty, [result_name, init]) = (values.ty(result), [result, init].map(|value| self.printer.name(value)));
-            let (name, merged) = (type_name(ty), apply(merge, &["x".into(), "y".into()], ty, ty));
-            let merge = format!("[]({name} x, {name} y) INLINED -> {name} {{ return {merged}; }}");
+            let [result_name, init] = [result, init].map(|value| self.printer.name(value));
+            let merge = merging(merge, values.ty(result));
             self.printer
                 .define(result, format_args!("team::merge<{}, {}>({init}, {result_name}, {merge})", own.low, own.high));
         }

@@ -64,6 +64,48 @@ INLINE T merge(T start, T x, Merge both) {
     return agreed(both(start, x));
 }
 
+// Merges `total` and the values of this thread and those before it. `total` then takes in those of all threads.
+template <typename T, typename Merge>
+INLINE T running(T& total, T x, Merge both) {
+#pragma unroll
+    for (u32 distance = 1; distance < LANES; distance *= 2) {
+        const T earlier = __shfl_up_sync(lanes(), +x, distance, LANES);
+        if (rank() % LANES >= distance) x = both(earlier, x);
+    }
+    if constexpr (TEAM > WARP) {
+        if (rank() % WARP == WARP - 1) board<T>()[rank() / WARP] = x;
+        sync();
+#pragma unroll
+        for (u32 warp = 0; warp < TEAM / WARP; warp++) {
+            if (warp == rank() / WARP) x = both(total, x);
+            total = both(total, board<T>()[warp]);
+        }
+        sync();
+        total = agreed(total);
+    } else {
+        x = both(total, x);
+        total = __shfl_sync(lanes(), +x, LANES - 1, LANES);
+    }
+    return x;
+}
+
+// Each thread that `wants` to changes a cell, and those with the same cell do so in the order of their ranks.
+template <typename Cell, typename Change>
+INLINE void in_order(bool wants, Cell cell, Change change) {
+#if defined(__CUDACC_RTC__) && __CUDA_ARCH__ < 700
+    const u32 turn = rank() % LANES;
+#else
+    const u32 turn = __popc(__match_any_sync(lanes(), cell) & ((1u << threadIdx.x % WARP) - 1));
+#endif
+    ROLLED for (u32 warp = 0; warp < TEAM / LANES; warp++) {
+        if (warp == rank() / LANES) ROLLED for (u32 round = 0; __any_sync(lanes(), wants && round <= turn); round++) {
+            if (wants && round == turn) change();
+            __syncwarp(lanes());
+        }
+        if constexpr (TEAM > WARP) sync();
+    }
+}
+
 INLINE bool any(bool x) {
     if constexpr (TEAM > WARP) return __syncthreads_or(x);
     else return __any_sync(lanes(), x);

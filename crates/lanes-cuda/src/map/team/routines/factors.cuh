@@ -1,7 +1,5 @@
-// Factorisations and Fourier transforms for a team, with the operands, results and layouts of `lanes_routines::Method`.
-// A team enters each after a barrier, and each ends in one.
-
-enum Transform { Forward, Inverse, FromReal, ToReal };
+// Factorisations and triangular solves for a team, and what all its routines share. They have the operands, results and
+// layouts of `lanes_routines::Method`. A team enters each after a barrier, and each ends in one.
 
 namespace routine {
 
@@ -23,10 +21,10 @@ INLINE void copy(const T* from, T* to) {
     sync();
 }
 
-// Each warp merges by itself.
-template <typename T> INLINE T sum_of_lanes(T x) {
+// Each WIDE neighbours in a warp merge by themselves.
+template <u32 WIDE = LANES, typename T> INLINE T sum_of_lanes(T x) {
 #pragma unroll
-    for (u32 bit = 1; bit < LANES; bit *= 2) x += team::exchange(x, bit);
+    for (u32 bit = 1; bit < WIDE; bit *= 2) x += team::exchange(x, bit);
     return x;
 }
 
@@ -135,39 +133,6 @@ ROUTINE void triangular(const T* a, const T* b, T* x) {
     sync();
 }
 
-// A thread has some columns to itself, and all eliminate alike. `upper` takes the three diagonals of the upper factor.
-template <u32 N, u32 COLUMNS, typename T>
-ROUTINE void tridiagonal(const T* below, const T* main, const T* above, const T* b, T* x, u32* info, T* upper) {
-    struct Row { T on, next, beyond; };
-    copy<N * COLUMNS>(b, x);
-    Row row{main[0], above[0], 0};
-    u32 first_zero = 0;
-    ROLLED for (u32 k = 1; k <= N; k++) {
-        const Row lower = k < N ? Row{below[k], main[k], above[k]} : Row{};
-        const bool swaps = op::abs(row.on) < op::abs(lower.on);
-        const Row kept = swaps ? lower : row, rest = swaps ? row : lower;
-        const T factor = rest.on / kept.on;
-        if (k < N) DEAL(at, k * COLUMNS, (k + 1) * COLUMNS) {
-            const T earlier = x[swaps ? at : at - COLUMNS], later = x[swaps ? at - COLUMNS : at];
-            x[at - COLUMNS] = earlier, x[at] = later - factor * earlier;
-        }
-        if (rank() == 0) upper[3 * k - 3] = kept.on, upper[3 * k - 2] = kept.next, upper[3 * k - 1] = kept.beyond;
-        if (kept.on == 0 && first_zero == 0) first_zero = k;
-        row = Row{rest.next - factor * kept.next, rest.beyond - factor * kept.beyond, 0};
-    }
-    if (rank() == 0) *info = first_zero;
-    sync();
-    DEAL(j, 0, COLUMNS) {
-        T next = 0, beyond = 0;
-        ROLLED for (u32 k = N; k-- > 0;) {
-            const T far = k + 2 < N ? upper[3 * k + 2] * beyond : 0, close = k + 1 < N ? upper[3 * k + 1] * next : 0;
-            beyond = next;
-            x[k * COLUMNS + j] = next = (x[k * COLUMNS + j] - far - close) * (1 / upper[3 * k]);
-        }
-    }
-    sync();
-}
-
 // Reflects some columns, a warp for each. The reflector is 1 in row k, and what `tail` holds beneath.
 template <u32 ROWS, typename T>
 INLINE void reflect(const T* tail, u32 k, T scale, T* target, u32 start, u32 end) {
@@ -217,88 +182,6 @@ ROUTINE void apply_q(const T* f, const T* scales, const T* c, T* product) {
         const u32 k = TRANSPOSED ? step : REFLECTORS - 1 - step;
         reflect<ROWS>(f + k * ROWS, k, scales[k], product, 0, COLUMNS);
     }
-}
-
-template <typename T> struct alignas(2 * sizeof(T)) Complex {
-    T re, im;
-
-    INLINE Complex operator+(Complex z) const { return {re + z.re, im + z.im}; }
-    INLINE Complex operator-(Complex z) const { return {re - z.re, im - z.im}; }
-    INLINE Complex operator*(Complex z) const { return {op::fma(re, z.re, -im * z.im), op::fma(re, z.im, im * z.re)}; }
-};
-
-// 4 if it divides, else the least prime factor.
-__host__ __device__ constexpr u32 radix_of(u32 n) {
-    if (n % 4 == 0) return 4;
-    for (u32 factor = 2; factor * factor <= n; factor++) {
-        if (n % factor == 0) return factor;
-    }
-    return n;
-}
-
-// Stockham's passes, each of which joins transforms of length DONE. Returns the buffer that holds the spectrum.
-template <u32 N, u32 DONE, typename Z>
-INLINE Z* passes(Z* from, Z* to, const Z* roots) {
-    if constexpr (DONE == N) {
-        return from;
-    } else {
-        constexpr u32 RADIX = radix_of(N / DONE), APART = N / RADIX, TURN = APART / DONE;
-        if constexpr (RADIX % 2 == 0) {
-            DEAL(j, 0, APART) {
-                const u32 k = j % DONE;
-                Z* const out = to + (j - k) * RADIX + k;
-                const auto term = [&](u32 r) INLINED {
-                    return DONE == 1 ? from[j + r * APART] : from[j + r * APART] * roots[r * k * TURN];
-                };
-                const Z sum = from[j] + term(RADIX / 2), difference = from[j] - term(RADIX / 2);
-                if constexpr (RADIX == 2) {
-                    out[0] = sum, out[DONE] = difference;
-                } else {
-                    const Z odd_sum = term(1) + term(3), odd = term(1) - term(3), turned{odd.im, -odd.re};
-                    out[0] = sum + odd_sum, out[DONE] = difference + turned;
-                    out[2 * DONE] = sum - odd_sum, out[3 * DONE] = difference - turned;
-                }
-            }
-        } else {
-            DEAL(at, 0, N) {
-                const u32 j = at / (DONE * RADIX) * DONE + at % DONE, turn = at % (DONE * RADIX) * TURN;
-                Z sum = from[j];
-                ROLLED for (u32 r = 1, angle = turn; r < RADIX; r++, angle = (angle + turn) % N) {
-                    sum = sum + from[j + r * APART] * roots[angle];
-                }
-                to[at] = sum;
-            }
-        }
-        sync();
-        return passes<N, DONE * RADIX>(to, from, roots);
-    }
-}
-
-INLINE void half_turns(f32 x, f32* sin, f32* cos) { sincospif(x, sin, cos); }
-INLINE void half_turns(f64 x, f64* sin, f64* cos) { sincospi(x, sin, cos); }
-
-// An inverse transform is the conjugate of the forward one of the conjugate.
-template <Transform KIND, u32 N, typename T>
-ROUTINE void fourier(const T* signal, T* result, T* scratch) {
-    typedef Complex<T> Z;
-    Z* const start = (Z*)scratch;
-    Z* const roots = start + 2 * N;
-    DEAL(i, 0, N) {
-        half_turns(T(2 * i > N ? 2 * i32(N - i) : -2 * i32(i)) / N, &roots[i].im, &roots[i].re);
-        if constexpr (KIND == FromReal) start[i] = Z{signal[i], 0};
-        else if constexpr (KIND != ToReal) start[i] = Z{signal[2 * i], KIND == Inverse ? -signal[2 * i + 1] : signal[2 * i + 1]};
-        else if (2 * i > N) start[i] = Z{signal[2 * (N - i)], signal[2 * (N - i) + 1]};
-        else start[i] = Z{signal[2 * i], 2 * i % N == 0 ? 0 : -signal[2 * i + 1]};
-    }
-    sync();
-    const Z* const spectrum = passes<N, 1>(start, start + N, roots);
-    constexpr T SHARE = KIND == Inverse || KIND == ToReal ? T(1) / N : 1;
-    DEAL(i, 0, KIND == FromReal ? N / 2 + 1 : N) {
-        const Z z = spectrum[i];
-        if constexpr (KIND == ToReal) result[i] = z.re * SHARE;
-        else result[2 * i] = z.re * SHARE, result[2 * i + 1] = (KIND == Inverse ? -z.im : z.im) * SHARE;
-    }
-    sync();
 }
 
 }  // namespace routine

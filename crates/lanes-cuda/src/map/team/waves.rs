@@ -1,0 +1,171 @@
+//! Loops whose steps are in order, and of which a team can still run as many at once as it has threads: running sums,
+//! and scatters.
+
+use std::slice::from_ref;
+
+use lanes_compiler::ir::{ArrayId, ForEach, Inst, Op, Order, Space, Value};
+use rustc_hash::FxHashSet;
+
+use crate::map::WARP;
+use crate::map::expression::{literal, merging, type_name};
+use crate::map::prices::{ACCESS, BARRIER, Prices, SHUFFLE, SWEEP};
+use crate::map::printer::{Printer, Statements};
+
+/// Finding the lanes that have the same cell, and one round of changing cells, without the changes.
+const MATCH: f64 = 60.0;
+const ROUND: f64 = 24.0;
+
+pub struct Wave<'a> {
+    /// Each loop ends the body of the one before.
+    nest: Vec<&'a ForEach>,
+    /// All else in them, which has no blocks.
+    insts: Vec<&'a Inst>,
+    kind: Kind<'a>,
+}
+
+enum Kind<'a> {
+    /// Each part of the state only takes in a term, and the steps write cells of their own.
+    Running,
+    /// There is no state, and a step changes one cell. `change` is all that depends on what the cell held.
+    Scatter { array: ArrayId, index: Value, change: Vec<&'a Inst> },
+}
+
+impl<'a> Wave<'a> {
+    pub fn of(prices: &Prices, inst: &'a Inst) -> Option<Self> {
+        let (mut nest, mut insts, mut next) = (Vec::new(), Vec::new(), inst);
+        while let Inst::ForEach(each) = next {
+            let (last, others) = each.body.insts.split_last()?;
+            nest.push(&**each);
+            insts.extend(others);
+            next = last;
+        }
+        insts.push(next);
+        let is_plain = |inst: &&Inst| matches!(inst, Inst::Apply { .. } | Inst::Load { .. } | Inst::Store { .. });
+        let steps = nest.iter().try_fold(1_usize, |steps, each| steps.checked_mul(each.count))?;
+        if nest.first()?.order != Order::Ascending || !insts.iter().all(is_plain) || steps >= 1 << 31 {
+            return None;
+        }
+        let kind = match nest[..] {
+            _ if nest.iter().all(|each| each.params.is_empty()) => {
+                scatter(prices, &insts, &nest[nest.len() - 1].body.insts)?
+            }
+            [each] if is_running(prices, each) => Kind::Running,
+            _ => return None,
+        };
+        Some(Self { nest, insts, kind })
+    }
+
+    fn steps(&self) -> usize {
+        self.nest.iter().map(|each| each.count).product()
+    }
+
+    pub fn price(&self, prices: &Prices, team: usize) -> f64 {
+        let serial = |insts: &[&Inst]| insts.iter().map(|inst| prices.serial(from_ref(inst))).sum::<f64>();
+        let (lanes, warps) = (team.min(WARP), team.div_ceil(WARP) as f64);
+        let barrier = if team > WARP { BARRIER } else { 0.0 };
+        let together = match &self.kind {
+            Kind::Running => {
+                let scan = SHUFFLE * f64::from(1 + lanes.ilog2()) + 2.0 * barrier + ACCESS * (warps - 1.0);
+                self.nest[0].params.len() as f64 * scan
+            }
+            Kind::Scatter { array, change, .. } => {
+                let rounds = 2.0 + lanes as f64 / prices.program.array(*array).len as f64;
+                MATCH + warps * (rounds * (ROUND + serial(change)) + barrier)
+            }
+        };
+        SWEEP + self.steps().div_ceil(team) as f64 * (SWEEP + serial(&self.insts) + together)
+    }
+
+    /// Threads past the end repeat the last step, and change nothing.
+    pub fn print(&self, printer: &mut Printer) {
+        let (outer, steps) = (self.nest[0], self.steps());
+        printer.declare(&outer.results);
+        printer.define_all(&outer.results, &outer.init);
+        printer.nest(format_args!("ROLLED for (u32 from = 0; from < {steps}; from += TEAM) {{"), "}", |printer| {
+            printer.line(format_args!("const bool wants = from + rank < {steps};"));
+            let mut period = steps;
+            for each in &self.nest {
+                period /= each.count;
+                let place = format!("op::min_u(from + rank, {}u) / {period} % {}", steps - 1, each.count);
+                printer.define(each.counter, place);
+            }
+            match &self.kind {
+                Kind::Running => self.insts.iter().for_each(|inst| print_running(printer, outer, inst)),
+                Kind::Scatter { array, index, change } => {
+                    let is_early = |inst: &&Inst| !change.iter().any(|late| std::ptr::eq(*late, *inst));
+                    printer.insts(self.insts.iter().copied().filter(is_early));
+                    let (ty, cell) = (type_name(printer.program.values.ty(*index)), printer.index(*array, *index));
+                    let opening = format_args!("team::in_order<{ty}>(wants, {cell}, [&]() INLINED {{");
+                    printer.nest(opening, "});", |printer| printer.insts(change.iter().copied()));
+                }
+            }
+        });
+    }
+}
+
+fn print_running(printer: &mut Printer, each: &ForEach, inst: &Inst) {
+    match (inst, taking_in(each, inst)) {
+        (&Inst::Apply { dst, .. }, Some((place, op, term))) => {
+            let ty = printer.program.values.ty(dst);
+            let nothing = literal(ty, op.identity(ty).expect("it is a reduction"));
+            let [total, term] = [each.results[place], term].map(|value| printer.name(value));
+            let (name, merge) = (type_name(ty), merging(op, ty));
+            printer.define(dst, format_args!("team::running<{name}>({total}, wants ? {term} : {nothing}, {merge})"));
+        }
+        (Inst::Store { .. }, _) => printer.nest("if (wants) {", "}", |printer| printer.insts([inst])),
+        _ => printer.insts([inst]),
+    }
+}
+
+/// For an instruction that gives a part of the next state: its place, and the operation and term that change it.
+fn taking_in(each: &ForEach, inst: &Inst) -> Option<(usize, Op, Value)> {
+    let Inst::Apply { dst, op, args } = inst else { return None };
+    let place = each.body.yields.iter().position(|next| next == dst)?;
+    let &[a, b] = &args[..] else { return None };
+    let term = [(a, b), (b, a)].into_iter().find(|&(state, _)| state == each.params[place])?.1;
+    (!each.params.contains(&term)).then_some((place, *op, term))
+}
+
+fn is_running(prices: &Prices, each: &ForEach) -> bool {
+    let (insts, values) = (&each.body.insts, &prices.program.values);
+    let defined: FxHashSet<_> = insts.iter().flat_map(Inst::defs).collect();
+    let (mut reductions, mut fits) = (0, true);
+    for inst in insts {
+        match taking_in(each, inst) {
+            Some((place, op, _)) if op.identity(values.ty(each.params[place])).is_some() => reductions += 1,
+            _ => inst.for_each_use(|value| fits &= !each.params.contains(&value)),
+        }
+        if let Inst::Store { array, index, .. } = *inst {
+            let (last, strides) = (prices.program.array(array).len as i128 - 1, prices.indices.affine(index).strides);
+            let bounds = prices.indices.bounds(index);
+            fits &= strides.iter().any(|term| term.0 == each.counter) && 0 <= bounds.least && bounds.most <= last;
+            fits &= strides.iter().all(|term| !defined.contains(&term.0));
+            fits &= insts.iter().filter(|other| other.arrays().any(|id| id == array)).count() == 1;
+        }
+    }
+    fits && reductions == each.params.len()
+}
+
+fn scatter<'a>(prices: &Prices, insts: &[&'a Inst], innermost: &'a [Inst]) -> Option<Kind<'a>> {
+    let last @ &Inst::Store { array, index, .. } = innermost.last()? else { return None };
+    let outer = &insts[..insts.len() - innermost.len()];
+    if outer.iter().any(|inst| inst.arrays().any(|id| id == array)) {
+        return None;
+    }
+    let (mut late, mut change) = (FxHashSet::default(), Vec::new());
+    for &inst in &insts[..insts.len() - 1] {
+        let mut is_late = match *inst {
+            Inst::Load { array: other, index: at, .. } if other == array => (at == index).then_some(true)?,
+            Inst::Store { .. } => return None,
+            _ => false,
+        };
+        inst.for_each_use(|value| is_late |= late.contains(&value));
+        if is_late {
+            late.extend(inst.defs().iter().copied());
+            change.push(inst);
+        }
+    }
+    change.push(last);
+    let is_summed = matches!(prices.program.array(array).space, Space::Sum(_));
+    (!late.contains(&index) && !is_summed).then_some(Kind::Scatter { array, index, change })
+}

@@ -1,0 +1,111 @@
+//! A team's eigenvectors and singular vectors have signs of their own, so they are held to their definitions.
+
+use std::fmt::Write;
+
+use lanes_routines::{Extent, Method};
+
+use super::programs::Case;
+use super::{host, random, teams};
+
+const METHODS: [Method; 8] = [
+    Method::Eigen { size: 7, lower: true, vectors: true },
+    Method::Eigen { size: 10, lower: false, vectors: true },
+    Method::Eigen { size: 6, lower: true, vectors: false },
+    Method::Singular { rows: 9, columns: 5, vectors: [5, 5] },
+    Method::Singular { rows: 9, columns: 6, vectors: [9, 6] },
+    Method::Singular { rows: 4, columns: 7, vectors: [4, 7] },
+    Method::Singular { rows: 1, columns: 9, vectors: [1, 1] },
+    Method::Singular { rows: 6, columns: 6, vectors: [0, 0] },
+];
+
+/// The matrices of the elements, by row and column. The last has no spectrum.
+const MATRICES: [fn(usize, usize) -> f64; 6] = [
+    |i, j| random(31 * i + j) as i64 as f64 / i64::MAX as f64,
+    |i, j| 1e200 * ((1 + i) * (1 + j)) as f64,
+    |i, j| 1e-200 / (1 + i + j) as f64,
+    |i, j| f64::from(i == j),
+    |_, _| 0.0,
+    |i, j| if i + j == 0 { f64::INFINITY } else { 1.0 },
+];
+
+fn shape(method: Method) -> [usize; 2] {
+    match method {
+        Method::Eigen { size, .. } => [size; 2],
+        Method::Singular { rows, columns, .. } => [rows, columns],
+        _ => unreachable!(),
+    }
+}
+
+fn case(method: Method, team: usize) -> Case {
+    let ([rows, columns], [_, made]) = (shape(method), method.extents());
+    let [mut outputs, mut locals, mut names, mut copies] = <[String; 4]>::default();
+    for (number, extent) in made.iter().enumerate() {
+        let (Extent::Reals(len) | Extent::Integers(len)) = *extent;
+        let cell = if number + 1 == made.len() { "i32" } else { "f64" };
+        writeln!(outputs, "output{number}: {cell}[{len}]").unwrap();
+        writeln!(locals, "local{number}: {cell}[{len}]").unwrap();
+        write!(names, "local{number} ").unwrap();
+        writeln!(copies, "copy output{number}, local{number}").unwrap();
+    }
+    let (len, method) = (rows * columns, serde_json::to_string(&method).unwrap());
+    let routine = format!(r#"{{"method":{method},"precision":"Double","batch":1}}"#);
+    let text = format!("input0: f64[{len}]\n{outputs}{locals}invoke ({names}) = (input0) {routine}\n{copies}");
+    teams::case(&text, MATRICES.len(), team, |_, at| MATRICES[at / len](at % rows, at % len / rows))
+}
+
+pub fn all() -> impl Iterator<Item = Case> {
+    [case(METHODS[0], 8), case(METHODS[5], 64)].into_iter()
+}
+
+fn assert_orthonormal(count: usize, len: usize, entry: impl Fn(usize, usize) -> f64) {
+    for (a, b) in (0..count).flat_map(|a| (0..count).map(move |b| (a, b))) {
+        let product: f64 = (0..len).map(|i| entry(a, i) * entry(b, i)).sum();
+        assert!((product - f64::from(a == b)).abs() < 1e-14, "vectors {a} and {b} give {product}");
+    }
+}
+
+fn check(method: Method, matrix: fn(usize, usize) -> f64, results: &[Vec<f64>]) {
+    let [rows, columns] = shape(method);
+    let cells = || (0..rows).flat_map(|i| (0..columns).map(move |j| (i, j)));
+    let entry = |i: usize, j: usize| match method {
+        Method::Eigen { lower, .. } if (i < j) == lower => matrix(j, i),
+        _ => matrix(i, j),
+    };
+    let unit = cells().map(|(i, j)| entry(i, j).abs()).fold(f64::MIN_POSITIVE, f64::max);
+    let (values, left, right): (_, &[f64], Box<dyn Fn(usize, usize) -> f64>) = match method {
+        Method::Eigen { vectors, .. } => {
+            assert!(results[1].is_sorted());
+            (&results[1], if vectors { &results[0] } else { &[] }, Box::new(|k, j| results[0][k * rows + j]))
+        }
+        Method::Singular { vectors: [_, count], .. } => {
+            assert!(results[0].iter().rev().is_sorted() && results[0].iter().all(|&value| value >= 0.0));
+            assert_orthonormal(count, columns, |k, j| results[2][j * count + k]);
+            (&results[0], &results[1], Box::new(move |k, j| results[2][j * count + k]))
+        }
+        _ => unreachable!(),
+    };
+    let squares = |numbers: &mut dyn Iterator<Item = f64>| numbers.map(|x| (x / unit).powi(2)).sum::<f64>();
+    assert!((squares(&mut values.iter().copied()) - squares(&mut cells().map(|(i, j)| entry(i, j)))).abs() < 1e-12);
+    assert_orthonormal(left.len() / rows, rows, |k, i| left[k * rows + i]);
+    for (i, j) in cells().filter(|_| !left.is_empty()) {
+        let sum: f64 = values.iter().enumerate().map(|(k, value)| left[k * rows + i] * value * right(k, j)).sum();
+        assert!((sum - entry(i, j)).abs() < 1e-14 * unit, "{method:?} at {i}, {j}");
+    }
+}
+
+#[test]
+fn vectors_are_orthonormal_and_give_the_matrix_back() {
+    for (method, team) in METHODS.into_iter().zip([8, 64, 32].into_iter().cycle()) {
+        let mut case = case(method, team);
+        host::run(&case.job(), &mut case.buffers, 0);
+        let (infos, results) = case.buffers[1..].split_last().unwrap();
+        assert_eq!(infos.iter().step_by(4).collect::<Vec<_>>(), [&0, &0, &0, &0, &0, &1]);
+        for (element, &matrix) in MATRICES[..5].iter().enumerate() {
+            let own = |bytes: &Vec<u8>| {
+                let (numbers, len) = (bytes.as_chunks().0, bytes.len() / 8 / MATRICES.len());
+                numbers[element * len..][..len].iter().copied().map(f64::from_ne_bytes).collect()
+            };
+            check(method, matrix, &results.iter().map(own).collect::<Vec<_>>());
+        }
+    }
+}

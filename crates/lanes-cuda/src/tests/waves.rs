@@ -1,0 +1,76 @@
+//! Running sums and scatters beside the evaluator.
+
+use super::map::check_by;
+use super::programs::Case;
+use super::random;
+use super::teams::{case, whole};
+
+/// Two running values, of which one feeds the other, and one that is stored backwards.
+const RUNNING: &str = "
+    input0: f32[1000]
+    output0: f32[1000]
+    output1: i64[1000]
+    output2: f32[1]
+    %total: f32, %least: i64 = for %i < 1000 (%sum, %low) from (3.0_f32, 99_i64):
+      %term: f32 = input0[%i]
+      %larger: f32 = add %term, %sum
+      output0[%i] = %larger
+      %whole: i64 = convert %larger
+      %rest: i64 = rem_u %whole, 997_i64
+      %lower: i64 = min_s %low, %rest
+      %back: i32 = sub 999, %i
+      output1[%back] = %lower
+      yield %larger, %lower
+    output2[0] = %total
+";
+
+/// Rows of three go to places that collide, or lie past the end. The change shows any step that is out of order.
+const SCATTER: &str = "
+    input0: i32[333]
+    output0: i32[200]
+    local0: i32[200]
+    fill local0, 1
+    for %i < 333:
+      %place: i32 = input0[%i]
+      %share: i32 = div_u %place, %i
+      for %j < 3:
+        %cell: i32 = add %place, %j
+        %old: i32 = local0[%cell]
+        %scaled: i32 = mul %old, 31
+        %new: i32 = add %scaled, %share
+        local0[%cell] = %new
+        yield
+      yield
+    copy output0, local0
+";
+
+fn cases(team: usize) -> [(Case, &'static str); 2] {
+    let place = |_: &_, at| (random(at) % 210) as f64;
+    [(case(RUNNING, 3, team, whole), "team::running"), (case(SCATTER, 3, team, place), "team::in_order")]
+}
+
+pub fn all() -> impl Iterator<Item = Case> {
+    [8, 128].into_iter().flat_map(cases).map(|(case, _)| case)
+}
+
+#[test]
+fn a_team_runs_ordered_steps_side_by_side() {
+    for (case, function) in [8, 32, 128].into_iter().flat_map(cases) {
+        assert!(check_by(case, |_, got, want| got == want).contains(function));
+    }
+}
+
+#[test]
+fn steps_that_depend_on_each_other_in_other_ways_stay_in_turn() {
+    let changes = [
+        (RUNNING, "output0[%i] = %larger", "output0[%i] = %sum"),
+        (RUNNING, "%back: i32 = sub 999, %i", "%back: i32 = xor %i, 1"),
+        (RUNNING, "add %term, %sum", "sub %term, %sum"),
+        (SCATTER, "%old: i32 = local0[%cell]", "%old: i32 = local0[%place]"),
+        (SCATTER, "%place: i32 = input0[%i]", "%place: i32 = local0[%i]"),
+    ];
+    for (text, old, new) in changes {
+        let text = check_by(case(&text.replace(old, new), 2, 32, whole), |_, got, want| got == want);
+        assert!(!text.contains("team::running") && !text.contains("team::in_order"), "{new}");
+    }
+}

@@ -1,0 +1,158 @@
+"""Finds the counter that bounds a `while_loop`."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+
+from jax_lanes import _compat
+from jax_lanes._map.jaxprs import structure
+
+Known = tuple[int | None, ...]
+"""For each of some values, the integer that it is known to be."""
+
+# A loop that may take more steps on garbage is as bad as one that never ends.
+_MOST_HARMLESS = 1 << 16
+# How many operations of a test are looked through.
+_DEEPEST = 8
+# For each comparison, whether it holds while its first operand is the smaller.
+_BELOW = {lax.lt_p: True, lax.le_p: True, lax.gt_p: False, lax.ge_p: False}
+
+
+class _Carry(NamedTuple):
+    place: int
+
+
+class _Scope(NamedTuple):
+    """A jaxpr, and for each of its inputs an atom in its own scope, an integer, a `_Carry` or None."""
+
+    jaxpr: Any
+    inputs: Sequence[tuple[Any, _Scope | None]]
+
+
+def surely_ends(closed: ClosedJaxpr) -> structure.Filter:
+    """As `always_ends` for the equations in this jaxpr, and a loop does if a counter soon stops it."""
+    open_loops = _open_loops(closed, (None,) * len(closed.in_avals))
+
+    def test(eqn: JaxprEqn) -> bool:
+        return not open_loops.get(id(eqn), True) if structure.is_while(eqn) else structure.always_ends(eqn)
+
+    return test
+
+
+def likely_most_steps(loop: JaxprEqn) -> float:
+    """If a counter that starts outside the loop's jaxpr starts at 0."""
+    known = [_integer(atom) for atom in loop.invars]
+    consts = len(known) - len(loop.outvars)
+    return _most_steps(loop, [*known[:consts], *(number or 0 for number in known[consts:])])
+
+
+@_compat.weak_cache
+def _open_loops(closed: Any, inputs: Known) -> dict[int, bool]:
+    """By the `id` of each loop that `bodies` leads to, whether it may run long."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    known = dict(zip(jaxpr.invars, inputs, strict=True))
+    known |= {
+        var: _whole(value, var) for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False)
+    }
+    found: dict[int, bool] = {}
+    for eqn in jaxpr.eqns:
+        given = tuple(_integer(atom) if isinstance(atom, Literal) else known.get(atom) for atom in eqn.invars)
+        if _copies(eqn):
+            known[eqn.outvars[0]] = given[0]
+        if structure.is_while(eqn):
+            found[id(eqn)] = _most_steps(eqn, given) > _MOST_HARMLESS
+        for body, passed in zip(structure.bodies(eqn), _passed(eqn, given), strict=False):
+            found |= {key: is_open or found.get(key, False) for key, is_open in _open_loops(body, passed).items()}
+    return found
+
+
+def _passed(eqn: JaxprEqn, given: Known) -> Iterable[Known]:
+    """What is known of the inputs of each body."""
+    if structure.is_while(eqn):
+        *consts, carry = structure.split_while_operands(eqn, given)
+        return [(*own, *[None] * len(carry)) for own in consts]
+    if structure.is_scan(eqn):
+        fixed = structure.split_scan_operands(eqn, given)[0]
+        return [(*fixed, *[None] * (len(given) - len(fixed)))]
+    return itertools.repeat(given[structure.is_branch(eqn) :])
+
+
+def _most_steps(loop: JaxprEqn, given: Sequence[int | None]) -> float:
+    """Infinite unless the test compares a constant with a counter that rises from another."""
+    if not structure.bodies(loop):
+        return math.inf
+    (test, body), (of_test, of_body, starts) = structure.bodies(loop), structure.split_while_operands(loop, given)
+
+    def scope(closed: Any, consts: Sequence[int | None]) -> _Scope:
+        return _Scope(closed.jaxpr, [(x, None) for x in [*consts, *map(_Carry, range(len(starts)))]])
+
+    def until(counter: Any, end: Any) -> float:
+        if not isinstance(counter, _Carry) or not isinstance(end, int) or (start := starts[counter.place]) is None:
+            return math.inf
+        step, inside = _origin(body.jaxpr.outvars[counter.place], scope(body, of_body))
+        if not isinstance(step, JaxprEqn) or step.primitive is not lax.add_p:
+            return math.inf
+        before, stride = (_origin(atom, inside)[0] for atom in step.invars)
+        if not (isinstance(before, _Carry) and before == counter and isinstance(stride, int) and stride > 0):
+            return math.inf
+        wraps = end + stride > jnp.iinfo(step.outvars[0].aval.dtype).max
+        return math.inf if wraps else max(0, end - start) // stride + 1
+
+    def steps_while(atom: Any, around: _Scope | None, outcome: bool, depth: int) -> float:
+        eqn, inside = _origin(atom, around)
+        if not isinstance(eqn, JaxprEqn) or not depth:
+            return math.inf
+        if eqn.primitive in (lax.not_p, lax.and_p if outcome else lax.or_p):
+            return min(steps_while(x, inside, outcome != (eqn.primitive is lax.not_p), depth - 1) for x in eqn.invars)
+        if eqn.primitive not in _BELOW:
+            return math.inf
+        sides = [_origin(x, inside)[0] for x in eqn.invars]
+        return until(*(sides if _BELOW[eqn.primitive] == outcome else reversed(sides)))
+
+    return steps_while(test.jaxpr.outvars[0], scope(test, of_test), True, _DEEPEST)
+
+
+def _integer(atom: Any) -> int | None:
+    return _whole(atom.val, atom) if isinstance(atom, Literal) else None
+
+
+def _whole(value: Any, atom: Any) -> int | None:
+    is_integer = getattr(atom.aval, "shape", None) == () and jnp.issubdtype(atom.aval.dtype, jnp.integer)
+    return int(value) if is_integer and not isinstance(value, jax.Array) else None
+
+
+def _origin(atom: Any, scope: _Scope | None) -> tuple[Any, _Scope | None]:
+    """The integer, carry or equation that an atom's value comes from, through calls and copies."""
+    while scope and not isinstance(atom, Literal):
+        source, place = _sources(scope.jaxpr).get(atom, (None, None))
+        if source is None:
+            atom, scope = (None, None) if place is None else scope.inputs[place]
+        elif called := structure.callee(source):
+            jaxpr = getattr(called, "jaxpr", called)
+            atom, scope = jaxpr.outvars[place], _Scope(jaxpr, [(x, scope) for x in source.invars])
+        elif _copies(source):
+            atom = source.invars[0]
+        else:
+            return source, scope
+    return _integer(atom) if isinstance(atom, Literal) else atom, None
+
+
+def _copies(eqn: JaxprEqn) -> bool:
+    is_cast = eqn.primitive is lax.convert_element_type_p
+    before, after = (getattr(atoms[0].aval, "dtype", None) if atoms else None for atoms in (eqn.invars, eqn.outvars))
+    return (is_cast and before == after) or eqn.primitive.name in ("copy", "nonbatchable")
+
+
+@_compat.weak_cache
+def _sources(jaxpr: Any) -> dict[Any, tuple[JaxprEqn | None, int]]:
+    """For each variable, its equation or None if it is an input, and its place there."""
+    inputs = {var: (None, k) for k, var in enumerate(jaxpr.invars)}
+    return inputs | {var: (eqn, k) for eqn in jaxpr.eqns for k, var in enumerate(eqn.outvars)}

@@ -1,0 +1,63 @@
+"""What the compiler does only for a GPU's teams. A CPU can run those programs too."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from map_support import assert_same, forcing, native, reference
+
+rng = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _as_a_team():
+    with forcing("team"):
+        yield
+
+
+@pytest.mark.parametrize("size", [9, 16, 17, 33, 100, 1000])
+def test_a_sort_by_ranking_is_stable(size):
+    def f(x, y):
+        ends = [lax.top_k(y, k) for k in (1, 5, min(size, 16), min(size, 40))]
+        return jnp.sort(x), jnp.argsort(x), jnp.argsort(y, descending=True), jnp.lexsort((x, y)), ends
+
+    xs = rng.choice([np.nan, np.inf, -np.inf, 0.0, -0.0, *rng.normal(size=size // 2)], (7, size))
+    ys = rng.integers(0, size // 3, (7, size))
+    assert_same(native(f, xs, ys), reference(f, xs, ys), rtol=0)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_every_line_is_sorted_by_itself(axis):
+    def f(x):
+        return jnp.argsort(x, axis), lax.slice_in_dim(jnp.sort(x, axis), 0, 3, axis=axis)
+
+    xs = rng.integers(0, 20, (3, 10, 37, 18))
+    assert_same(native(f, xs), reference(f, xs))
+
+
+def test_running_sums_and_scatters():
+    def f(x, k):
+        counts = jnp.zeros(50).at[k].add(x), jnp.zeros((50, 2), int).at[k].max(jnp.stack([k % 7, k % 3], 1))
+        return jnp.cumsum(x), lax.cummin(k, reverse=True), jnp.cumsum(k.reshape(3, -1), 1), counts
+
+    xs = rng.normal(size=(5, 1500)), rng.integers(-3, 53, (5, 1500))
+    assert_same(native(f, *xs), reference(f, *xs))
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("float32", 3e-4), ("float64", 1e-11)])
+@pytest.mark.parametrize("shape", [(12, 12), (41, 9), (10, 33)])
+def test_spectra_give_the_matrix_back(shape, dtype, rtol):
+    def f(a):
+        (u, values, vt), (squares, vectors) = jnp.linalg.svd(a), jnp.linalg.eigh((a[:, None] * a).sum(-1))
+        return values, u, vt, squares, vectors
+
+    matrices = rng.normal(size=(4, *shape)) / 4
+    matrices[1, :, 3:] = 0
+    values, u, vt, squares, vectors = (np.asarray(x, float) for x in native(f, matrices.astype(dtype)))
+    rank = min(shape)
+    assert_same(values, np.linalg.svd(matrices, compute_uv=False), rtol)
+    assert_same((u[..., :rank] * values[:, None]) @ vt[:, :rank], matrices, rtol)
+    assert_same((vectors * squares[:, None]) @ vectors.mT, matrices @ matrices.mT, rtol)
+    for basis in (u, vt, vectors):
+        assert_same(basis @ basis.mT, np.broadcast_to(np.eye(basis.shape[1]), basis.shape), rtol)
