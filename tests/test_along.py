@@ -238,7 +238,14 @@ def spectra(a):
         vectors, values = linalg.eigh(a, lower=lower, symmetrize_input=False)
         results += [values, vectors * values @ vectors.T, vectors.T @ vectors]
     tall = jnp.concatenate([a, a / 2])[:, :27]
-    for matrix, full in [(a, True), (tall, True), (a[:, :27], True), (a[:, :27], False), (a[:27], True), (a[:27], False)]:
+    for matrix, full in [
+        (a, True),
+        (tall, True),
+        (a[:, :27], True),
+        (a[:, :27], False),
+        (a[:27], True),
+        (a[:27], False),
+    ]:
         u, s, vt = jnp.linalg.svd(matrix, full)
         results += [s, u[:, : len(s)] * s @ vt[: len(s)], u.T @ u, vt @ vt.T]
     return results

@@ -139,7 +139,8 @@ def test_calls_in_a_graph_are_replayed_on_new_operands(f, shape):
 
 
 def test_a_call_that_may_have_to_fail_stays_out_of_graphs():
-    for run in (lanes.vmap(collatz), lanes.vmap(collatz, max_steps=9), lambda xs: lanes.choose(xs, [xs, xs])):
+    counted = lanes.vmap(lambda x: lax.fori_loop(0, 20, lambda _, x: x * x, x), engine="native", max_steps=50)
+    for run in (lanes.vmap(collatz), counted, lambda xs: lanes.choose(xs, [xs, xs])):
         assert "in_graphs" not in jax.jit(run).lower(np.arange(1, 1 << 20)).as_text()
 
 

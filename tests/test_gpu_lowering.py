@@ -134,3 +134,16 @@ def test_wheels_are_tried_before_the_system_and_toolkits(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_LANES_NVRTC", raising=False)
     found = _cuda.nvrtc_candidates()
     assert found.index(str(wheel)) < found.index("libnvrtc.so.13") < found.index(str(toolkit))
+
+
+@pytest.mark.parametrize(("side", "ways"), [(3, ["native"] * 2), (32, ["vmap"] * 2)])
+def test_the_passes_of_a_derivative_find_vectors_in_the_same_way(side, ways, monkeypatch):
+    def f(a):
+        return lax.cond(a[0, 0] > 0, lambda: jnp.linalg.eigh(a)[1][:, -1], lambda: a[0])
+
+    monkeypatch.setitem(native.BACKENDS, "cuda", dataclasses.replace(native.BACKENDS["cuda"], obstacle=lambda: None))
+    run = jax.jit(jax.grad(lambda xs: (lanes.vmap(f)(xs) ** 4).sum()))
+    with plan.noting() as notes:
+        run.trace(jax.ShapeDtypeStruct((1000, side, side), "float32")).lower(lowering_platforms=("cuda",))
+    assert [chosen.way for *_, chosen in notes] == ways
+    assert all("signs" in chosen.reason for *_, chosen in notes)

@@ -270,12 +270,12 @@ def test_without_machine_code_a_few_long_chains_go_to_xla(monkeypatch):
     assert output_of(start_python(source)).strip() == "xla"
 
 
-def counting_up(start, end, stride=1, test=lambda i, end: i < end):
+def counting_up(start, end, stride=1, test=lambda i, end: i < end, step=lambda x: x / 2):
     """A loop in a branch. It also ends once `x` is small, which an element that is infinite never is."""
 
     def loop(x):
         return lax.while_loop(
-            lambda s: (s[0] > 1) & test(s[1], end), lambda s: (s[0] / 2, s[1] + stride), (x, start(x))
+            lambda s: (s[0] > 1) & test(s[1], end), lambda s: (step(s[0]), s[1] + stride), (x, start(x))
         )
 
     return lambda x: lax.cond(jnp.isfinite(x), lambda x: loop(x)[0], jnp.zeros_like, x)
@@ -287,6 +287,8 @@ def counting_up(start, end, stride=1, test=lambda i, end: i < end):
         (counting_up(lambda _: 0, 50), True),
         (counting_up(lambda _: 3, 50, 2, lambda i, end: ~(end <= i)), True),
         (counting_up(lambda _: 0, 10**9), False),
+        (counting_up(lambda _: 0, 10_000, step=counting_up(lambda _: 0, 5)), True),
+        (counting_up(lambda _: 0, 10_000, step=counting_up(lambda _: 0, 10_000)), False),
         (counting_up(lambda _: 0, 50, -1), False),
         (counting_up(lambda _: 99, 50, 1, lambda i, end: i > end), False),
         (counting_up(lambda x: -x.astype(int), 50), False),

@@ -3,6 +3,7 @@
 use lanes_compiler::ir::{Callee, Inst, Program, count};
 use lanes_compiler::{Compiled, Error, Way};
 use lanes_cuda::{Estimate, Scheduling, TEAMS, fastest};
+use lanes_routines::{Method, Routine};
 
 use super::ways::{Ways, instructions};
 
@@ -81,6 +82,10 @@ fn written_out(program: &Program, insts: &[Inst]) -> f64 {
         match inst {
             Inst::ForEach(each) if each.count <= DISSOLVED => each.count as f64 * inside,
             Inst::Invoke(invoke) => match invoke.callee {
+                // Its vectors would have other signs than those of a team, on which a derivative may run.
+                Callee::Library(Routine { method: Method::Eigen { .. } | Method::Singular { .. }, .. }) => {
+                    f64::INFINITY
+                }
                 Callee::Library(routine) => routine.method.work() * routine.batch as f64,
                 Callee::Plugin { .. } => 1.0,
             },

@@ -94,6 +94,7 @@ fn launch(text: &str, extents: &str) -> Result<Value, Box<dyn std::error::Error>
     Ok(json!({
         "is_along": choice.way == Way::Along,
         "team": choice.estimate.team,
+        "counts_steps": choice.compiled.max_steps.is_some(),
         "most_nanoseconds": choice.estimate.most_nanoseconds.min(f64::MAX),
         "workspace_in_graphs": jobs.iter().map(|job| job.workspace_bytes()).max().filter(|_| is_recordable),
     }))

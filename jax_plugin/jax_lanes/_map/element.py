@@ -30,6 +30,8 @@ class Settings(NamedTuple):
     progress: bool = False
     keeps_zeros: bool = False
     """Whether, in reverse mode, a cotangent of zero stays zero even where a slope is infinite."""
+    keeps_signs: bool = False
+    """Whether it is a pass of a derivative, all of which must give eigenvectors and singular vectors the same signs."""
 
 
 class Element:
@@ -105,10 +107,11 @@ class Call:
     batch_size: int | None = None
     progress: bool = False
     keeps_zeros: bool = False
+    keeps_signs: bool = False
 
     @property
     def settings(self) -> Settings:
-        return Settings(self.engine, self.max_steps, self.batch_size, self.progress, self.keeps_zeros)
+        return Settings(self.engine, self.max_steps, self.batch_size, self.progress, self.keeps_zeros, self.keeps_signs)
 
     @property
     def jaxpr(self) -> ClosedJaxpr:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.interpreters import batching
 
@@ -15,6 +16,9 @@ from jax_lanes._map import jaxprs
 from jax_lanes._map.element import Call
 from jax_lanes._map.jaxprs import dependence, work
 from jax_lanes._map.jaxprs.portable import as_the_batch_sees_it, as_written, sees_the_batch
+
+# Which results of each are vectors.
+_VECTORS = {lax.linalg.eigh_p: slice(1), lax.linalg.svd_p: slice(1, None)}
 
 
 class Form:
@@ -90,13 +94,16 @@ class Form:
 
     @functools.cached_property
     def is_fitted_to_vmap(self) -> bool:
-        """Whether Equinox steers it by the whole batch, and under `jax.vmap` that at worst wastes time.
+        """Whether Equinox steers all its flow by the whole batch, and under `jax.vmap` that at worst wastes time.
 
         Such code is several times faster as it was written, since counters stay the same for all elements. Its checks
-        are branches that the batch takes if any element does.
+        are branches that the batch takes if any element does. Any other such branch might spoil the other elements.
         """
         call = self._original
         if call.has_status or call.element.effects or any(call.summed) or self._as_written is None:
+            return False
+        branches = (eqn for eqn, flags, _ in self._equations if jaxprs.is_branch(eqn) and flags[0])
+        if any(eqn.outvars and not jaxprs.holds(eqn, jaxprs.is_callback) for eqn in branches):
             return False
         ends = jaxprs.surely_ends(self._as_written)
         for eqn, flags, _ in dependence.walk(self._as_written, call.mapped):
@@ -106,15 +113,15 @@ class Form:
                 return False
             if any(flags) and (_resists_vmap(eqn) or eqn.primitive.name in ("nonbatchable", "custom_vmap_call")):
                 return False
+            if jaxprs.is_while(eqn) and dependence.diverges(eqn, flags):
+                return False
         return True
 
-    @property
-    def has_derivative_under_vmap(self) -> bool:
-        """For a function that `is_fitted_to_vmap`: whether Equinox steers all its flow, and has a rule for each loop."""
-        outside_rules = jaxprs.walk(self._original.jaxpr, lambda eqn: not jaxprs.has_custom_rule(eqn))
-        equations = dependence.walk(self._as_written, self._original.mapped)
-        diverges = any(eqn.outvars and dependence.diverges(eqn, flags) for eqn, flags, _ in equations)
-        return not diverges and not any(map(jaxprs.is_while, outside_rules))
+    @functools.cached_property
+    def largest_spectrum(self) -> float:
+        """The entries of the largest matrix whose eigenvalues or singular values it finds."""
+        found: list[Any] = [eqn.invars[0].aval for eqn in jaxprs.walk(self._jaxpr) if eqn.primitive in _VECTORS]
+        return max((jaxprs.count(matrices.shape[-2:]) for matrices in found), default=0)
 
     @functools.cached_property
     def _as_written(self) -> ClosedJaxpr | None:
@@ -190,6 +197,19 @@ class Form:
     @property
     def has_batched_call_in_loop(self) -> bool:
         return self.diverges and any(in_loop for _, in_loop in self._batched_calls)
+
+
+def reads_vectors(closed: ClosedJaxpr) -> bool:
+    """Whether it uses eigenvectors or singular vectors, whose signs each library picks for itself."""
+    if not any(eqn.primitive in _VECTORS for eqn in jaxprs.walk(closed)):
+        return False
+    live = jaxprs.pruned(closed, [True] * len(closed.out_avals), [True] * len(closed.in_avals))[0]
+    eqns = list(jaxprs.walk(live))
+    bodies = [live.jaxpr, *(body for eqn in eqns for body in jaxprs.inner_jaxprs(eqn))]
+    read = {id(atom) for eqn in eqns for atom in eqn.invars} | {id(atom) for body in bodies for atom in body.outvars}
+    return any(
+        id(var) in read for eqn in eqns if eqn.primitive in _VECTORS for var in eqn.outvars[_VECTORS[eqn.primitive]]
+    )
 
 
 def _constants_of_step(loop: JaxprEqn) -> int:

@@ -24,7 +24,11 @@ def _lower(platform: str | None, ctx: mlir.LoweringRuleContext, *operands: Any, 
     if _nesting.inside_element():
         chosen = plan.Plan("in turn", "it is part of another element function")
     else:
-        chosen = plan.decide(call, call.grid(ctx.avals_in), platform, exporting=_compat.is_exporting(ctx))
+        mesh = _compat.manual_mesh(ctx)
+        devices = _compat.device_count(ctx) if mesh is None else mesh.size
+        chosen = plan.decide(
+            call, call.grid(ctx.avals_in), platform, exporting=_compat.is_exporting(ctx), devices=devices
+        )
     if chosen.is_fallback:
         fallback.warn(chosen.reason)
     if chosen.way == "vmap" and chosen.at_once is None and not call.has_status:

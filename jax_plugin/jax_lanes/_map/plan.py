@@ -27,6 +27,8 @@ _USUAL_SIZE = 1 << 16
 _MARGIN = 1.3
 # The bytes that a thread of a GPU holds without going to memory.
 _IN_REGISTERS = 1024
+# The entries of a matrix whose spectrum the engine finds faster than a GPU's library, whatever else it has to do.
+_SPECTRUM_OF_A_THREAD = 64
 # A bar moves at most this often, and no sooner than so many nanoseconds, where that takes slices.
 _MOST_REPORTS, _BETWEEN_REPORTS = 100, 20e6
 
@@ -52,9 +54,9 @@ class Plan:
     """Whether `jax.vmap` gets the function with what a library has done to fit it to a batch."""
 
 
-def decide(call: Call, grid: Sequence[Any], platform: str | None, *, exporting: bool = False) -> Plan:
+def decide(call: Call, grid: Sequence[Any], platform: str | None, *, exporting: bool, devices: int) -> Plan:
     """Raises `UnsupportedError` if the call insists on the engine in vain. An export will run on some other machine."""
-    planner = _Planner(call, grid, platform, exporting)
+    planner = _Planner(call, grid, platform, exporting, devices)
     return planner.noted(planner.best())
 
 
@@ -62,7 +64,7 @@ def is_plain_vmap(call: Call, grid: Sequence[Any]) -> bool:
     """Whether the way on the default platform is one `jax.vmap`, and that of the element's own jaxpr will do for it."""
     if call.engine == "native" or call.progress or call.keeps_zeros or not Form.is_straight(call):
         return False
-    planner = _Planner(call, grid, native.default_platform(), exporting=False)
+    planner = _Planner(call, grid, native.default_platform(), exporting=False, devices=jax.device_count())
     chosen = planner.best()
     is_plain = chosen.way == "vmap" and chosen.at_once is None and not call.has_status
     return is_plain and bool(planner.noted(chosen))
@@ -70,11 +72,11 @@ def is_plain_vmap(call: Call, grid: Sequence[Any]) -> bool:
 
 def is_best_differentiated_as_written(call: Call, grid: Sequence[Any]) -> bool:
     """Whether it is a library's loop around products, whose cotangents a GPU's tensor cores sum over the batch."""
-    if call.engine == "native" or call.progress or call.batch_size or native.default_platform() == "cpu":
+    if call.engine == "native" or call.progress or call.batch_size:
         return False
-    form, size = Form(call), min(jaxprs.count(grid), _USUAL_SIZE)
-    is_allowed = form.is_fitted_to_vmap and form.has_derivative_under_vmap
-    return is_allowed and costs_of(call, size, native.default_platform()).is_mostly_products()
+    if native.default_platform() != "cuda" or jax.device_count() > 1 or not Form(call).is_fitted_to_vmap:
+        return False
+    return costs_of(call, min(jaxprs.count(grid), _USUAL_SIZE), "cuda").is_mostly_products()
 
 
 _notes = contextvars.ContextVar[list[tuple[Call, Costs, Plan]] | None]("plans", default=None)
@@ -92,8 +94,8 @@ def noting() -> Iterator[list[tuple[Call, Costs, Plan]]]:
 
 
 class _Planner:
-    def __init__(self, call: Call, grid: Sequence[Any], platform: str | None, exporting: bool) -> None:
-        self._call, self._platform, self._exporting = call, platform, exporting
+    def __init__(self, call: Call, grid: Sequence[Any], platform: str | None, exporting: bool, devices: int) -> None:
+        self._call, self._platform, self._exporting, self._devices = call, platform, exporting, devices
         self._is_symbolic = math.isinf(jaxprs.count(grid))
         self._size = _USUAL_SIZE if self._is_symbolic else jaxprs.count(grid)
         self._form = Form(call)
@@ -121,6 +123,8 @@ class _Planner:
             return [self._native(self._program, 'engine="native" was asked for')]
         if form.batched_calls:
             return self._around(form.batched_calls, form.why_batched, is_fallback=form.has_batched_call_in_loop)
+        if call.keeps_signs and (options := self._with_the_same_signs()):
+            return options
         if self._is_nothing_to_gain():
             return [self._vmap("no element has control flow of its own, and jax.vmap fuses with its neighbours")]
         if self._has_free_branches():
@@ -137,6 +141,13 @@ class _Planner:
             return self._around(foreign, self._program, is_fallback=form.diverges)
         return self._with_engine(self._program)
 
+    def _with_the_same_signs(self) -> list[Plan]:
+        """Each pass of a derivative finds the vectors anew, so their way must follow from the matrices alone."""
+        reason = "the passes of a derivative must agree on the signs of vectors"
+        if self._on_gpu and self._form.largest_spectrum > _SPECTRUM_OF_A_THREAD:
+            return self._in_xla(reason, "xla")
+        return [] if isinstance(self._program, str) else [self._native(self._program, reason)]
+
     @property
     def _needs_engine(self) -> bool:
         """It raises for `max_steps` without a callback, which could not be exported. On a CPU it sums far faster."""
@@ -145,14 +156,7 @@ class _Planner:
 
     @property
     def _is_lone_gpu(self) -> bool:
-        return self._on_gpu and not self._exporting and jax.device_count() == 1
-
-    @functools.cached_property
-    def _may_run_as_written(self) -> bool:
-        """Slices are taken on each shard, which could then fail a check alone."""
-        if self._platform == "cpu" or not self._form.is_fitted_to_vmap:
-            return False
-        return self._is_lone_gpu or self.sliced(self._vmap("")).at_once is None
+        return self._on_gpu and not self._exporting and self._devices == 1
 
     def _is_nothing_to_gain(self) -> bool:
         """Whether that shows without compiling."""
@@ -189,7 +193,7 @@ class _Planner:
         why = "its elements take their own branches and steps" if program.diverges else "XLA is estimated to be slower"
         engine = self._native(program, why)
         # Only the engine lets all shards agree on an error.
-        may_leave = self._may_run_as_written or (self._is_lone_gpu and costs.is_mostly_products())
+        may_leave = self._is_lone_gpu and (costs.is_mostly_products() or form.is_fitted_to_vmap)
         must_agree = program.can_escape and not may_leave
         if self._needs_engine or ((must_agree or program.calls_plugins) and program.has_machine_code):
             return [engine]
@@ -217,7 +221,7 @@ class _Planner:
     def _in_xla(self, reason: str, engine: Engine) -> list[Plan]:
         self._check_affordable(reason)
         form, costs = self._form, self._costs
-        if self._may_run_as_written:
+        if self._is_lone_gpu and form.is_fitted_to_vmap:
             return [dataclasses.replace(self._vmap(reason), is_as_written=True)]
         options = [Plan("in turn", reason, costs.in_turn())]
         if self._is_symbolic and any(self._call.summed) and costs.most_at_once() < self._size:

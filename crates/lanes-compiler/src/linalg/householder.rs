@@ -16,7 +16,8 @@ fn make_reflection<'f>(a: &Matrix<'f>, k: Term<'f>) -> Entry<'f> {
     let (w, head) = (a.workspace, a.get(k, k));
     let tail = w.variable(head.imaginary().abs());
     w.for_each(k + 1, a.rows, |i| tail.set(tail.real() + a.get(i, k).size()));
-    let is_done = tail.real().eq(0.0);
+    // A GPU keeps subnormal numbers, whose inverses overflow.
+    let is_done = tail.real().lt(head.re.by_width(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE));
     let (shrink, grow) = scale_for(tail.real() + head.re.abs());
     let square = a.sum(k, a.rows, |i| a.get(i, k).scaled(shrink).abs_squared().into()).re;
     let image = -(square.sqrt() * grow).times_sign_of(head.re);

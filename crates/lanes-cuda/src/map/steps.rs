@@ -41,9 +41,13 @@ impl<'a> Prices<'a> {
     /// For how many steps a test can have this outcome.
     fn steps_while(&self, repeat: &Loop, test: Value, outcome: bool, depth: usize) -> f64 {
         let inner = |test, outcome| self.steps_while(repeat, test, outcome, depth - 1);
-        let until = |next, end| {
+        let until = |op, next, end| {
+            let bounds = |value| match (op, self.indices.bounds(value)) {
+                (Op::LtU | Op::LeU, bounds) => bounds.unsigned(self.program.values.ty(value)),
+                (_, bounds) => bounds,
+            };
             self.counter(repeat, next).map_or(f64::INFINITY, |(start, stride)| {
-                ((self.indices.bounds(end).most - self.indices.bounds(start).least) as f64 / stride).max(0.0) + 1.0
+                ((bounds(end).most - bounds(start).least) as f64 / stride).max(0.0) + 1.0
             })
         };
         match (self.indices.definition(test).filter(|_| depth > 0), outcome) {
@@ -51,8 +55,13 @@ impl<'a> Prices<'a> {
             (Some((Op::And, &[a, b])), true) | (Some((Op::Or, &[a, b])), false) => {
                 inner(a, outcome).min(inner(b, outcome))
             }
-            (Some((Op::Lt | Op::Le | Op::LtU | Op::LeU, &[a, b])), true) => until(a, b),
-            (Some((Op::Lt | Op::Le | Op::LtU | Op::LeU, &[a, b])), false) => until(b, a),
+            (Some((op @ (Op::Lt | Op::Le | Op::LtU | Op::LeU), &[a, b])), _) => {
+                if outcome {
+                    until(op, a, b)
+                } else {
+                    until(op, b, a)
+                }
+            }
             _ => f64::INFINITY,
         }
     }

@@ -7,7 +7,7 @@ use lanes_routines::{Extent, Method};
 use super::programs::Case;
 use super::{host, random, teams};
 
-const METHODS: [Method; 8] = [
+const METHODS: [Method; 9] = [
     Method::Eigen { size: 7, lower: true, vectors: true },
     Method::Eigen { size: 10, lower: false, vectors: true },
     Method::Eigen { size: 6, lower: true, vectors: false },
@@ -15,16 +15,18 @@ const METHODS: [Method; 8] = [
     Method::Singular { rows: 9, columns: 6, vectors: [9, 6] },
     Method::Singular { rows: 4, columns: 7, vectors: [4, 7] },
     Method::Singular { rows: 1, columns: 9, vectors: [1, 1] },
+    Method::Singular { rows: 40, columns: 27, vectors: [27, 27] },
     Method::Singular { rows: 6, columns: 6, vectors: [0, 0] },
 ];
 
 /// The matrices of the elements, by row and column. The last has no spectrum.
-const MATRICES: [fn(usize, usize) -> f64; 6] = [
+const MATRICES: [fn(usize, usize) -> f64; 7] = [
     |i, j| random(31 * i + j) as i64 as f64 / i64::MAX as f64,
     |i, j| 1e200 * ((1 + i) * (1 + j)) as f64,
     |i, j| 1e-200 / (1 + i + j) as f64,
     |i, j| f64::from(i == j),
     |_, _| 0.0,
+    |_, _| 1.0,
     |i, j| if i + j == 0 { f64::INFINITY } else { 1.0 },
 ];
 
@@ -99,8 +101,8 @@ fn vectors_are_orthonormal_and_give_the_matrix_back() {
         let mut case = case(method, team);
         host::run(&case.job(), &mut case.buffers, 0);
         let (infos, results) = case.buffers[1..].split_last().unwrap();
-        assert_eq!(infos.iter().step_by(4).collect::<Vec<_>>(), [&0, &0, &0, &0, &0, &1]);
-        for (element, &matrix) in MATRICES[..5].iter().enumerate() {
+        assert_eq!(infos.iter().step_by(4).collect::<Vec<_>>(), [&0, &0, &0, &0, &0, &0, &1]);
+        for (element, &matrix) in MATRICES[..6].iter().enumerate() {
             let own = |bytes: &Vec<u8>| {
                 let (numbers, len) = (bytes.as_chunks().0, bytes.len() / 8 / MATRICES.len());
                 numbers[element * len..][..len].iter().copied().map(f64::from_ne_bytes).collect()

@@ -91,4 +91,5 @@ fn a_counter_bounds_the_time_of_a_loop() {
     assert_eq!(stretch(negated), 10.0);
     assert_eq!(stretch("%has_time: bool = lt %next, 640; %again: bool = or %is_small, %has_time"), f64::INFINITY);
     assert_eq!(stretch("%again: bool = lt 640, %next"), f64::INFINITY);
+    assert_eq!(stretch("%again: bool = lt_u %next, -2"), f64::from(1 << 26));
 }

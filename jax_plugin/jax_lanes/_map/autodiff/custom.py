@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -12,18 +12,27 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
 from jax_lanes._map.autodiff.partial import Partial, pick, varying
+from jax_lanes._map.jaxprs import Filter
 
 
-def rules_hold(jaxpr: ClosedJaxpr, wanted: Callable[[JaxprEqn], bool], known: frozenset[Any] = frozenset()) -> bool:
-    """Whether a custom rule brings a wanted equation into a derivative of some order.
+def rules_hold(
+    jaxpr: ClosedJaxpr, wanted: Filter, is_trusted: Filter = lambda _: False, known: frozenset[Any] = frozenset()
+) -> bool:
+    """Whether a custom rule brings a wanted equation into a derivative of some order. Of a trusted rule, only the
+    rules inside its function count.
 
     A rule often calls its own function, so those that are `known` from a lower order are not followed again.
     """
-    outside_rules = jaxprs.walk(jaxpr, lambda eqn: not jaxprs.has_custom_rule(eqn))
-    fresh = [eqn for eqn in outside_rules if jaxprs.has_custom_rule(eqn) and _source(eqn) not in known]
+
+    def counts(eqn: JaxprEqn) -> bool:
+        return jaxprs.has_custom_rule(eqn) and not is_trusted(eqn)
+
+    fresh = [
+        eqn for eqn in jaxprs.walk(jaxpr, lambda eqn: not counts(eqn)) if counts(eqn) and _source(eqn) not in known
+    ]
     known = known.union(map(_source, fresh))
     return any(
-        any(map(wanted, jaxprs.walk(derivative))) or rules_hold(derivative, wanted, known)
+        any(map(wanted, jaxprs.walk(derivative))) or rules_hold(derivative, wanted, known=known)
         for eqn in fresh
         for derivative in _derivatives(eqn)
     )

@@ -16,6 +16,7 @@ from jax_lanes._map.autodiff.linear import Tangent
 from jax_lanes._map.autodiff.partial import pick
 from jax_lanes._map.element import Call, Element
 from jax_lanes._map.jaxprs import prologue, structure
+from jax_lanes._map.jaxprs.portable import sees_the_batch
 from jax_lanes._map.primitive import apply
 from jax_lanes._map.run import at_once
 
@@ -37,13 +38,23 @@ def _as_plain_vmap(call: Call, operands: Sequence[Any]) -> Callable[..., list[An
 
     if isinstance(call.element, Tangent) or any(call.summed) or call.keeps_zeros or _has_mesh(operands):
         return None
-    if call.max_steps is None and plan.is_best_differentiated_as_written(call, call.grid(operands)):
+    if plan.is_best_differentiated_as_written(call, call.grid(operands)) and _has_rules_for_vmap(call):
         return lambda *xs: at_once.vmapped(call, call.element, xs)
     if call.engine == "native" or any(map(needs_care, jaxprs.walk(call.jaxpr))):
         return None
     if not plan.is_plain_vmap(call, call.grid(operands)) or rules_hold(call.jaxpr, needs_care):
         return None
     return lambda *xs: at_once.vmapped(call, call.element, xs)
+
+
+def _has_rules_for_vmap(call: Call) -> bool:
+    """Whether each loop is inside a rule of the library that steers it, and no other rule has control flow."""
+
+    def is_of_library(eqn: JaxprEqn) -> bool:
+        return jaxprs.holds(eqn, lambda inner: sees_the_batch(inner) or jaxprs.is_callback(inner))
+
+    outside_rules = jaxprs.walk(call.jaxpr, lambda eqn: not jaxprs.has_custom_rule(eqn))
+    return not any(map(jaxprs.is_while, outside_rules)) and not rules_hold(call.jaxpr, jaxprs.is_flow, is_of_library)
 
 
 def _with_shared_work_first(

@@ -6,6 +6,7 @@ be a call of that function's pullback, with a sum over the elements for each sha
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -29,6 +30,7 @@ from jax_lanes._map.autodiff.partial import (
     with_zeros,
 )
 from jax_lanes._map.element import Call, Dims, Element
+from jax_lanes._map.form import reads_vectors
 from jax_lanes._map.primitive import apply, map_p
 
 Placed = list[tuple[Any, Dims]]
@@ -59,6 +61,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
         )
         return results, with_zeros(results, reached)
     partial = Partial.of(element.jaxpr, moving)
+    call = dataclasses.replace(call, keeps_signs=call.keeps_signs or reads_vectors(element.portable))
     is_stored = bool(partial.outputs) and not any(call.summed) and forward.is_worth_storing(partial)
     results, tangent, point = (_with_jacobian if is_stored else _with_point)(call, partial, primals)
     outputs = tangent.partial.outputs

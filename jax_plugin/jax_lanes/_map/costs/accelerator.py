@@ -34,7 +34,9 @@ _FUSED_KERNELS, _SOLVER_KERNELS, _SCAN_KERNELS, _WHILE_KERNELS = 0.15, 40, 3, 14
 # atomically, and a byte of a `while_loop`'s state, among whose old and new values each step chooses.
 _READ, _ATOMIC, _CARRIED_BYTE = 3, 100, 5
 # The factorisations that iterate: the kernels for each row, and how many times slower than a product they are.
-_ITERATED = {"eigh": (8, 60), "svd": (25, 300)}
+_ITERATED = {"eigh": (8, 60), "svd": (10, 150)}
+# With a longer side, singular values are found for one matrix after another, in so many nanoseconds each.
+_LONGEST_BATCHED, _ONE_BY_ONE = 32, 500_000
 # The sweeps that take more than one pass.
 _PASSES = {"fft": 8, "sort": 16, "random_bits": 3}
 _HIDE_A_WHILE_LOOP = "igamma", "random_gamma", "random_poisson", "regularized_incomplete_beta"
@@ -42,6 +44,8 @@ _HIDE_A_WHILE_LOOP = "igamma", "random_gamma", "random_poisson", "regularized_in
 _CALL, _BYTE = 25_000, 0.0003
 # A slice is long enough for starting its kernels to take only this share, up to so many bytes.
 _STARTING_SHARE, _LARGEST_SLICE = 0.05, 4 << 30
+# A refilled batch fills whole tiles of a product. Unless it is refilled so often, it had better hold all elements.
+_SLOTS_TOGETHER, _LEAST_REFILLS = 256, 8
 
 
 class OnAccelerator(Costs):
@@ -54,11 +58,7 @@ class OnAccelerator(Costs):
             factors = sum(jaxprs.size(x.aval) for x in itertools.compress(eqn.invars, task.mapped))
             return Work(kernels=2, entries=one.entries + _READ * factors, shared_products=work.products(eqn))
         if eqn.primitive.name in _ITERATED:
-            (kernels, slower), side = (
-                _ITERATED[eqn.primitive.name],
-                min(jaxprs.count([n]) for n in eqn.invars[0].aval.shape[-2:]),
-            )
-            return one._replace(kernels=max(_SOLVER_KERNELS, kernels * side), own_products=slower * one.own_products)
+            return _iterated(eqn, one)
         if one.routines:
             return one._replace(kernels=_SOLVER_KERNELS if one.lapack_calls else 2)
         if eqn.primitive.name.startswith("scatter-") and not eqn.params["unique_indices"]:
@@ -94,6 +94,10 @@ class OnAccelerator(Costs):
         enough = starting / _STARTING_SHARE // max(1, self.own.time(_LAUNCHES) - starting)
         return max(most, min(enough, _LARGEST_SLICE // self.bytes_held))
 
+    def slots(self) -> int:
+        slots = -(-super().slots() // _SLOTS_TOGETHER) * _SLOTS_TOGETHER
+        return int(max(1, self.size)) if self.size <= _LEAST_REFILLS * slots else slots
+
     def is_brief(self) -> bool:
         return self.size * self._lockstep.arithmetic <= self._WIDTH and self.vmap() < _CALL
 
@@ -103,6 +107,16 @@ class OnAccelerator(Costs):
         if not self._repeats:
             return 1
         return math.sqrt(self.vmap() / max(1, self._in_batch(self.own, self.size)))
+
+
+def _iterated(eqn: JaxprEqn, one: Work) -> Work:
+    matrices: Any = eqn.invars[0].aval
+    short, long = sorted(jaxprs.count([side]) for side in matrices.shape[-2:])
+    kernels, slower = _ITERATED[eqn.primitive.name]
+    products = slower * one.own_products
+    if eqn.primitive.name == "svd" and long > _LONGEST_BATCHED:
+        products += jaxprs.count(matrices.shape[:-2]) * _ONE_BY_ONE / _LAUNCHES.own_products
+    return one._replace(kernels=max(_SOLVER_KERNELS, kernels * short), own_products=products)
 
 
 @_compat.weak_cache

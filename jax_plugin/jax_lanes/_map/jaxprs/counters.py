@@ -18,7 +18,7 @@ from jax_lanes._map.jaxprs import structure
 Known = tuple[int | None, ...]
 """For each of some values, the integer that it is known to be."""
 
-# A loop that may take more steps on garbage is as bad as one that never ends.
+# A nest of loops that may take more steps on garbage is as bad as one that never ends.
 _MOST_HARMLESS = 1 << 16
 # How many operations of a test are looked through.
 _DEEPEST = 8
@@ -39,10 +39,12 @@ class _Scope(NamedTuple):
 
 def surely_ends(closed: ClosedJaxpr) -> structure.Filter:
     """As `always_ends` for the equations in this jaxpr, and a loop does if a counter soon stops it."""
-    open_loops = _open_loops(closed, (None,) * len(closed.in_avals))
+    steps = _nested_steps(closed, (None,) * len(closed.in_avals))
 
     def test(eqn: JaxprEqn) -> bool:
-        return not open_loops.get(id(eqn), True) if structure.is_while(eqn) else structure.always_ends(eqn)
+        if id(eqn) in steps:
+            return steps[id(eqn)] <= _MOST_HARMLESS
+        return structure.always_ends(eqn)
 
     return test
 
@@ -55,22 +57,25 @@ def likely_most_steps(loop: JaxprEqn) -> float:
 
 
 @_compat.weak_cache
-def _open_loops(closed: Any, inputs: Known) -> dict[int, bool]:
-    """By the `id` of each loop that `bodies` leads to, whether it may run long."""
+def _nested_steps(closed: Any, inputs: Known) -> dict[int, float]:
+    """By the `id` of each loop that is or holds a `while_loop`, the most steps of its innermost one, all told."""
     jaxpr = getattr(closed, "jaxpr", closed)
     known = dict(zip(jaxpr.invars, inputs, strict=True))
     known |= {
         var: _whole(value, var) for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False)
     }
-    found: dict[int, bool] = {}
+    found: dict[int, float] = {}
     for eqn in jaxpr.eqns:
         given = tuple(_integer(atom) if isinstance(atom, Literal) else known.get(atom) for atom in eqn.invars)
         if _copies(eqn):
             known[eqn.outvars[0]] = given[0]
-        if structure.is_while(eqn):
-            found[id(eqn)] = _most_steps(eqn, given) > _MOST_HARMLESS
-        for body, passed in zip(structure.bodies(eqn), _passed(eqn, given), strict=False):
-            found |= {key: is_open or found.get(key, False) for key, is_open in _open_loops(body, passed).items()}
+        bodies = zip(structure.bodies(eqn), _passed(eqn, given), strict=False)
+        inside = [entry for body, passed in bodies for entry in _nested_steps(body, passed).items()]
+        if structure.is_while(eqn) or (inside and structure.is_scan(eqn)):
+            own = _most_steps(eqn, given) if structure.is_while(eqn) else structure.count([eqn.params["length"]])
+            inside.append((id(eqn), max(own, 1) * max((steps for _, steps in inside), default=1)))
+        for key, steps in inside:
+            found[key] = max(steps, found.get(key, 0))
     return found
 
 
@@ -103,7 +108,8 @@ def _most_steps(loop: JaxprEqn, given: Sequence[int | None]) -> float:
         before, stride = (_origin(atom, inside)[0] for atom in step.invars)
         if not (isinstance(before, _Carry) and before == counter and isinstance(stride, int) and stride > 0):
             return math.inf
-        wraps = end + stride > jnp.iinfo(step.outvars[0].aval.dtype).max
+        aval: Any = step.outvars[0].aval
+        wraps = end + stride > jnp.iinfo(aval.dtype).max
         return math.inf if wraps else max(0, end - start) // stride + 1
 
     def steps_while(atom: Any, around: _Scope | None, outcome: bool, depth: int) -> float:

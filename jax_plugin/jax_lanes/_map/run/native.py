@@ -241,20 +241,20 @@ def run(
     ]
     outputs += [jax.ShapeDtypeStruct(grid or (1,), jnp.uint8)] * program.can_escape
     attributes = {"on_max_steps": "raise" if raises else "report"} | ({"progress": True} if progress else {})
-    is_kept, launch = call.element.has_checks, None
+    is_kept, launch = call.element.has_checks, launches.Launch()
     if program.target.on_gpu:
-        launch = launches.of(program.text, inputs, outputs, rank=len(grid) or 1)
-        # A shard that failed alone would hang the others.
-        attributes |= {"is_watched": True} if launch.may_run_long and not shards else {}
-    waits = "is_watched" in attributes or (raises and call.max_steps is not None and call.has_status)
+        rank = len(grid) or 1
+        launch = launches.plan(program.text, inputs, outputs, rank=rank, raises=raises, is_sharded=bool(shards))
+        attributes |= {"is_watched": True} if launch.is_watched else {}
     if program.calls_plugins and shards:
         deferring = jax.ffi.ffi_call(TARGET + DEFER, [*outputs, _deferred.STATUS])
         *values, error = deferring(*inputs, program=program.text, **attributes)
         values = list(_deferred.fail_together(TARGET, values, error, shards, is_kept=is_kept))
-    elif launch and launch.workspace is not None and not (waits or program.is_exported):
-        # Whoever exports allows one target by name.
-        in_graphs = jax.ffi.ffi_call(f"{TARGET}_in_graphs", [*outputs, launch.workspace], has_side_effect=is_kept)
-        *values, _ = in_graphs(*inputs, program=program.text, is_along=launch.is_along, team=launch.team)
+    elif launch.in_graph and not program.is_exported:  # Whoever exports allows one target by name.
+        calling = jax.ffi.ffi_call(
+            f"{TARGET}_in_graphs", [*outputs, launch.in_graph.workspace], has_side_effect=is_kept
+        )
+        *values, _ = calling(*inputs, program=program.text, **launch.in_graph.attributes)
     else:
         aliases = _donations(program, inputs, outputs)
         calling = jax.ffi.ffi_call(TARGET, outputs, has_side_effect=is_kept, input_output_aliases=aliases)

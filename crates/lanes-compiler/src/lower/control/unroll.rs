@@ -78,8 +78,11 @@ impl Lowerer<'_> {
                 _ => ARRAY_OPERATION,
             }
         };
+        let has_arrays = |op: &hlo::Op| entries(op) > self.arrays.thresholds.dissolved;
+        // Each loop over an array takes NVRTC long, and a team gains nothing from knowing where it is in the outer one.
+        let stays_a_loop = self.arrays.thresholds.is_for_team && body.any(has_arrays);
         steps <= 1
-            || fits(&entries, ENTRIES)
+            || fits(&entries, ENTRIES) && (steps <= SHORT || !stays_a_loop)
             || steps <= SHORT && fits(&|_| 1, SHORT_OPERATIONS) && fits(&entries, 32 * ENTRIES)
     }
 

@@ -155,13 +155,13 @@ ROUTINE void qr(const T* a, T* f, T* scales) {
         CELLS(i, k + 1, ROWS, LANES) most = op::max(most, op::abs(column[i]));
 #pragma unroll
         for (u32 bit = 1; bit < LANES; bit *= 2) most = op::max(most, team::exchange(most, bit));
-        // Squares are taken of numbers up to 1, so that they neither overflow nor vanish.
-        const T head = column[k], unit = op::max(most, op::abs(head));
+        // In units of the largest entry, no square overflows or vanishes, and no subnormal number loses digits.
+        const T unit = op::max(most, op::abs(column[k])), head = column[k] / unit;
         CELLS(i, k, ROWS, LANES) squares = op::fma(column[i] / unit, column[i] / unit, squares);
-        const T norm = unit * op::sqrt(sum_of_lanes(squares));
+        const T norm = op::sqrt(sum_of_lanes(squares));
         const T length = op::sign(op::bitcast(head)) < 0 ? norm : -norm, scale = most == 0 ? 0 : (length - head) / length;
         sync();
-        if (most != 0) DEAL(i, k, ROWS) column[i] = i == k ? length : column[i] / (head - length);
+        if (most != 0) DEAL(i, k, ROWS) column[i] = i == k ? length * unit : column[i] / unit / (head - length);
         if (rank() == 0) scales[k] = scale;
         sync();
         reflect<ROWS>(column, k, scale, f, k + 1, COLUMNS);

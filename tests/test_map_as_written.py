@@ -1,0 +1,76 @@
+"""On a GPU, code that Equinox has fitted to `jax.vmap` may run as it was written. Here a CPU takes that way."""
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jax_lanes as lanes
+from jax_lanes._map import plan
+from jax_lanes._map.form import Form
+from map_support import assert_same, halve, reference
+
+STARTS = np.linspace(0.5, 2, 9)
+
+
+@pytest.fixture(autouse=True)
+def _wherever_allowed(monkeypatch):
+    monkeypatch.setattr(plan._Planner, "_is_lone_gpu", True)
+    monkeypatch.setattr(plan, "is_best_differentiated_as_written", lambda call, _: Form(call).is_fitted_to_vmap)
+
+
+def solver(slope, max_steps=256):
+    def solve(start):
+        term, steps = diffrax.ODETerm(lambda t, y, _: slope(y)), diffrax.PIDController(1e-8, 1e-8)
+        return diffrax.diffeqsolve(
+            term, diffrax.Tsit5(), 0, 1, 0.1, start, stepsize_controller=steps, max_steps=max_steps
+        ).ys[0]
+
+    return solve
+
+
+def run(f, xs):
+    """The results, and whether they are those of the function as it was written."""
+    with plan.noting() as notes:
+        results = jax.jit(lanes.vmap(f, engine="xla"))(xs)
+    return results, [chosen.is_as_written for *_, chosen in notes] == [True]
+
+
+def gradient(f):
+    """That of a sum over the elements, and whether JAX took it by itself."""
+    ours = jax.jit(jax.grad(lambda xs: lanes.vmap(f)(xs).sum())).trace(STARTS)
+    return ours.lower().compile()(STARTS), "lanes_map" not in str(ours.jaxpr)
+
+
+def test_a_solver_keeps_its_values_its_errors_and_its_gradient():
+    f = solver(jnp.cos)
+    assert_same(run(f, STARTS), (reference(f, STARTS), True))
+    assert_same(gradient(f), (reference(jax.grad(f), STARTS), True))
+    with pytest.raises(Exception, match="maximum number of solver steps"):
+        jax.block_until_ready(run(solver(jnp.cos, max_steps=2), STARTS))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: eqx.error_if(x, x > 1.9, "too large", on_error="nan"),
+        lambda x: eqx.error_if(lax.cond(x > 1, halve, jnp.sin, 9 * x), x < 0, "negative"),
+        solver(lambda y: halve(4 * y)),
+    ],
+    ids=["a check that spoils its batch", "a branch of the user's", "a loop without a counter in a solver's step"],
+)
+def test_what_could_spoil_or_hang_other_elements_does_not_run_as_written(f):
+    assert_same(run(f, STARTS), (reference(f, STARTS), False), rtol=1e-6)
+
+
+def test_a_rule_with_a_loop_of_its_own_is_still_each_element_s():
+    slow = jax.custom_jvp(jnp.sin)
+    slow.defjvp(lambda x, dx: (slow(*x), halve(9 * x[0]) * dx[0]))
+
+    def f(x):
+        return eqx.error_if(slow(x), x < 0, "negative")
+
+    assert_same(gradient(f), (reference(halve, 9 * STARTS), False))
