@@ -1,9 +1,11 @@
-"""map on an NVIDIA GPU. The suite "by-hand" needs CuPy, "diffrax" needs diffrax, and "arrays" the extra "benchmarks".
+"""map on an NVIDIA GPU. The suite "by-hand" needs CuPy, "diffrax" and "teams" need diffrax, and "arrays" the extra
+"benchmarks".
 
-python benchmarks/gpu.py [vmap] [arrays] [by-hand] [diffrax] [schedules] [sums]
+python benchmarks/gpu.py [vmap] [arrays] [teams] [by-hand] [diffrax] [schedules] [sums]
 """
 
 import argparse
+import dataclasses
 import functools
 import os
 import tempfile
@@ -15,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import _team_workloads
 import jax_lanes as lanes
 from _array_workloads import CASES
 from _timing import compiled, race, report, summarise
@@ -80,11 +83,19 @@ def vmap():
 
 
 def arrays():
+    lengths = {name: (case.lengths[0], LONGEST.get(name, case.lengths[1] * SCALE)) for name, case in CASES.items()}
+    by_default({name: dataclasses.replace(case, lengths=lengths[name]) for name, case in CASES.items()})
+
+
+def teams():
+    by_default(_team_workloads.CASES)
+
+
+def by_default(cases):
     """The default engine on elements that hold arrays."""
     ratios = {}
-    for name, case in CASES.items():
-        few, many = case.lengths
-        for length in (few, LONGEST.get(name, many * SCALE)):
+    for name, case in cases.items():
+        for length in case.lengths:
             (f, xs), label = case.make(length), f"{name} x {length:,}"
             mappers = {"lanes": lanes.vmap(f), "vmap": jax.vmap(f)}
             runs = {who: compiled(mapper, *jax.device_put(xs)) for who, mapper in mappers.items()}
@@ -165,6 +176,7 @@ def sums():
 SUITES = {
     "vmap": vmap,
     "arrays": arrays,
+    "teams": teams,
     "by-hand": by_hand,
     "diffrax": diffrax,
     "schedules": schedules,

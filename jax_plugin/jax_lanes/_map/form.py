@@ -203,7 +203,7 @@ def reads_vectors(closed: ClosedJaxpr) -> bool:
     """Whether it uses eigenvectors or singular vectors, whose signs each library picks for itself."""
     if not any(eqn.primitive in _VECTORS for eqn in jaxprs.walk(closed)):
         return False
-    live = jaxprs.pruned(closed, [True] * len(closed.out_avals), [True] * len(closed.in_avals))[0]
+    live = jaxprs.without_dead_code(closed)
     eqns = list(jaxprs.walk(live))
     bodies = [live.jaxpr, *(body for eqn in eqns for body in jaxprs.inner_jaxprs(eqn))]
     read = {id(atom) for eqn in eqns for atom in eqn.invars} | {id(atom) for body in bodies for atom in body.outvars}

@@ -29,8 +29,6 @@ def inlined(closed: ClosedJaxpr, *, keep_checkpoints: bool) -> ClosedJaxpr:
             return interpreter.evaluate(callee, operands, rule)
         return _compat.evaluate(eqn, operands)
 
-    return without_dead_code(jaxprs.trace(lambda *xs: interpreter.evaluate(closed, xs, rule), closed.in_avals)[0])
-
-
-def without_dead_code(closed: ClosedJaxpr) -> ClosedJaxpr:
-    return jaxprs.pruned(closed, [True] * len(closed.out_avals), [True] * len(closed.in_avals))[0]
+    return jaxprs.without_dead_code(
+        jaxprs.trace(lambda *xs: interpreter.evaluate(closed, xs, rule), closed.in_avals)[0]
+    )

@@ -22,7 +22,6 @@ from jax.interpreters import ad, partial_eval
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
 from jax_lanes._map.autodiff import forward, loops, products, scans
-from jax_lanes._map.autodiff.calls import without_dead_code
 from jax_lanes._map.autodiff.partial import Partial, flags, or_zero, pick, varying, with_zeros
 from jax_lanes._map.jaxprs import dependence
 
@@ -112,7 +111,7 @@ def finished(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
             return products.put_off(eqn)
         return eqn.params["seal"].eqn.replace(invars=eqn.invars, outvars=eqn.outvars)
 
-    return without_dead_code(jaxprs.rewrite(without_dead_code(jaxpr), edit))
+    return jaxprs.without_dead_code(jaxprs.rewrite(jaxprs.without_dead_code(jaxpr), edit))
 
 
 def _without_rules_on(jaxpr: ClosedJaxpr, tangents: Sequence[int]) -> ClosedJaxpr:

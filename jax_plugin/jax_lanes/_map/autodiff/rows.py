@@ -16,7 +16,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
-from jax_lanes._map.autodiff.calls import inlined, without_dead_code
+from jax_lanes._map.autodiff.calls import inlined
 from jax_lanes._map.jaxprs import interpreter, structure
 
 # The engine adds a smaller array to its sum whole.
@@ -39,7 +39,7 @@ def added_in_place(closed: ClosedJaxpr, summed: Sequence[bool]) -> ClosedJaxpr:
         added = [k for k, var in enumerate(_stacks(eqn)) if var in sums] if structure.is_scan(eqn) else []
         return _adding(eqn, operands, added) if added else _compat.evaluate(eqn, operands)
 
-    return without_dead_code(jaxprs.trace(lambda *xs: interpreter.evaluate(flat, xs, rule), flat.in_avals)[0])
+    return jaxprs.without_dead_code(jaxprs.trace(lambda *xs: interpreter.evaluate(flat, xs, rule), flat.in_avals)[0])
 
 
 def _stacks(eqn: JaxprEqn) -> list[Any]:

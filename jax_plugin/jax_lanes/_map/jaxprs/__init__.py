@@ -12,6 +12,7 @@ from jax_lanes._map.jaxprs.editing import (
     trace,
     with_inputs,
     with_scalar_test,
+    without_dead_code,
     without_mesh,
 )
 from jax_lanes._map.jaxprs.structure import (
@@ -89,5 +90,6 @@ __all__ = [
     "walk",
     "with_inputs",
     "with_scalar_test",
+    "without_dead_code",
     "without_mesh",
 ]

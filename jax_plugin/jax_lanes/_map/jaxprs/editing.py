@@ -169,3 +169,7 @@ def pruned(closed: ClosedJaxpr, results: Sequence[bool], keep: Sequence[bool]) -
     live, used = partial_eval.dce_jaxpr(jaxpr, list(results), instantiate=[True] * count + list(keep))
     consts = list(zip(live.invars[:count], closed.consts, strict=True))
     return with_inputs(live, consts, live.invars[count:]), used[count:]
+
+
+def without_dead_code(closed: ClosedJaxpr) -> ClosedJaxpr:
+    return pruned(closed, [True] * len(closed.out_avals), [True] * len(closed.in_avals))[0]

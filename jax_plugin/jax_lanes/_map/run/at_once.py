@@ -17,8 +17,9 @@ from jax_lanes._map.jaxprs.portable import as_written
 
 
 def run(call: Call, operands: Sequence[jax.Array], *, is_as_written: bool) -> list[jax.Array]:
-    f = jaxpr_as_fun(as_written(call.jaxpr)) if is_as_written else selects.for_vmap(call.element.portable, call.mapped)
-    return vmapped(call, f, operands)
+    if is_as_written:
+        return vmapped(call, jaxpr_as_fun(jaxprs.without_dead_code(as_written(call.jaxpr))), operands)
+    return vmapped(call, selects.for_vmap(call.element.portable, call.mapped), operands)
 
 
 def run_cut(
