@@ -83,8 +83,10 @@ INLINE T running(T& total, T x, Merge both) {
         sync();
         total = agreed(total);
     } else {
+        // Up to version 13.0, NVRTC may never end if `total` itself goes through the shuffle.
+        const T all = __shfl_sync(lanes(), +x, LANES - 1, LANES);
         x = both(total, x);
-        total = __shfl_sync(lanes(), +x, LANES - 1, LANES);
+        total = agreed(both(total, all));
     }
     return x;
 }

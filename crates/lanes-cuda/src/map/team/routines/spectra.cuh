@@ -80,7 +80,7 @@ ROUTINE void eigen(const T* a, T* vectors, T* values, u32* info, T* scratch) {
                 const Pair<N> at(round, k);
                 const T off = at.rests() ? 0 : m[at.p * N + at.q];
                 const bool matters = op::abs(off) > EPSILON<T> / N;
-                // NVRTC 13.0 never ends on a choice between two whole rotations.
+                // Up to version 13.0, NVRTC never ends on a choice between two whole rotations.
                 rotations[k] = {};
                 if (matters) rotations[k] = Rotation<T>::clearing(m[at.p * (N + 1)], off, m[at.q * (N + 1)]);
                 turns |= matters;
