@@ -136,14 +136,50 @@ def test_wheels_are_tried_before_the_system_and_toolkits(tmp_path, monkeypatch):
     assert found.index(str(wheel)) < found.index("libnvrtc.so.13") < found.index(str(toolkit))
 
 
-@pytest.mark.parametrize(("side", "ways"), [(3, ["native"] * 2), (32, ["vmap"] * 2)])
-def test_the_passes_of_a_derivative_find_vectors_in_the_same_way(side, ways, monkeypatch):
-    def f(a):
-        return lax.cond(a[0, 0] > 0, lambda: jnp.linalg.eigh(a)[1][:, -1], lambda: a[0])
-
+@pytest.fixture
+def _with_nvrtc(monkeypatch):
     monkeypatch.setitem(native.BACKENDS, "cuda", dataclasses.replace(native.BACKENDS["cuda"], obstacle=lambda: None))
-    run = jax.jit(jax.grad(lambda xs: (lanes.vmap(f)(xs) ** 4).sum()))
+
+
+def top_vector(a):
+    return lax.cond(a[0, 0] > 0, lambda: jnp.linalg.eigh(a)[1][:, -1], lambda: a[0])
+
+
+def damped(table, a):
+    def step(state):
+        values, vectors = jnp.linalg.eigh(state[0])
+        return vectors * values * table[state[1]] @ vectors.T, state[1] + 1
+
+    return lax.while_loop(lambda state: abs(state[0]).max() > 1, step, (a, 0))[0]
+
+
+@pytest.mark.usefixtures("_with_nvrtc")
+@pytest.mark.parametrize(
+    ("f", "shapes", "wanted"),
+    [
+        (top_vector, [(3, 3)], "native"),
+        (top_vector, [(32, 32)], "vmap"),
+        (lambda a, b: (top_vector(a), jnp.linalg.eigvalsh(b)), [(3, 3), (12, 12)], "native"),
+        (lambda a, b: (top_vector(a), top_vector(b)), [(3, 3), (12, 12)], "vmap"),
+        (damped, [(5000,), (12, 12)], "native"),
+    ],
+    ids=["small", "large", "values of a large one", "a large one in one pass", "too costly for XLA"],
+)
+def test_the_passes_of_a_derivative_find_vectors_in_the_same_way(f, shapes, wanted):
+    run = jax.jit(jax.grad(lambda *xs: sum((y**4).sum() for y in jax.tree.leaves(lanes.vmap(f)(*xs))) ** 2))
     with plan.noting() as notes:
-        run.trace(jax.ShapeDtypeStruct((1000, side, side), "float32")).lower(lowering_platforms=("cuda",))
-    assert [chosen.way for *_, chosen in notes] == ways
+        run.trace(*(jax.ShapeDtypeStruct((1000, *shape), "f4") for shape in shapes)).lower(lowering_platforms=("cuda",))
+    assert [chosen.way for *_, chosen in notes] == [wanted] * 2
     assert all("signs" in chosen.reason for *_, chosen in notes)
+
+
+@pytest.mark.usefixtures("_with_nvrtc")
+def test_ctrl_c_never_stops_a_device_that_others_may_wait_for():
+    def is_watched(f, xs):
+        return "is_watched" in jax.jit(f).trace(xs).lower(lowering_platforms=("cuda",)).as_text()
+
+    f, xs, mesh = lanes.vmap(collatz), np.arange(1, 65), jax.make_mesh((4,), "i", devices=jax.devices("cpu"))
+    split, whole = (jax.device_put(xs, jax.NamedSharding(mesh, spec)) for spec in (jax.P("i"), jax.P()))
+    by_hand = jax.shard_map(lambda xs: lax.psum(f(xs), "i"), mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P())
+    assert is_watched(f, xs)
+    assert not any([is_watched(f, split), is_watched(f, whole), is_watched(by_hand, split)])

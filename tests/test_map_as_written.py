@@ -2,6 +2,7 @@
 
 import diffrax
 import equinox as eqx
+import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,12 +23,12 @@ def _wherever_allowed(monkeypatch):
     monkeypatch.setattr(plan, "is_best_differentiated_as_written", lambda call, _: Form(call).is_fitted_to_vmap)
 
 
-def solver(slope, max_steps=256):
+def solver(slope, max_steps=256, end=lambda _: 1, **options):
     def solve(start):
         term, steps = diffrax.ODETerm(lambda t, y, _: slope(y)), diffrax.PIDController(1e-8, 1e-8)
         return diffrax.diffeqsolve(
-            term, diffrax.Tsit5(), 0, 1, 0.1, start, stepsize_controller=steps, max_steps=max_steps
-        ).ys[0]
+            term, diffrax.Tsit5(), 0, end(start), 0.1, start, stepsize_controller=steps, max_steps=max_steps, **options
+        ).ys.sum()
 
     return solve
 
@@ -53,14 +54,41 @@ def test_a_solver_keeps_its_values_its_errors_and_its_gradient():
         jax.block_until_ready(run(solver(jnp.cos, max_steps=2), STARTS))
 
 
+def test_a_solver_may_save_on_its_way_or_end_where_it_starts():
+    def f(start):
+        end = jnp.maximum(start - 1, 0)
+        return solver(jnp.cos, end=lambda _: end, saveat=diffrax.SaveAt(ts=jnp.linspace(0, end, 30)))(start)
+
+    assert_same(run(f, STARTS), (reference(f, STARTS), True))
+    assert_same(gradient(f), (reference(jax.grad(f), STARTS), True))
+
+
+def checked_step(x):
+    return 2 * eqx.error_if(x, x >= 10, "a step too many")
+
+
 @pytest.mark.parametrize(
     "f",
     [
         lambda x: eqx.error_if(x, x > 1.9, "too large", on_error="nan"),
         lambda x: eqx.error_if(lax.cond(x > 1, halve, jnp.sin, 9 * x), x < 0, "negative"),
         solver(lambda y: halve(4 * y)),
+        lambda x: eqxi.while_loop(lambda v: v < 10, checked_step, x, max_steps=16, kind="bounded"),
+        lambda x: eqxi.while_loop(lambda v: v < 10, checked_step, x, max_steps=16, kind="lax"),
+        lambda x: lax.while_loop(lambda v: eqxi.unvmap_any(v < 10), lambda v: 2 * v, x),
+        lambda x: x / eqxi.unvmap_max((4 * x).astype(int)),
+        lambda x: lax.cond(eqxi.unvmap_any(x > 1), checked_step, lambda x: x, x),
     ],
-    ids=["a check that spoils its batch", "a branch of the user's", "a loop without a counter in a solver's step"],
+    ids=[
+        "a check that spoils its batch",
+        "a branch of the user's",
+        "a loop without a counter in a solver's step",
+        "a check in a bounded loop",
+        "a check in a loop",
+        "a loop that masks nothing",
+        "a value from the batch",
+        "a branch around a check",
+    ],
 )
 def test_what_could_spoil_or_hang_other_elements_does_not_run_as_written(f):
     assert_same(run(f, STARTS), (reference(f, STARTS), False), rtol=1e-6)

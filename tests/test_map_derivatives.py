@@ -216,3 +216,14 @@ def test_a_linear_function_can_be_transposed():
 
 def test_no_elements_give_a_zero_gradient():
     assert jax.grad(lambda w: total(lambda x: root(w * x))(np.ones(0)))(2.0) == 0
+
+
+def test_an_element_that_leaves_the_engine_in_one_pass_keeps_the_signs_of_its_vectors():
+    def f(a):
+        lax.cond(a[0, 0] > 0, lambda: jax.debug.callback(lambda: None), lambda: None)
+        return jnp.linalg.eigh(a)[1][:, -1]
+
+    def gradient(mapped):
+        return jax.jit(jax.grad(lambda xs: (mapped(xs) ** 4).sum()))(np.random.default_rng(0).normal(size=(8, 30, 30)))
+
+    assert_same(gradient(lanes.vmap(f)), gradient(lambda xs: lax.map(f, xs)), rtol=1e-7)

@@ -303,6 +303,19 @@ def test_jax_vmap_may_run_a_loop_on_garbage_only_if_a_counter_soon_stops_it(f, i
     assert_same(got, reference(f, xs))
 
 
+def test_a_bound_on_one_call_of_a_loop_says_nothing_of_another():
+    up_to = jax.jit(lambda end: lax.while_loop(lambda i: i <= end, lambda i: i + 1, np.int32(0)))
+
+    def f(end):
+        return up_to(np.int32(3)) + lax.cond(
+            end < 9, lambda: lax.platform_dependent(end, default=up_to, cpu=up_to), lambda: end
+        )
+
+    with plan.noting() as notes:
+        jax.jit(lanes.vmap(f, engine="xla")).lower(np.arange(100, dtype="int32"))
+    assert not Form(notes[0][0]).vmap_keeps_values
+
+
 def test_under_jax_vmap_a_branch_makes_no_copies_of_a_shared_matrix(monkeypatch):
     def best(planner):
         return next(way for way in planner.options() if way.way == "vmap")

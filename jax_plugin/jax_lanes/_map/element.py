@@ -18,6 +18,7 @@ from jax_lanes._map.jaxprs.fingerprint import Fingerprint, fingerprint
 from jax_lanes._map.jaxprs.portable import portable
 
 Engine = Literal["auto", "native", "xla"]
+Finder = Literal["engine", "engine on a CPU", "xla"]
 Dims = tuple[int, ...]
 
 
@@ -30,8 +31,8 @@ class Settings(NamedTuple):
     progress: bool = False
     keeps_zeros: bool = False
     """Whether, in reverse mode, a cotangent of zero stays zero even where a slope is infinite."""
-    keeps_signs: bool = False
-    """Whether it is a pass of a derivative, all of which must give eigenvectors and singular vectors the same signs."""
+    finder: Finder | None = None
+    """Who finds the eigenvectors and singular vectors, in a pass of a derivative that uses some."""
 
 
 class Element:
@@ -107,11 +108,11 @@ class Call:
     batch_size: int | None = None
     progress: bool = False
     keeps_zeros: bool = False
-    keeps_signs: bool = False
+    finder: Finder | None = None
 
     @property
     def settings(self) -> Settings:
-        return Settings(self.engine, self.max_steps, self.batch_size, self.progress, self.keeps_zeros, self.keeps_signs)
+        return Settings(self.engine, self.max_steps, self.batch_size, self.progress, self.keeps_zeros, self.finder)
 
     @property
     def jaxpr(self) -> ClosedJaxpr:

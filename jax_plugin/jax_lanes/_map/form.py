@@ -7,18 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.interpreters import batching
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
 from jax_lanes._map.element import Call
-from jax_lanes._map.jaxprs import dependence, work
+from jax_lanes._map.jaxprs import dependence, fitted, work
 from jax_lanes._map.jaxprs.portable import as_the_batch_sees_it, as_written, sees_the_batch
-
-# Which results of each are vectors.
-_VECTORS = {lax.linalg.eigh_p: slice(1), lax.linalg.svd_p: slice(1, None)}
 
 
 class Form:
@@ -97,13 +93,14 @@ class Form:
         """Whether Equinox steers all its flow by the whole batch, and under `jax.vmap` that at worst wastes time.
 
         Such code is several times faster as it was written, since counters stay the same for all elements. Its checks
-        are branches that the batch takes if any element does. Any other such branch might spoil the other elements.
+        and shortcuts are branches that the batch takes if any element does. Any other might spoil the other elements.
         """
         call = self._original
         if call.has_status or call.element.effects or any(call.summed) or self._as_written is None:
             return False
-        branches = (eqn for eqn, flags, _ in self._equations if jaxprs.is_branch(eqn) and flags[0])
-        if any(eqn.outvars and not jaxprs.holds(eqn, jaxprs.is_callback) for eqn in branches):
+        branches = [eqn for eqn, flags, _ in self._equations if jaxprs.is_branch(eqn) and flags[0] and eqn.outvars]
+        shortcuts = {id(part) for eqn in branches if (inner := fitted.guarded(eqn)) for part in (eqn, inner)}
+        if not all(fitted.is_check(eqn) or id(eqn) in shortcuts for eqn in branches):
             return False
         ends = jaxprs.surely_ends(self._as_written)
         for eqn, flags, _ in dependence.walk(self._as_written, call.mapped):
@@ -115,13 +112,11 @@ class Form:
                 return False
             if jaxprs.is_while(eqn) and dependence.diverges(eqn, flags):
                 return False
-        return True
+        return fitted.batch_only_steers(as_written(call.jaxpr))
 
-    @functools.cached_property
-    def largest_spectrum(self) -> float:
-        """The entries of the largest matrix whose eigenvalues or singular values it finds."""
-        found: list[Any] = [eqn.invars[0].aval for eqn in jaxprs.walk(self._jaxpr) if eqn.primitive in _VECTORS]
-        return max((jaxprs.count(matrices.shape[-2:]) for matrices in found), default=0)
+    @property
+    def finds_spectra(self) -> bool:
+        return any(map(jaxprs.finds_spectrum, jaxprs.walk(self._jaxpr)))
 
     @functools.cached_property
     def _as_written(self) -> ClosedJaxpr | None:
@@ -197,19 +192,6 @@ class Form:
     @property
     def has_batched_call_in_loop(self) -> bool:
         return self.diverges and any(in_loop for _, in_loop in self._batched_calls)
-
-
-def reads_vectors(closed: ClosedJaxpr) -> bool:
-    """Whether it uses eigenvectors or singular vectors, whose signs each library picks for itself."""
-    if not any(eqn.primitive in _VECTORS for eqn in jaxprs.walk(closed)):
-        return False
-    live = jaxprs.without_dead_code(closed)
-    eqns = list(jaxprs.walk(live))
-    bodies = [live.jaxpr, *(body for eqn in eqns for body in jaxprs.inner_jaxprs(eqn))]
-    read = {id(atom) for eqn in eqns for atom in eqn.invars} | {id(atom) for body in bodies for atom in body.outvars}
-    return any(
-        id(var) in read for eqn in eqns if eqn.primitive in _VECTORS for var in eqn.outvars[_VECTORS[eqn.primitive]]
-    )
 
 
 def _constants_of_step(loop: JaxprEqn) -> int:

@@ -72,7 +72,8 @@ def _run(whole: Call, chosen: plan.Plan, shard: _sharding.Shard, operands: Seque
         call, operands = call.hoisted.call, call.hoisted.operands(operands)
 
     def run_piece(piece: ClosedJaxpr) -> list[Any]:
-        return tracing.apply(piece, [], call.element.origin, Settings(chosen.engine, batch_size=call.batch_size))
+        settings = Settings(chosen.engine, batch_size=call.batch_size, finder=call.finder)
+        return tracing.apply(piece, [], call.element.origin, settings)
 
     def run(operands: Sequence[jax.Array]) -> Arrays:
         if chosen.program:

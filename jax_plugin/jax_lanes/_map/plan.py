@@ -15,7 +15,7 @@ import jax
 from jax_lanes._errors import UnsupportedError
 from jax_lanes._map import fallback, jaxprs
 from jax_lanes._map.costs import Costs, costs_of
-from jax_lanes._map.element import Call, Engine
+from jax_lanes._map.element import Call, Engine, Finder
 from jax_lanes._map.form import Form
 from jax_lanes._map.run import native
 
@@ -27,10 +27,10 @@ _USUAL_SIZE = 1 << 16
 _MARGIN = 1.3
 # The bytes that a thread of a GPU holds without going to memory.
 _IN_REGISTERS = 1024
-# The entries of a matrix whose spectrum the engine finds faster than a GPU's library, whatever else it has to do.
-_SPECTRUM_OF_A_THREAD = 64
 # A bar moves at most this often, and no sooner than so many nanoseconds, where that takes slices.
 _MOST_REPORTS, _BETWEEN_REPORTS = 100, 20e6
+
+_SAME_SIGNS = "the passes of a derivative must agree on the signs of vectors"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,10 +121,12 @@ class _Planner:
             if isinstance(self._program, str):
                 raise fallback.refusal(self._program)
             return [self._native(self._program, 'engine="native" was asked for')]
+        if self._finder == "xla":
+            return self._in_xla(_SAME_SIGNS, "xla")
         if form.batched_calls:
             return self._around(form.batched_calls, form.why_batched, is_fallback=form.has_batched_call_in_loop)
-        if call.keeps_signs and (options := self._with_the_same_signs()):
-            return options
+        if self._finder == "engine" and not isinstance(self._program, str):
+            return [self._native(self._program, _SAME_SIGNS)]
         if self._is_nothing_to_gain():
             return [self._vmap("no element has control flow of its own, and jax.vmap fuses with its neighbours")]
         if self._has_free_branches():
@@ -141,12 +143,10 @@ class _Planner:
             return self._around(foreign, self._program, is_fallback=form.diverges)
         return self._with_engine(self._program)
 
-    def _with_the_same_signs(self) -> list[Plan]:
-        """Each pass of a derivative finds the vectors anew, so their way must follow from the matrices alone."""
-        reason = "the passes of a derivative must agree on the signs of vectors"
-        if self._on_gpu and self._form.largest_spectrum > _SPECTRUM_OF_A_THREAD:
-            return self._in_xla(reason, "xla")
-        return [] if isinstance(self._program, str) else [self._native(self._program, reason)]
+    @property
+    def _finder(self) -> Finder | None:
+        finder = self._call.finder if self._call.finder and self._form.finds_spectra else None
+        return ("xla" if self._on_gpu else "engine") if finder == "engine on a CPU" else finder
 
     @property
     def _needs_engine(self) -> bool:
@@ -179,9 +179,9 @@ class _Planner:
         """The program for the engine, or why there is none."""
         call, limit = self._call, self._backend and self._backend.quick_instructions
         program = self._obstacle or native.compile_element(call, native.Target(int(self._size), self._on_gpu))
-        if isinstance(program, native.Program) and self._exporting:
-            program = dataclasses.replace(program, is_exported=True)
-        may_decline = call.engine == "auto" and not call.element.too_costly
+        if isinstance(program, native.Program):
+            program = dataclasses.replace(program, is_exported=self._exporting, has_peers=self._devices > 1)
+        may_decline = call.engine == "auto" and not call.element.too_costly and self._finder != "engine"
         if not isinstance(program, native.Program) or not may_decline or not limit:
             return program
         if program.instructions > limit(sum(1 for _ in jaxprs.walk(call.element.portable))):

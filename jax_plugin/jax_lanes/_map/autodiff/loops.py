@@ -41,11 +41,11 @@ def pull(
     return {len(test_consts) + k: total.astype(values[k].dtype) for k, total in totals.items()}
 
 
-def complaint(eqn: JaxprEqn, partial: Partial) -> str | None:
+def complaint(eqn: JaxprEqn, moving: Sequence[int]) -> str | None:
     """Why only the engine can afford `pull`, if that is so."""
     reads = (e for e in jaxprs.walk(eqn.params["body_jaxpr"]) if e.primitive.name in ("gather", "dynamic_slice"))
     indexed = {jaxprs.size(read.invars[0].aval) for read in reads} - {math.inf}
-    consts = (eqn.invars[k] for k in partial.inputs if k < len(eqn.invars) - len(eqn.outvars))
+    consts = (eqn.invars[k] for k in moving if k < len(eqn.invars) - len(eqn.outvars))
     values = sum(size for atom in consts if (size := jaxprs.size(atom.aval)) in indexed)
     if values <= _LARGEST_TABLE:
         return None

@@ -77,7 +77,7 @@ class Reverse:
         if jaxprs.is_branch(eqn):
             return self._through_branch(eqn, partial, operands, cotangents)
         if jaxprs.is_while(eqn) and not forward.beats_reverse(partial):
-            self.too_costly = self.too_costly or loops.complaint(eqn, partial)
+            self.too_costly = self.too_costly or loops.complaint(eqn, partial.inputs)
             return loops.pull(eqn, partial, operands, cotangents, self.pull)
         through = self.pull if jaxprs.is_while(eqn) else self._through_rule
         return dict(zip(partial.inputs, through(partial, operands, cotangents), strict=True))

@@ -17,7 +17,7 @@ from jax.interpreters import ad
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
-from jax_lanes._map.autodiff import decisions, forward, recast, zeros
+from jax_lanes._map.autodiff import decisions, forward, recast, signs, zeros
 from jax_lanes._map.autodiff.linear import Stored, Tangent, silenced
 from jax_lanes._map.autodiff.partial import (
     Partial,
@@ -30,7 +30,6 @@ from jax_lanes._map.autodiff.partial import (
     with_zeros,
 )
 from jax_lanes._map.element import Call, Dims, Element
-from jax_lanes._map.form import reads_vectors
 from jax_lanes._map.primitive import apply, map_p
 
 Placed = list[tuple[Any, Dims]]
@@ -61,7 +60,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
         )
         return results, with_zeros(results, reached)
     partial = Partial.of(element.jaxpr, moving)
-    call = dataclasses.replace(call, keeps_signs=call.keeps_signs or reads_vectors(element.portable))
+    call = dataclasses.replace(call, finder=call.finder or signs.finder(element.portable))
     is_stored = bool(partial.outputs) and not any(call.summed) and forward.is_worth_storing(partial)
     results, tangent, point = (_with_jacobian if is_stored else _with_point)(call, partial, primals)
     outputs = tangent.partial.outputs

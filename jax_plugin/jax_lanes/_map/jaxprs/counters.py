@@ -69,7 +69,9 @@ def _nested_steps(closed: Any, inputs: Known) -> dict[int, float]:
         given = tuple(_integer(atom) if isinstance(atom, Literal) else known.get(atom) for atom in eqn.invars)
         if _copies(eqn):
             known[eqn.outvars[0]] = given[0]
-        bodies = zip(structure.bodies(eqn), _passed(eqn, given), strict=False)
+        # What is not entered may share a jaxpr with what is, and must not take over its bounds.
+        unentered = [(inner, (None,) * len(inner.invars)) for inner in structure.inner_jaxprs(eqn)]
+        bodies = list(zip(structure.bodies(eqn), _passed(eqn, given), strict=False)) or unentered
         inside = [entry for body, passed in bodies for entry in _nested_steps(body, passed).items()]
         if structure.is_while(eqn) or (inside and structure.is_scan(eqn)):
             own = _most_steps(eqn, given) if structure.is_while(eqn) else structure.count([eqn.params["length"]])

@@ -22,7 +22,7 @@ def as_written(closed: ClosedJaxpr) -> ClosedJaxpr:
 
 def as_the_batch_sees_it(closed: ClosedJaxpr) -> ClosedJaxpr:
     """For `dependence` alone: what is reduced over the batch depends on no element."""
-    return editing.rewrite(closed, lambda eqn: eqn.replace(invars=[]) if _reduces_the_batch(eqn) else eqn)
+    return editing.rewrite(closed, lambda eqn: eqn.replace(invars=[]) if reduces_the_batch(eqn) else eqn)
 
 
 def without_sequential_vmap(closed: ClosedJaxpr) -> ClosedJaxpr:
@@ -36,10 +36,10 @@ def without_sequential_vmap(closed: ClosedJaxpr) -> ClosedJaxpr:
 
 def sees_the_batch(eqn: JaxprEqn) -> bool:
     """Whether it is one of Equinox's primitives that reduce over the batch under `jax.vmap`, or refuse one."""
-    return _reduces_the_batch(eqn) or eqn.primitive.name == "nonbatchable"
+    return reduces_the_batch(eqn) or eqn.primitive.name == "nonbatchable"
 
 
-def _reduces_the_batch(eqn: JaxprEqn) -> bool:
+def reduces_the_batch(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name.startswith("unvmap_")
 
 

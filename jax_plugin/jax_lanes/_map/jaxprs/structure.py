@@ -120,6 +120,10 @@ def is_callback(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name.endswith("_callback") or eqn.primitive.name == "debug_print"
 
 
+def finds_spectrum(eqn: JaxprEqn) -> bool:
+    return eqn.primitive in (lax.linalg.eigh_p, lax.linalg.svd_p)
+
+
 def needs_xla(eqn: JaxprEqn) -> bool:
     """Whether it calls Python or a handler, or reads an export's symbolic dimension."""
     return is_callback(eqn) or eqn.primitive.name in ("ffi_call", "dim_as_value")

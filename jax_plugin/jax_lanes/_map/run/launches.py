@@ -31,18 +31,18 @@ class Launch(NamedTuple):
 
 
 def plan(
-    program: str, operands: Sequence[Any], results: Sequence[Any], *, rank: int, raises: bool, is_sharded: bool
+    program: str, operands: Sequence[Any], results: Sequence[Any], *, rank: int, raises: bool, has_peers: bool
 ) -> Launch:
-    """The buffers start with `rank` dimensions of the grid. A shard that was stopped alone would hang the others."""
+    """The buffers start with `rank` dimensions of the grid. A device that was stopped alone would hang the others."""
     extents = [[x.shape[:rank] for x in side] for side in (operands, results)]
     if any(jax.export.is_symbolic_dim(extent) for side in extents for shape in side for extent in shape):
-        return Launch(is_watched=not is_sharded)
+        return Launch(is_watched=not has_peers)
     inspect = library().lanes_map_inspect_launch
     inspect.restype = ctypes.c_char_p
     reply = json.loads(inspect(program.encode(), json.dumps(extents).encode()))
     if "error" in reply:  # The handler reports it.
         return Launch()
-    if reply["most_nanoseconds"] > _LONG and not is_sharded:
+    if reply["most_nanoseconds"] > _LONG and not has_peers:
         return Launch(is_watched=True)
     size, most = reply["workspace_in_graphs"], _SPARE_WORKSPACE + sum(map(work.size_in_bytes, operands))
     if size is None or size > most or (raises and reply["counts_steps"]):

@@ -93,6 +93,8 @@ class Program:
     team: int = 1
     """On a GPU, how many threads share an element."""
     is_exported: bool = False
+    has_peers: bool = False
+    """Whether other devices run the same executable, and may wait for this one."""
 
     @property
     def in_place(self) -> dict[int, int]:
@@ -244,7 +246,7 @@ def run(
     is_kept, launch = call.element.has_checks, launches.Launch()
     if program.target.on_gpu:
         rank = len(grid) or 1
-        launch = launches.plan(program.text, inputs, outputs, rank=rank, raises=raises, is_sharded=bool(shards))
+        launch = launches.plan(program.text, inputs, outputs, rank=rank, raises=raises, has_peers=program.has_peers)
         attributes |= {"is_watched": True} if launch.is_watched else {}
     if program.calls_plugins and shards:
         deferring = jax.ffi.ffi_call(TARGET + DEFER, [*outputs, _deferred.STATUS])
