@@ -85,7 +85,8 @@ impl Map<'_> {
         draft.words.extend([self.elements, tile].map(Word::Number));
         let mut storage = Storage::plan(self, turned, &mut draft)?;
         let prices = Prices::of(self.program);
-        let watched = self.is_watched.then(|| Watched::plan(&prices, &mut storage, &mut draft)).unwrap_or_default();
+        let watched =
+            if self.is_watched { Watched::plan(&prices, &mut storage, &mut draft) } else { Watched::default() };
         let Main { launch, mut headers, statements } = match self.team {
             1 => self.plan_threads(gpu, tile, &watched, &mut storage, &mut draft)?,
             _ => team::plan(self, gpu, &prices, &watched, &mut storage, &mut draft)?,
