@@ -74,7 +74,8 @@ fn check(method: Method, matrix: fn(usize, usize) -> f64, results: &[Vec<f64>]) 
         _ => matrix(i, j),
     };
     let unit = cells().map(|(i, j)| entry(i, j).abs()).fold(f64::MIN_POSITIVE, f64::max);
-    let (values, left, right): (_, &[f64], Box<dyn Fn(usize, usize) -> f64>) = match method {
+    type Entries<'a> = Box<dyn Fn(usize, usize) -> f64 + 'a>;
+    let (values, left, right): (_, &[f64], Entries<'_>) = match method {
         Method::Eigen { vectors, .. } => {
             assert!(results[1].is_sorted());
             (&results[1], if vectors { &results[0] } else { &[] }, Box::new(|k, j| results[0][k * rows + j]))
