@@ -62,14 +62,16 @@ ENDLESS = """
 
     signal.alarm(100)  # Nothing else ends this process if the test fails.
     run = jax.jit(lanes.vmap(halve))
-    for _ in range(2):
-        run(jnp.ones(3)).block_until_ready()
-    for wait in (jax.block_until_ready, print):
+    spread = lambda x: lax.while_loop(lambda v: v.sum() > 1, lambda v: (v + jnp.roll(v, 1)) / 4, x + jnp.arange(2000.0))
+    of_arrays = jax.jit(lanes.vmap(spread, engine="native"))
+    for warm in (run, of_arrays) * 2:
+        warm(jnp.ones(3)).block_until_ready()
+    for wait, stuck in [(jax.block_until_ready, run), (print, of_arrays)]:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # As a notebook does for each cell.
-        endless = jnp.full(3, jnp.inf)
+        endless = jnp.ones(3) * jnp.inf
         try:
             print("ready", flush=True)
-            wait(run(endless))
+            wait(stuck(endless))
         except KeyboardInterrupt:
             print("stopped", run(jnp.full(3, 3.0))[0], flush=True)
 

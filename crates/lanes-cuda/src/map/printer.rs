@@ -121,9 +121,10 @@ impl<'a> Printer<'a> {
         1 << (if steps < long { 1 } else { most / size }).clamp(1, 8).ilog2()
     }
 
-    /// Whether a thread goes on with a loop after so many steps. Once halted, it runs the rest on garbage.
-    pub fn unless_halted(&self, again: String, repeat: &Loop, steps: usize) -> String {
-        match self.watched.fuel(repeat, steps as f64) {
+    /// Whether a thread goes on with a loop after a step. Once halted, it runs the rest on garbage.
+    pub fn unless_halted(&self, repeat: &Loop) -> String {
+        let again = self.name(repeat.again);
+        match self.watched.fuel(repeat, 1.0) {
             Some(fuel) => format!("{again} && !(own.is_due({fuel}) && own.look())"),
             None => again,
         }
@@ -155,12 +156,15 @@ impl<'a> Statements<'a> for Printer<'a> {
     fn watched_step(&mut self, repeat: &Loop) {
         // A short step would spend much of its time on counting.
         let turns = self.steps_together(&repeat.body, usize::MAX);
-        let opening = format_args!("_Pragma(\"unroll\") for (u32 turn = 0; turn < {turns}; turn++) {{");
-        self.nest(opening, "}", |this| {
-            this.loop_step(repeat);
-            this.line("if (!again) break;");
+        let fuel = self.watched.fuel(repeat, turns as f64).expect("it is watched");
+        self.nest("do {", &format!("}} while (again & !own.is_due({fuel}));"), |this| {
+            let opening = format_args!("_Pragma(\"unroll\") for (u32 turn = 0; turn < {turns}; turn++) {{");
+            this.nest(opening, "}", |this| {
+                this.loop_step(repeat);
+                this.line("if (!again) break;");
+            });
         });
-        self.line(format_args!("again = {};", self.unless_halted("again".into(), repeat, turns)));
+        self.line("again &= !(own.is_due(0) && own.look());");
     }
 }
 

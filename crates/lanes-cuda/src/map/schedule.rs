@@ -146,8 +146,7 @@ impl<'a> Schedule<'a> {
                 });
                 printer.nest("const auto step = [&]() INLINED -> bool {", "};", |printer| {
                     printer.step(&repeat.params, &repeat.body, &repeat.results);
-                    printer
-                        .line(format_args!("return {};", printer.unless_halted(printer.name(repeat.again), repeat, 1)));
+                    printer.line(format_args!("return {};", printer.unless_halted(repeat)));
                 });
                 printer.nest("const auto end = [&]() INLINED {", "};", |printer| printer.insts(after));
                 printer.line(format_args!("refilled<{IDLE_LANES}>(a.word[0], begin, step, end);"));
