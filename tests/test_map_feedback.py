@@ -54,7 +54,7 @@ def test_a_bar_ends_at_all_elements(f, engine, capsys):
 
 
 ENDLESS = """
-    import os, signal, sys
+    import contextlib, os, signal, sys
     os.environ.update(JAX_PLATFORMS=sys.argv[1], XLA_PYTHON_CLIENT_PREALLOCATE="false")
     import jax, jax.numpy as jnp
     from jax import lax
@@ -65,13 +65,18 @@ ENDLESS = """
     spread = lambda x: lax.while_loop(lambda v: v.sum() > 1, lambda v: (v + jnp.roll(v, 1)) / 4, x + jnp.arange(2000.0))
     of_arrays = jax.jit(lanes.vmap(spread, engine="native"))
     for warm in (run, of_arrays) * 2:
-        warm(jnp.ones(3)).block_until_ready()
-    for wait, stuck in [(jax.block_until_ready, run), (print, of_arrays)]:
+        warm(jnp.full(3, 1.0) * jnp.ones(3)).block_until_ready()
+
+    def compiled_already(endless):
+        with contextlib.suppress(ValueError):  # On the caller's thread, the call's own error comes first.
+            print(of_arrays(endless * jnp.ones(3)))
+
+    for stuck in (lambda x: run(x).block_until_ready(), lambda x: print(run(x)), compiled_already):
         signal.signal(signal.SIGINT, signal.default_int_handler)  # As a notebook does for each cell.
-        endless = jnp.ones(3) * jnp.inf
+        endless = jnp.full(3, jnp.inf)
         try:
             print("ready", flush=True)
-            wait(stuck(endless))
+            stuck(endless)
         except KeyboardInterrupt:
             print("stopped", run(jnp.full(3, 3.0))[0], flush=True)
 
@@ -87,7 +92,7 @@ ENDLESS = """
 def test_ctrl_c_stops_a_call_unless_the_program_handles_it():
     child = start_python(ENDLESS, "cpu" if jax.default_backend() == "cpu" else "cuda,cpu")
     try:
-        for pause, answer in [(0.5, "stopped 0.75\n"), (0.5, "stopped 0.75\n"), (0.05, "finished 10000000\n")]:
+        for pause, answer in [*[(0.5, "stopped 0.75\n")] * 3, (0.05, "finished 10000000\n")]:
             assert child.stdout.readline() == "ready\n"
             time.sleep(pause)
             child.send_signal(signal.SIGINT)
