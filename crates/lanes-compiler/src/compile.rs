@@ -3,15 +3,14 @@
 use std::panic::resume_unwind;
 use std::thread;
 
-use serde::Serialize;
-
 use crate::error::{Error, Result};
+use crate::goal::{Goal, Update};
 use crate::hlo::{self, Graph, Kind, Module};
 use crate::ir::{Program, walk};
 use crate::lower::{Lowered, lower};
 use crate::passes::optimize;
 use crate::scalar::DType;
-use crate::{Way, limits};
+use crate::{Status, Way, limits};
 
 /// Enough for the deepest nesting that the limits allow, unoptimised. The caller's own stack may be small.
 const STACK_BYTES: usize = 64 << 20;
@@ -26,24 +25,6 @@ pub struct Port {
     pub shape: Vec<usize>,
     /// An operand that is the same for all elements, or a result that is summed over them.
     pub shared: bool,
-}
-
-/// What became of an element, as the status result tells it. The first fault wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Status {
-    Fine = 0,
-    /// It reached a Python callback. Its results are garbage, and it has added nothing to any sum.
-    Escaped = 1,
-    /// One of its loops passed `max_steps`. Its results are garbage.
-    TooManySteps = 2,
-}
-
-/// A result that is, or may be, a mapped operand with some entries changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Update {
-    pub operand: usize,
-    pub result: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -69,14 +50,6 @@ impl Compiled {
     pub fn has_status(&self) -> bool {
         self.escapes || self.max_steps.is_some()
     }
-}
-
-/// What a program is made for.
-#[derive(Clone, Copy)]
-pub(crate) struct Goal<'a> {
-    pub way: Way,
-    pub is_for_team: bool,
-    pub in_place: &'a [Update],
 }
 
 /// Compiles what `_stablehlo.py` wrote. The text is not trusted.

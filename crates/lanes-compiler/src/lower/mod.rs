@@ -11,8 +11,8 @@ mod sums;
 
 use smallvec::SmallVec;
 
-use crate::compile::Goal;
 use crate::error::{Error, Result};
+use crate::goal::Goal;
 use crate::hlo::{Graph, Id, Kind, Op, Region, TensorType};
 use crate::ir::{ArrayId, Program, Space, Type, Value};
 use crate::scalar::{DType, Scalar};

@@ -2,8 +2,8 @@
 //! compile, so a function is lowered again with smaller ones if it grows too long.
 
 use super::Arrays;
-use crate::compile::Goal;
 use crate::error::{Error, Result};
+use crate::goal::Goal;
 use crate::hlo::{Graph, Kind};
 use crate::thresholds::{ACROSS, ALONG, DISSOLVING_ATTEMPTS, Thresholds};
 use crate::{Way, limits};
