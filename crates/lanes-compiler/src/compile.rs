@@ -10,7 +10,7 @@ use crate::ir::{Program, walk};
 use crate::lower::{Lowered, lower};
 use crate::passes::optimize;
 use crate::scalar::DType;
-use crate::{Status, Way, limits};
+use crate::{Way, limits};
 
 /// Enough for the deepest nesting that the limits allow, unoptimised. The caller's own stack may be small.
 const STACK_BYTES: usize = 64 << 20;
@@ -46,7 +46,7 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    /// Whether the last result is a [`Status`] for each element, as a `u8`.
+    /// Whether the last result is a [`Status`](crate::Status) for each element, as a `u8`.
     pub fn has_status(&self) -> bool {
         self.escapes || self.max_steps.is_some()
     }
