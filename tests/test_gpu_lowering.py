@@ -15,6 +15,11 @@ from jax_lanes._map.run import native
 from map_support import collatz, output_of, start_python
 
 
+@pytest.fixture
+def _with_nvrtc(monkeypatch):
+    monkeypatch.setitem(native.BACKENDS, "cuda", dataclasses.replace(native.BACKENDS["cuda"], obstacle=lambda: None))
+
+
 def lowered_for_cuda(engine="auto"):
     def run(xs):
         return lanes.choose(lanes.map(collatz, xs, engine=engine), [xs, -xs], mode="wrap")
@@ -45,16 +50,17 @@ def test_a_program_that_compiles_slowly_falls_back_unless_the_engine_is_named(mo
     assert "@lanes_map" in lowered("native")
 
 
-def test_only_a_call_that_may_run_long_is_watched(monkeypatch):
-    def is_watched(f):
-        run = jax.jit(lanes.vmap(f, engine="native"))
-        return "is_watched" in run.trace(np.arange(1, 9)).lower(lowering_platforms=("cuda",)).as_text()
+def is_watched(f, xs):
+    return "is_watched" in jax.jit(f).trace(xs).lower(lowering_platforms=("cuda",)).as_text()
 
+
+@pytest.mark.usefixtures("_with_nvrtc")
+def test_only_a_call_that_may_run_long_is_watched():
     def halved(most):
         return lambda x: lax.while_loop(lambda s: (s[0] != 1) & (s[1] < most), lambda s: (s[0] // 2, s[1] + 1), (x, 0))
 
-    monkeypatch.setitem(native.BACKENDS, "cuda", dataclasses.replace(native.BACKENDS["cuda"], obstacle=lambda: None))
-    assert [is_watched(f) for f in (collatz, halved(10**12), halved(1000), jnp.negative)] == [True, True, False, False]
+    runs = [lanes.vmap(f, engine="native") for f in (collatz, halved(10**12), halved(1000), jnp.negative)]
+    assert [is_watched(run, np.arange(1, 9)) for run in runs] == [True, True, False, False]
 
 
 def test_an_export_names_only_the_usual_targets(monkeypatch):
@@ -79,8 +85,8 @@ def until_small(step):
     return lambda x: lax.while_loop(lambda x: jnp.abs(x).max() > 1, step, x)
 
 
-def test_the_planner_gives_an_element_a_thread_or_a_team_or_leaves_it_to_xla(monkeypatch):
-    monkeypatch.setitem(native.BACKENDS, "cuda", dataclasses.replace(native.BACKENDS["cuda"], obstacle=lambda: None))
+@pytest.mark.usefixtures("_with_nvrtc")
+def test_the_planner_gives_an_element_a_thread_or_a_team_or_leaves_it_to_xla():
     smooth, weights = until_small(lambda x: (jnp.roll(x, 1) + x) / 3), jnp.ones((1024, 1024), "float32")
     assert planned_for_cuda(smooth, (100_000, 2)) == ("native", 1)
     assert planned_for_cuda(lambda x: jax.scipy.special.gammainc(x, x), (100_000,)) == ("native", 1)
@@ -136,11 +142,6 @@ def test_wheels_are_tried_before_the_system_and_toolkits(tmp_path, monkeypatch):
     assert found.index(str(wheel)) < found.index("libnvrtc.so.13") < found.index(str(toolkit))
 
 
-@pytest.fixture
-def _with_nvrtc(monkeypatch):
-    monkeypatch.setitem(native.BACKENDS, "cuda", dataclasses.replace(native.BACKENDS["cuda"], obstacle=lambda: None))
-
-
 def top_vector(a):
     return lax.cond(a[0, 0] > 0, lambda: jnp.linalg.eigh(a)[1][:, -1], lambda: a[0])
 
@@ -175,9 +176,6 @@ def test_the_passes_of_a_derivative_find_vectors_in_the_same_way(f, shapes, want
 
 @pytest.mark.usefixtures("_with_nvrtc")
 def test_ctrl_c_never_stops_a_device_that_others_may_wait_for():
-    def is_watched(f, xs):
-        return "is_watched" in jax.jit(f).trace(xs).lower(lowering_platforms=("cuda",)).as_text()
-
     f, xs, mesh = lanes.vmap(collatz), np.arange(1, 65), jax.make_mesh((4,), "i", devices=jax.devices("cpu"))
     split, whole = (jax.device_put(xs, jax.NamedSharding(mesh, spec)) for spec in (jax.P("i"), jax.P()))
     by_hand = jax.shard_map(lambda xs: lax.psum(f(xs), "i"), mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P())

@@ -23,11 +23,11 @@ def _wherever_allowed(monkeypatch):
     monkeypatch.setattr(plan, "is_best_differentiated_as_written", lambda call, _: Form(call).is_fitted_to_vmap)
 
 
-def solver(slope, max_steps=256, end=lambda _: 1, **options):
+def solver(slope, max_steps=256, end=1, **options):
     def solve(start):
         term, steps = diffrax.ODETerm(lambda t, y, _: slope(y)), diffrax.PIDController(1e-8, 1e-8)
         return diffrax.diffeqsolve(
-            term, diffrax.Tsit5(), 0, end(start), 0.1, start, stepsize_controller=steps, max_steps=max_steps, **options
+            term, diffrax.Tsit5(), 0, end, 0.1, start, stepsize_controller=steps, max_steps=max_steps, **options
         ).ys.sum()
 
     return solve
@@ -57,7 +57,7 @@ def test_a_solver_keeps_its_values_its_errors_and_its_gradient():
 def test_a_solver_may_save_on_its_way_or_end_where_it_starts():
     def f(start):
         end = jnp.maximum(start - 1, 0)
-        return solver(jnp.cos, end=lambda _: end, saveat=diffrax.SaveAt(ts=jnp.linspace(0, end, 30)))(start)
+        return solver(jnp.cos, end=end, saveat=diffrax.SaveAt(ts=jnp.linspace(0, end, 30)))(start)
 
     assert_same(run(f, STARTS), (reference(f, STARTS), True))
     assert_same(gradient(f), (reference(jax.grad(f), STARTS), True))

@@ -102,26 +102,27 @@ class Form:
         shortcuts = {id(part) for eqn in branches if (inner := fitted.guarded(eqn)) for part in (eqn, inner)}
         if not all(fitted.is_check(eqn) or id(eqn) in shortcuts for eqn in branches):
             return False
-        ends = jaxprs.surely_ends(self._as_written)
-        for eqn, flags, _ in dependence.walk(self._as_written, call.mapped):
-            is_check = jaxprs.is_branch(eqn) and not flags[0]
+        for_batch = as_the_batch_sees_it(self._as_written)
+        ends = jaxprs.surely_ends(for_batch)
+        for eqn, flags, _ in dependence.walk(for_batch, call.mapped):
+            is_taken_together = jaxprs.is_branch(eqn) and not flags[0]
             inside = jaxprs.nested(eqn) if jaxprs.is_flow(eqn) or not jaxprs.bodies(eqn) else ()
-            if not all(ends(inner) or (is_check and jaxprs.is_callback(inner)) for inner in inside):
+            if not all(ends(inner) or (is_taken_together and jaxprs.is_callback(inner)) for inner in inside):
                 return False
             if any(flags) and (_resists_vmap(eqn) or eqn.primitive.name in ("nonbatchable", "custom_vmap_call")):
                 return False
             if jaxprs.is_while(eqn) and dependence.diverges(eqn, flags):
                 return False
-        return fitted.batch_only_steers(as_written(call.jaxpr))
+        return fitted.batch_only_steers(self._as_written)
 
-    @property
+    @functools.cached_property
     def finds_spectra(self) -> bool:
         return any(map(jaxprs.finds_spectrum, jaxprs.walk(self._jaxpr)))
 
     @functools.cached_property
     def _as_written(self) -> ClosedJaxpr | None:
         written = as_written(self._original.jaxpr)
-        return as_the_batch_sees_it(written) if any(map(sees_the_batch, jaxprs.walk(written))) else None
+        return written if any(map(sees_the_batch, jaxprs.walk(written))) else None
 
     @functools.cached_property
     def can_be_cut(self) -> bool:

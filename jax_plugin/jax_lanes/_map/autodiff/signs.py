@@ -17,7 +17,7 @@ from jax_lanes._map.jaxprs import fitted
 _VECTORS = {lax.linalg.eigh_p: slice(1), lax.linalg.svd_p: slice(1, None)}
 # The entries of a matrix whose spectrum the engine finds faster than a GPU's library, whatever else it has to do.
 _OF_A_THREAD = 64
-# Up to this side, the CPU engine takes the steps of LAPACK.
+# Up to this side, the CPU engine takes the steps of LAPACK. It is `ITERATED` in the compiler's thresholds.rs.
 _AS_LAPACK = 25
 
 

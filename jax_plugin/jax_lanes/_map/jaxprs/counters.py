@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -69,10 +68,7 @@ def _nested_steps(closed: Any, inputs: Known) -> dict[int, float]:
         given = tuple(_integer(atom) if isinstance(atom, Literal) else known.get(atom) for atom in eqn.invars)
         if _copies(eqn):
             known[eqn.outvars[0]] = given[0]
-        # What is not entered may share a jaxpr with what is, and must not take over its bounds.
-        unentered = [(inner, (None,) * len(inner.invars)) for inner in structure.inner_jaxprs(eqn)]
-        bodies = list(zip(structure.bodies(eqn), _passed(eqn, given), strict=False)) or unentered
-        inside = [entry for body, passed in bodies for entry in _nested_steps(body, passed).items()]
+        inside = [entry for body, passed in _passed(eqn, given) for entry in _nested_steps(body, passed).items()]
         if structure.is_while(eqn) or (inside and structure.is_scan(eqn)):
             own = _most_steps(eqn, given) if structure.is_while(eqn) else structure.count([eqn.params["length"]])
             inside.append((id(eqn), max(own, 1) * max((steps for _, steps in inside), default=1)))
@@ -81,15 +77,18 @@ def _nested_steps(closed: Any, inputs: Known) -> dict[int, float]:
     return found
 
 
-def _passed(eqn: JaxprEqn, given: Known) -> Iterable[Known]:
-    """What is known of the inputs of each body."""
+def _passed(eqn: JaxprEqn, given: Known) -> list[tuple[Any, Known]]:
+    """Each jaxpr in the equation, and what is known of its inputs."""
+    if not (bodies := structure.bodies(eqn)):
+        # What is not entered may share a jaxpr with what is, and must not take over its bounds.
+        return [(inner, (None,) * len(inner.invars)) for inner in structure.inner_jaxprs(eqn)]
     if structure.is_while(eqn):
         *consts, carry = structure.split_while_operands(eqn, given)
-        return [(*own, *[None] * len(carry)) for own in consts]
+        return [(body, (*own, *[None] * len(carry))) for body, own in zip(bodies, consts, strict=True)]
     if structure.is_scan(eqn):
         fixed = structure.split_scan_operands(eqn, given)[0]
-        return [(*fixed, *[None] * (len(given) - len(fixed)))]
-    return itertools.repeat(given[structure.is_branch(eqn) :])
+        return [(bodies[0], (*fixed, *[None] * (len(given) - len(fixed))))]
+    return [(body, given[structure.is_branch(eqn) :]) for body in bodies]
 
 
 def _most_steps(loop: JaxprEqn, given: Sequence[int | None]) -> float:

@@ -37,10 +37,13 @@ def batch_only_steers(written: ClosedJaxpr) -> bool:
     Inside those a solver may also ask the batch whether to compute again what some elements have kept.
     """
 
+    def taking(branch: JaxprEqn, arm: int) -> JaxprEqn:
+        return editing.calling(branch.replace(invars=branch.invars[1:]), branch.params["branches"][arm])
+
     def passed(eqn: JaxprEqn) -> JaxprEqn:
-        if not (is_check(eqn) or guarded(eqn)):
-            return eqn
-        return editing.calling(eqn.replace(invars=eqn.invars[1:]), eqn.params["branches"][not is_check(eqn)])
+        if is_check(eqn):
+            return taking(eqn, arm=0)
+        return taking(eqn, arm=1) if guarded(eqn) else eqn
 
     unchecked = editing.rewrite(written, passed)
     loops = filter(_is_masked_loop, structure.walk(unchecked))
