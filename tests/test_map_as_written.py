@@ -20,7 +20,6 @@ STARTS = np.linspace(0.5, 2, 9)
 @pytest.fixture(autouse=True)
 def _wherever_allowed(monkeypatch):
     monkeypatch.setattr(plan._Planner, "_is_lone_gpu", True)
-    monkeypatch.setattr(plan, "is_best_differentiated_as_written", lambda call, _: Form(call).is_fitted_to_vmap)
 
 
 def solver(slope, max_steps=256, end=1, **options):

@@ -6,25 +6,39 @@ import contextlib
 import dataclasses
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import jax
+import jax.experimental.compute_on
+import jax.experimental.custom_partitioning
+import jax.experimental.xla_metadata
+import jax.export
 import numpy as np
-from jax._src import callback, checkify, config, core, debugging, effects, ffi, sharding_impls, state, util
+from jax._src import callback, checkify, config, core, debugging, effects, ffi, hijax, sharding_impls, state, util
 from jax._src import mesh as mesh_lib
-from jax._src.interpreters import batching, partial_eval, pxla
+from jax._src.interpreters import ad, batching, partial_eval
 from jax._src.lax import lax
 from jax._src.source_info_util import user_frames
 from jax._src.state import discharge
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Primitive
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh
 
 from jax_lanes._errors import is_users
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+Trace = core.Trace
+
+# Newer versions keep the constants in the jaxpr itself, and are dropping the wrapper.
+_HAS_WRAPPER = not hasattr(Jaxpr, "with_consts")
+if TYPE_CHECKING:
+    ClosedJaxpr = Jaxpr
+else:
+    ClosedJaxpr = core.ClosedJaxpr if _HAS_WRAPPER else Jaxpr
 
 NO_MESH = AbstractMesh((), ())
 CHOLESKY_FAILS_ON_NAN = jax.__version_info__ >= (0, 12, 2)
@@ -40,6 +54,38 @@ effects.control_flow_allowed_effects.add_type(CheckEffect)
 effects.remat_allowed_effects.add_type(CheckEffect)
 effects.custom_derivatives_allowed_effects.add_type(CheckEffect)
 effects.partial_eval_kept_effects.add_type(CheckEffect)
+
+
+def bare(jaxpr: Any) -> Jaxpr:
+    """The jaxpr without any wrapper around it."""
+    return jaxpr.jaxpr if _HAS_WRAPPER and isinstance(jaxpr, ClosedJaxpr) else jaxpr
+
+
+def consts_of(jaxpr: Any) -> Sequence[Any]:
+    return getattr(jaxpr, "consts", ())
+
+
+def with_consts(jaxpr: Jaxpr, consts: Sequence[Any]) -> ClosedJaxpr:
+    """The jaxpr with these values for its `constvars`."""
+    return cast(Any, ClosedJaxpr)(jaxpr, consts) if _HAS_WRAPPER else jaxpr.with_consts(consts)
+
+
+def primitives_named(name: str) -> Sequence[Primitive]:
+    """Those of JAX's own that have the name. Many are in no public module."""
+    return _primitives_by_name().get(name, ())
+
+
+@functools.cache
+def _primitives_by_name() -> dict[str, list[Primitive]]:
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("jax._src.")]
+    found: dict[str, list[Primitive]] = {}
+    for primitive in {p for module in modules for p in vars(module).values() if issubclass(type(p), Primitive)}:
+        found.setdefault(primitive.name, []).append(primitive)
+    return found
+
+
+def has_transpose(primitive: Primitive) -> bool:
+    return primitive in ad.primitive_transposes or primitive in ad.fancy_transposes
 
 
 @contextlib.contextmanager
@@ -95,6 +141,11 @@ def weak_cache(f: Function) -> Function:
     return cast(Function, util.weakref_lru_cache(f))
 
 
+def keyed_weakly(cls: type) -> None:
+    """Makes JAX's caches forget a primitive's parameter of this type once nothing else holds it."""
+    util.weakref_cache_key_types.add(cls)
+
+
 def cache(f: Function) -> Function:
     """Remembers recent results for each state of JAX's settings, as `jax.jit` does, until `jax.clear_caches`."""
     return cast(Function, util.cache(max_size=512)(f))
@@ -104,8 +155,22 @@ def current_trace() -> Any:
     return core.trace_ctx.trace
 
 
-def belongs_to(tracer: Any, trace: Any) -> bool:
-    return tracer._trace is trace
+def belongs_to(x: Any, trace: Any) -> bool:
+    """Whether it is a tracer of this trace, or a `Ref` around one."""
+    x = getattr(x, "_refs", x)
+    return isinstance(x, core.Tracer) and x._trace is trace
+
+
+def has_staged_effect(trace: Any) -> bool:
+    """Whether an equation that the trace has staged so far has a side effect, or may use a `Ref`."""
+    eqns = trace.frame.tracing_eqns
+    operands = (x for eqn in eqns for x in eqn.in_tracers)
+    return any(eqn.effects for eqn in eqns) or any(isinstance(x.aval, state.AbstractRef) for x in operands)
+
+
+def physical(aval: Any) -> Any:
+    """The type of the bits of a key."""
+    return core.physical_aval(aval)
 
 
 @contextlib.contextmanager
@@ -120,9 +185,10 @@ def transparent() -> Iterator[None]:
         yield
 
 
-def is_high(eqn: JaxprEqn) -> bool:
-    """Whether it is opaque until it is lowered, as the upcoming `checkpoint`, `scan` and custom rules are."""
-    return eqn.primitive.name == "call_hi_primitive"
+def has_forward_rule(eqn: JaxprEqn) -> bool:
+    """For a primitive of hijax, which may have only a reverse rule."""
+    base = getattr(hijax, "HiPrim", None) or getattr(hijax, "VJPHiPrimitive")  # noqa: B009
+    return type(eqn.params["_prim"]).jvp is not base.jvp
 
 
 def variables_of(dim: Any) -> dict[str, Any]:
@@ -135,21 +201,22 @@ def evaluate_dim(dim: Any, values: dict[str, Any]) -> int:
 
 
 def low(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """The same values, with nothing left that `is_high`, and plain arrays for the `Ref`s that it makes itself."""
-    if closed.jaxpr.is_high:
-        closed = partial_eval.lower_jaxpr2(closed)
-    has_refs = any(isinstance(effect, core.InternalMutableArrayEffect) for effect in closed.effects)
-    return pxla._discharge_internal_refs(closed) if has_refs else closed
+    """The same values, with each primitive of hijax expanded."""
+    return partial_eval.lower_jaxpr2(closed) if closed.is_high else closed
+
+
+def makes_ref(effect: object) -> bool:
+    return isinstance(effect, core.InternalMutableArrayEffect)
 
 
 def discharged(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """The function on the values of its `Ref` arguments. Their last values follow its results."""
+    """The function with plain arrays for its `Ref`s. The last values of those that it takes follow its results."""
     return discharge.discharge_state(closed, lower=False)
 
 
 def written_refs(closed: ClosedJaxpr) -> list[bool]:
     """For each argument, whether it is a `Ref` that is changed."""
-    jaxpr = closed.jaxpr
+    jaxpr = bare(closed)
     writes = [effect for effect in jaxpr.effects if isinstance(effect, state.WriteEffect | state.AccumEffect)]
     inputs = [getattr(effect, "input", None) or getattr(effect, "input_index", 0) for effect in writes]
     return [var in inputs or k in inputs for k, var in enumerate(jaxpr.invars, len(jaxpr.constvars))]
@@ -176,18 +243,15 @@ class Batch:
         return self._axes[0].name if self._axes else None
 
     @property
-    def is_named(self) -> bool:
-        return any(axis.name is not core.no_axis_name for axis in self._axes)
-
-    @property
     def spmd_name(self) -> Any:
         return self._axes[0].spmd_name if self._axes else None
 
     def flags(self, values: Sequence[Any]) -> list[bool]:
         """Which values may differ between the elements."""
-        return [self._may_differ(getattr(x, "_refs", x)) for x in values]
+        return [self.may_differ(x) for x in values]
 
-    def _may_differ(self, x: Any) -> bool:
+    def may_differ(self, x: Any) -> bool:
+        x = getattr(x, "_refs", x)
         for trace in self.traces:
             if not isinstance(trace, batching.BatchTrace):
                 return isinstance(x, core.Tracer)
@@ -195,6 +259,18 @@ class Batch:
             if dim is not None:
                 return True
         return not self.traces and isinstance(x, core.Tracer)
+
+
+def first_of_batch(x: Any) -> Any:
+    """Directly under `jax.vmap`, the value of the first element, for all of them."""
+    with core.take_current_trace() as trace, core.set_current_trace(trace.parent_trace):
+        rows, dim = trace.to_batch_info(x)
+        return x if dim is None else jax.lax.index_in_dim(rows, 0, dim, keepdims=False)
+
+
+def has_named_axes() -> bool:
+    """Whether a `jax.vmap` or a `shard_map` around the code being traced has given it any."""
+    return bool(core.get_axis_env().axis_names())
 
 
 def visible_batch() -> Batch:
@@ -220,14 +296,9 @@ def batched(
     return list(values), list(result_dims)
 
 
-def is_sequential_vmap(eqn: JaxprEqn) -> bool:
-    rule = eqn.params["rule"] if eqn.primitive.name == "custom_vmap_call" else None
+def is_sequential(rule: Any) -> bool:
+    """Whether the rule of a `custom_vmap` call is that of `sequential_vmap`."""
     return getattr(rule, "__qualname__", "").startswith("sequential_vmap.")
-
-
-def has_vmap_rule(eqn: JaxprEqn) -> bool:
-    """Whether it is a `custom_vmap` call with a rule of the user's."""
-    return eqn.primitive.name == "custom_vmap_call" and not is_sequential_vmap(eqn)
 
 
 def consume_keys(closed: ClosedJaxpr, operands: Sequence[Any]) -> None:
@@ -236,7 +307,7 @@ def consume_keys(closed: ClosedJaxpr, operands: Sequence[Any]) -> None:
         from jax.experimental.key_reuse import _core as key_reuse
 
         inputs = [*operands, *closed.consts]
-        for sink in key_reuse.jaxpr_type_signature(closed.jaxpr).sinks:
+        for sink in key_reuse.jaxpr_type_signature(bare(closed)).sinks:
             if np.all(sink.mask):
                 key_reuse.consume(inputs[sink.idx])
 
@@ -264,7 +335,7 @@ def is_ref_effect(effect: object) -> bool:
 
 
 def is_checkify_effect(effect: object) -> bool:
-    return type(effect).__name__ == "ErrorEffect"
+    return isinstance(effect, checkify.ErrorEffect)
 
 
 def is_collective_effect(effect: object) -> bool:

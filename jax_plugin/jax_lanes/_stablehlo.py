@@ -14,11 +14,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import jaxpr_as_fun
 from jax.extend.mlir import ir, passmanager
 from jax.extend.mlir.dialects import stablehlo
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._errors import is_users
 
 # A larger constant travels as an operand, since XLA copies and hashes attributes many times.
@@ -118,7 +119,7 @@ def _register_passes() -> None:
 
 
 def _definition_line(jaxpr: ClosedJaxpr) -> str | None:
-    _, _, line = (jaxpr.jaxpr.debug_info.func_src_info or "").partition(" at ")
+    _, _, line = (jaxpr.debug_info.func_src_info or "").partition(" at ")
     return line if line and is_users(line) else None
 
 
@@ -332,5 +333,6 @@ def _primitive(location: ir.Location) -> str | None:
 
 def _users_line(location: ir.Location) -> str | None:
     """The innermost frame that is in no installed library."""
-    frames = re.findall(r'"([^"]+)":(\d+):\d+', str(location))
+    quoted = re.findall(r'("[^"]+"):(\d+):\d+', str(location))
+    frames = ((ir.StringAttr(ir.Attribute.parse(path)).value, line) for path, line in quoted)
     return next((f"{path}:{line}" for path, line in frames if is_users(path)), None)

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from jax_lanes import _compat
-from jax_lanes._map import arguments, batch, fallback, jaxprs, surroundings, tracing
-from jax_lanes._map.element import Engine, Settings
+from jax_lanes._map import arguments, entry
+from jax_lanes._map.element import Engine
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,12 +53,7 @@ def map(
             lambda element: f(*element), jax.tree.unflatten(tree, leaves)
         )  # A debugger sees values in this loop.
 
-    @functools.wraps(f, updated=())
-    def of_leaves(*leaves: Any) -> Any:
-        return f(*jax.tree.unflatten(tree, leaves))
-
-    traced = tracing.Traced(of_leaves, leaves, rank=1, stacks_all=True)
-    return traced.results(_map(traced.jaxpr, leaves, _origin(f), settings))
+    return entry.over_rows(f, leaves, tree, settings)
 
 
 def vmap(
@@ -91,7 +82,8 @@ def vmap(
         [128, 192, 200]
     """
     settings = arguments.settings("vmap", f, engine, max_steps, batch_size, progress)
-    return jax.vmap(_per_element(f, settings), in_axes, out_axes, axis_name, axis_size, spmd_axis_name, **options)
+    element = entry.per_element(f, settings, out_axes=out_axes)
+    return jax.vmap(element, in_axes, out_axes, axis_name, axis_size, spmd_axis_name, **options)
 
 
 def vectorize(
@@ -116,7 +108,7 @@ def vectorize(
         [[4, 3], [1, 7]]
     """
     settings = arguments.settings("vectorize", f, engine, max_steps, batch_size, progress)
-    return jnp.vectorize(_per_element(f, settings), excluded=excluded, signature=signature)
+    return jnp.vectorize(entry.per_element(f, settings), excluded=excluded, signature=signature)
 
 
 def per_element(
@@ -139,62 +131,4 @@ def per_element(
         [3, 7, 1]
     """
     settings = arguments.settings("per_element", f, engine, max_steps, batch_size, progress)
-    return _per_element(f, settings, may_change_arguments=False)
-
-
-def _per_element(f: F, settings: Settings, *, may_change_arguments: bool = True) -> F:
-    # A module's fields are not to be copied onto a function.
-    @functools.wraps(f, updated=functools.WRAPPER_UPDATES if inspect.isfunction(f) else ())
-    def call(*args: Any, **kwargs: Any) -> Any:
-        # Anything but a traced array is passed on as it is, since `f` may need its value.
-        leaves, tree = jax.tree.flatten((args, kwargs))
-        arrays = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer) and _is_array(leaf)}
-
-        @functools.wraps(f, updated=())
-        def of_arrays(*values: Any) -> Any:
-            changed = dict(zip(arrays, values, strict=True))
-            given = [changed.get(k, leaf) for k, leaf in enumerate(leaves)]
-            args, kwargs = jax.tree.unflatten(tree, given)
-            results = f(*args, **kwargs)
-            if not may_change_arguments:
-                arguments.check_unchanged(_origin(f), given, (args, kwargs))
-            return results
-
-        operands = list(arrays.values())
-        traced = tracing.Traced(of_arrays, operands, rank=0, stacks_all=False)
-        if traced.sees_mesh and _is_best_left_on_its_mesh(traced.jaxpr, settings):
-            return traced.results(jaxpr_as_fun(traced.jaxpr)(*operands))
-        return traced.results(batch.run(traced.jaxpr, operands, _origin(f), settings))
-
-    return cast(F, call)
-
-
-def _map(closed: ClosedJaxpr, xs: Sequence[Any], origin: str, settings: Settings) -> list[Any]:
-    closed, finish = surroundings.as_operands(closed, may_write=False)
-    if not any(surroundings.is_outer_effect(effect) for effect in closed.effects):
-        return finish(tracing.apply(closed, xs, origin, settings, grid=(0,)))
-    reason = surroundings.shared_write(closed)
-    if any(_compat.has_vmap_rule(eqn) or (eqn.effects and jaxprs.is_callback(eqn)) for eqn in jaxprs.walk(closed)):
-        reason = reason or f"{origin} has both a collective or a check, and something that jax.vmap would change"
-    if reason is None:
-        return finish(jax.vmap(lambda *element: batch.run(closed, element, origin, settings))(*xs))
-    fallback.allow(reason, settings)
-    return finish(lax.map(lambda element: jaxpr_as_fun(closed)(*element), xs))
-
-
-def _is_best_left_on_its_mesh(closed: ClosedJaxpr, settings: Settings) -> bool:
-    """An element is never split over devices, so only control flow makes up for gathering its arrays."""
-    has_flow = any(jaxprs.is_flow(eqn) for eqn in jaxprs.walk(closed))
-    return not has_flow and settings._replace(engine="auto") == Settings() and settings.engine != "native"
-
-
-def _is_array(tracer: Any) -> bool:
-    return isinstance(jax.typeof(tracer), jax.core.ShapedArray)
-
-
-def _origin(f: Any) -> str:
-    while isinstance(f, functools.partial):
-        f = f.func
-    name = getattr(f, "__name__", type(f).__name__)
-    code = getattr(inspect.unwrap(f), "__code__", None)
-    return f"{name} at {code.co_filename}:{code.co_firstlineno}" if code else name
+    return entry.per_element(f, settings, may_change_arguments=False)

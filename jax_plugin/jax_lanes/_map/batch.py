@@ -14,74 +14,63 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 from jax.interpreters import batching
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._errors import UnsupportedError
-from jax_lanes._map import fallback, jaxprs, primitive, surroundings, tracing
-from jax_lanes._map.autodiff.custom import rules_hold
+from jax_lanes._map import equinox, fallback, jaxprs, primitive, surroundings, tracing
+from jax_lanes._map.autodiff import custom
 from jax_lanes._map.element import Call, Settings
-from jax_lanes._map.jaxprs import bounded, dependence
+from jax_lanes._map.jaxprs import bounded, dependence, lockstep, normal
 from jax_lanes._map.jaxprs.cutting import Cut
-from jax_lanes._map.jaxprs.portable import sees_the_batch
 
 
-def run(closed: ClosedJaxpr, operands: Sequence[Any], origin: str, settings: Settings) -> list[Any]:
-    """Evaluates the jaxpr of one element, under whatever `jax.vmap` there is."""
-    closed, finish = surroundings.as_operands(closed)
+def run(closed: ClosedJaxpr, origin: str, settings: Settings) -> list[Any]:
+    """Evaluates the jaxpr of one element, whose constants are its operands, under whatever `jax.vmap` there is."""
+    closed, finish = surroundings.as_operands(normal.differentiable(closed))
     if reason := surroundings.shared_write(closed):
         fallback.allow(reason, settings)
-        return finish(_in_turn(closed, operands))
-    if _reports_on_the_batch(closed) and settings.engine != "native" and settings.max_steps is None:
+        return finish(_in_turn(closed))
+    if equinox.reports_on_the_batch(closed) and settings.engine != "native" and settings.max_steps is None:
         fallback.allow(f"{origin} reports on the whole batch, as a progress meter does", settings)
-        return finish(jaxpr_as_fun(closed)(*operands))
-    ruled = _with_collective_in_rule(closed)
-    if not ruled and not any(map(surroundings.is_outer_effect, closed.effects)):
-        return finish(tracing.apply(closed, operands, origin, settings))
-
-    def is_apart(eqn: JaxprEqn) -> bool:
-        return id(eqn) in ruled or any(map(surroundings.is_outer_effect, eqn.effects)) or surroundings.touches_ref(eqn)
+        return finish(jaxpr_as_fun(closed)())
+    if not (apart := reaching_out(closed, settings)):
+        return finish(tracing.apply(closed, [], origin, settings))
+    if (safe := lockstep.with_idle_loops_bounded(closed, apart.__contains__)) is not closed:
+        closed, apart = safe, reaching_out(safe, settings)
 
     def together(eqn: JaxprEqn) -> bool:
-        return _needs_all_elements(eqn) or jaxprs.holds(eqn, lambda inner: id(inner) in ruled)
+        """Whether the elements must take this branch or loop together. Otherwise they can take it one by one."""
+        leaves = (e for e in [eqn, *jaxprs.nested(eqn)] if e in apart)
+        return any(map(_needs_all_elements, leaves))
 
-    return finish(_cut(is_apart, together, origin, settings).evaluate(closed, *operands))
-
-
-def _with_collective_in_rule(closed: ClosedJaxpr) -> set[int]:
-    """The `id`s of the equations that use the batch's name only in their derivatives.
-
-    A solver's rule takes seconds to trace, so one of a function with a loop is not looked into.
-    """
-    if not _compat.visible_batch().is_named:
-        return set()
-
-    def is_collective(eqn: JaxprEqn) -> bool:
-        return any(map(_compat.is_collective_effect, eqn.effects))
-
-    ruled = filter(jaxprs.has_custom_rule, jaxprs.walk(closed, lambda eqn: not jaxprs.has_custom_rule(eqn)))
-    simple = (eqn for eqn in ruled if not jaxprs.holds(eqn, jaxprs.is_loop))
-    return {id(eqn) for eqn in simple if rules_hold(jaxprs.alone(eqn, [None] * len(eqn.invars)), is_collective)}
+    return finish(_cut(apart, together, origin, settings).evaluate(closed))
 
 
-def _reports_on_the_batch(closed: ClosedJaxpr) -> bool:
-    """Whether it sets something up on the host once, and is written for elements that step together."""
-    if not any(map(_compat.is_callback_effect, closed.effects)) or not any(map(sees_the_batch, jaxprs.walk(closed))):
-        return False
-    return any(jaxprs.is_callback(eqn) and eqn.outvars and not eqn.invars for eqn in jaxprs.walk(closed))
+def reaching_out(closed: ClosedJaxpr, settings: Settings) -> jaxprs.Equations:
+    """The equations that use the batch, a named axis or a `Ref`, in their values or only in their derivatives."""
+    found = custom.with_collective_in_rule(closed)
+    if not settings.is_map:
+        found |= equinox.reductions_for_results(closed)
+    if normal.gives_ref_to_rule(closed) or any(map(surroundings.is_outer_effect, closed.effects)):
+        found |= frozenset(filter(surroundings.reaches_out, jaxprs.walk(closed)))
+    return found
 
 
 def _needs_all_elements(eqn: JaxprEqn) -> bool:
-    """Whether the elements must take this branch or loop together. Otherwise they can take it one by one."""
+    """A check does not, nor does a collective over some other axis."""
     batch = _compat.visible_batch()
     names = {name for effect in eqn.effects for name in _compat.axis_names(effect)}
-    return surroundings.touches_ref(eqn) or (batch.name in names if batch.size is not None else bool(names))
+    if jaxprs.touches_ref(eqn) or not surroundings.reaches_out(eqn):
+        return True
+    return batch.name in names if batch.size is not None else bool(names)
 
 
-def _cut(is_apart: jaxprs.Filter, together: jaxprs.Filter, origin: str, settings: Settings) -> Cut:
+def _cut(apart: jaxprs.Equations, together: jaxprs.Filter, origin: str, settings: Settings) -> Cut:
     def stays_whole(eqn: JaxprEqn) -> bool:
-        return jaxprs.has_custom_rule(eqn) or surroundings.touches_ref(eqn) or jaxprs.holds(eqn, sees_the_batch)
+        return jaxprs.touches_ref(eqn) or jaxprs.holds(eqn, jaxprs.sees_the_batch)
 
     def allow(eqn: JaxprEqn, is_quiet: bool = False) -> None:
         culprit = next(filter(is_leaf, jaxprs.nested(eqn)), eqn)
@@ -89,13 +78,13 @@ def _cut(is_apart: jaxprs.Filter, together: jaxprs.Filter, origin: str, settings
         fallback.allow(reason, settings._replace(engine="xla") if is_quiet and settings.engine == "auto" else settings)
 
     def is_leaf(eqn: JaxprEqn) -> bool:
-        return is_apart(eqn) and not jaxprs.bodies(eqn)
+        return eqn in apart and (jaxprs.has_custom_rule(eqn) or not jaxprs.bodies(eqn))
 
     def enters(eqn: JaxprEqn) -> bool:
         if jaxprs.is_scan(eqn) and settings.max_steps is not None and bounded.is_too_long(eqn, settings.max_steps):
             raise UnsupportedError(f"map: the scan at {_compat.source_line(eqn)} is longer than max_steps")
         if not jaxprs.is_flow(eqn):
-            return not jaxprs.has_custom_rule(eqn) and not surroundings.touches_ref(eqn)
+            return not jaxprs.has_custom_rule(eqn) and not jaxprs.touches_ref(eqn)
         if stays_whole(eqn) or not together(eqn):
             return False
         if not all(map(jaxprs.is_callback, filter(is_leaf, jaxprs.nested(eqn)))):
@@ -105,12 +94,12 @@ def _cut(is_apart: jaxprs.Filter, together: jaxprs.Filter, origin: str, settings
         return True
 
     def run_apart(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        has_flow = jaxprs.is_flow(eqn) or jaxprs.holds(eqn, jaxprs.is_flow)
-        if has_flow:
-            allow(eqn)
+        if has_flow := jaxprs.is_or_holds(eqn, jaxprs.is_flow):
+            # A rule that alone needs the batch is no fault of the function's.
+            allow(eqn, is_quiet=jaxprs.has_custom_rule(eqn) and not eqn.effects and not jaxprs.holds(eqn, is_leaf))
         # A check names the first element that fails it only if it sees them one by one.
         if (has_flow or any(map(_compat.is_checkify_effect, eqn.effects))) and not together(eqn):
-            return _in_turn(jaxprs.alone(eqn, operands), [])
+            return _in_turn(jaxprs.alone(eqn, operands))
         return _compat.evaluate(eqn, operands)
 
     def run_piece(piece: ClosedJaxpr) -> list[Any]:
@@ -118,17 +107,19 @@ def _cut(is_apart: jaxprs.Filter, together: jaxprs.Filter, origin: str, settings
         shows = settings.progress and _compat.visible_batch().size and any(map(jaxprs.is_loop, jaxprs.walk(piece)))
         return tracing.apply(piece, [], origin, settings._replace(progress=bool(shows)))
 
-    return Cut(is_apart, enters, run_piece, run_apart)
+    return Cut(apart.__contains__, enters, run_piece, run_apart)
 
 
 def _describe(eqn: JaxprEqn) -> str:
     if any(map(_compat.is_collective_effect, eqn.effects)):
         return "a collective over a named axis"
-    return "a custom_vmap rule" if _compat.has_vmap_rule(eqn) else f"the side effect of {eqn.primitive}"
+    if jaxprs.has_custom_rule(eqn):
+        return "a custom rule with a collective or a Ref"
+    return "a custom_vmap rule" if jaxprs.has_vmap_rule(eqn) else f"the side effect of {eqn.primitive}"
 
 
-def _in_turn(closed: ClosedJaxpr, operands: Sequence[Any]) -> list[Any]:
-    """Evaluates the jaxpr such that `jax.vmap` turns it into `lax.map`."""
+def _in_turn(closed: ClosedJaxpr) -> list[Any]:
+    """Evaluates a jaxpr without arguments such that `jax.vmap` turns it into `lax.map`."""
     opened, consts = jaxprs.opened(closed, lambda x: isinstance(jax.typeof(x), jax.core.ShapedArray))
     f = jaxpr_as_fun(opened)
     in_turn = jax.custom_batching.custom_vmap(f)
@@ -140,7 +131,7 @@ def _in_turn(closed: ClosedJaxpr, operands: Sequence[Any]) -> list[Any]:
         results = lax.map(lambda row: f(*(row.get(k, x) for k, x in enumerate(xs))), rows)
         return results, [True] * len(results)
 
-    return in_turn(*consts, *operands)
+    return in_turn(*consts)
 
 
 def _batch(
@@ -149,24 +140,21 @@ def _batch(
     batched = [dim is not None for dim in dims]
     if not any(batched):
         return primitive.map_p.bind(*operands, call=call), [None] * len(call.result_dims)
-    if call.rank == 0 and (apart := _defined_by_the_batch(call, batched)):
-        cut = _cut(lambda eqn: id(eqn) in apart, lambda _: True, call.element.origin, call.settings)
-        return _compat.batched(functools.partial(cut.evaluate, call.jaxpr), axis, operands, dims)
+    if call.rank == 0 and not call.element.is_lazy and _defined_by_the_batch(call, call.jaxpr, batched):
+        jaxpr = lockstep.with_idle_loops_bounded(call.jaxpr, jaxprs.has_vmap_rule)
+        cut = _cut(_defined_by_the_batch(call, jaxpr, batched), lambda _: True, call.element.origin, call.settings)
+        return _compat.batched(functools.partial(cut.evaluate, jaxpr), axis, operands, dims)
     moved = [jnp.moveaxis(x, dim, 0) if dim else x for x, dim in zip(operands, dims, strict=True)]
-    if not call.element.is_lazy and any(map(_compat.has_vmap_rule, jaxprs.walk(call.jaxpr))):
+    if not call.element.is_lazy and any(map(jaxprs.has_vmap_rule, jaxprs.walk(call.jaxpr))):
         return _batch_each_element(call, moved, batched)
     return _with_new_dimension(call, moved, batched)
 
 
-def _defined_by_the_batch(call: Call, batched: Sequence[bool]) -> set[int]:
-    """The `id`s of the `custom_vmap` calls, and of the side effects that `jax.vmap` would have once for all."""
-    if call.element.is_lazy:
-        return set()
-    apart = {
-        id(eqn) for eqn in jaxprs.walk(call.jaxpr, lambda eqn: not jaxprs.is_map(eqn)) if _compat.has_vmap_rule(eqn)
-    }
+def _defined_by_the_batch(call: Call, closed: ClosedJaxpr, batched: Sequence[bool]) -> jaxprs.Equations:
+    """The `custom_vmap` calls, and the side effects that `jax.vmap` would have once for all."""
+    apart = frozenset(filter(jaxprs.has_vmap_rule, jaxprs.walk(closed, lambda eqn: not jaxprs.is_map(eqn))))
     if call.element.effects and call.max_steps is None:
-        apart |= set(map(id, dependence.shared_effects(call.jaxpr, batched)))
+        apart |= frozenset(dependence.shared_effects(closed, batched))
     return apart
 
 
@@ -206,7 +194,7 @@ def _with_new_dimension(call: Call, operands: Sequence[Any], batched: Sequence[b
 
 
 def _need_no_batched_operand(call: Call, varies: Sequence[bool], batched: Sequence[bool]) -> list[int]:
-    """The results that can have a call of their own. JAX may not take apart a loop or a rule that gives both kinds."""
+    """The results that can have a call of their own. JAX may not take apart a loop that gives both kinds."""
 
     def are_free(numbers: Sequence[int]) -> bool:
         needed = call.element.pruned([k in numbers for k in range(len(varies))], [False] * len(batched))[1]
@@ -215,9 +203,11 @@ def _need_no_batched_operand(call: Call, varies: Sequence[bool], batched: Sequen
     same = [k for k, flag in enumerate(varies) if not flag]
     if not same or are_free(same):
         return same
-    reached = (eqn for eqn, flags, _ in dependence.walk(call.jaxpr, batched) if any(flags))
-    mixed = {id(eqn) for eqn in reached if jaxprs.is_while(eqn) or jaxprs.has_custom_rule(eqn)}
-    tied = dependence.of_results(call.jaxpr, batched, lambda eqn: id(eqn) in mixed)
+
+    def ties(eqn: JaxprEqn, flags: dependence.Flags) -> bool | None:
+        return any(flags) if jaxprs.is_while(eqn) else dependence.at_worst(eqn, flags)
+
+    tied = dependence.of_results(call.jaxpr, batched, dependence.Analysis(ties))
     others = [k for k in same if not tied[k]]
     return others if are_free(others) else [k for k in others if are_free([k])]
 

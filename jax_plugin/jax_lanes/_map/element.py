@@ -9,16 +9,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import jaxpr_as_fun
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
-from jax_lanes._map.jaxprs import bounded, dependence, prologue, structure
+from jax_lanes._map.jaxprs import bounded, dependence, prologue
 from jax_lanes._map.jaxprs.fingerprint import Fingerprint, fingerprint
-from jax_lanes._map.jaxprs.portable import portable
+from jax_lanes._map.jaxprs.normal import differentiable, portable
 
 Engine = Literal["auto", "native", "xla"]
-Finder = Literal["engine", "engine on a CPU", "xla"]
 Dims = tuple[int, ...]
 
 
@@ -31,8 +31,11 @@ class Settings(NamedTuple):
     progress: bool = False
     keeps_zeros: bool = False
     """Whether, in reverse mode, a cotangent of zero stays zero even where a slope is infinite."""
-    finder: Finder | None = None
-    """Who finds the eigenvectors and singular vectors, in a pass of a derivative that uses some."""
+    is_map: bool = False
+    """Whether the last dimension of the grid is that of `map`. Every other is that of a `jax.vmap`."""
+    is_pinned: bool = False
+    """Whether it is a pass of a derivative, which must round as the other passes do, and so runs in the engine."""
+    is_backward: bool = False
 
 
 class Element:
@@ -84,7 +87,7 @@ class Element:
         return jaxpr_as_fun(self.jaxpr)(*operands)
 
     def derive(self, f: Callable[..., Sequence[Any]], avals: Sequence[Any]) -> Element:
-        return Element(jaxprs.trace(f, avals)[0], self.origin)
+        return Element(differentiable(jaxprs.trace(f, avals)[0]), self.origin)
 
     def pruned(self, results: Sequence[bool], keep: Sequence[bool]) -> tuple[Element, list[bool]]:
         """The function of the flagged results alone, and which operands it takes."""
@@ -108,11 +111,13 @@ class Call:
     batch_size: int | None = None
     progress: bool = False
     keeps_zeros: bool = False
-    finder: Finder | None = None
+    is_map: bool = False
+    is_pinned: bool = False
+    is_backward: bool = False
 
     @property
     def settings(self) -> Settings:
-        return Settings(self.engine, self.max_steps, self.batch_size, self.progress, self.keeps_zeros, self.finder)
+        return Settings(*(getattr(self, name) for name in Settings._fields))
 
     @property
     def jaxpr(self) -> ClosedJaxpr:
@@ -158,9 +163,9 @@ class Call:
     @property
     def shares_a_scan(self) -> bool:
         """Whether the shared work has a scan, which a derivative may run in the engine though the rest is in XLA."""
-        has_scan = any(map(structure.is_scan, jaxprs.walk(self.jaxpr)))
+        has_scan = any(map(jaxprs.is_scan, jaxprs.walk(self.jaxpr)))
         first = self.hoisted.prologue if has_scan else None
-        return first is not None and any(map(structure.is_scan, jaxprs.walk(first)))
+        return first is not None and any(map(jaxprs.is_scan, jaxprs.walk(first)))
 
     @property
     def summed(self) -> list[bool]:

@@ -6,15 +6,14 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import jax
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 from jax.interpreters import batching
 
 from jax_lanes import _compat
-from jax_lanes._map import jaxprs
+from jax_lanes._map import equinox, jaxprs
 from jax_lanes._map.element import Call
-from jax_lanes._map.jaxprs import dependence, fitted, work
-from jax_lanes._map.jaxprs.portable import as_the_batch_sees_it, as_written, sees_the_batch
+from jax_lanes._map.jaxprs import dependence, keys, normal, work
+from jax_lanes._primitives import Kind
 
 
 class Form:
@@ -28,15 +27,15 @@ class Form:
         """Whether JAX gives the right derivatives of its `jax.vmap`, and no rule or primitive in it sees the batch."""
 
         def is_special(eqn: JaxprEqn) -> bool:
-            return jaxprs.is_flow(eqn) or sees_the_batch(eqn) or eqn.primitive.name == "custom_vmap_call"
+            return jaxprs.is_flow(eqn) or jaxprs.sees_the_batch(eqn) or jaxprs.is_a(eqn, Kind.VMAP_RULE)
 
         return not any(map(is_special, jaxprs.walk(_compat.low(call.jaxpr), lambda eqn: not jaxprs.is_map(eqn))))
 
     @functools.cached_property
-    def divergent(self) -> frozenset[int]:
-        """The `id`s of the branches and loops that an element's data decides, and that can be entered."""
+    def divergent(self) -> jaxprs.Equations:
+        """The branches and loops that an element's data decides, and that can be entered."""
         found = (eqn for eqn, flags, _ in self._equations if dependence.diverges(eqn, flags))
-        return frozenset(id(eqn) for eqn in found if jaxprs.bodies(eqn))
+        return frozenset(eqn for eqn in found if jaxprs.bodies(eqn))
 
     @functools.cached_property
     def diverges(self) -> bool:
@@ -49,8 +48,8 @@ class Form:
         return self.diverges or any(map(work.loops_in_xla, mapped))
 
     @property
-    def loops_with_shared_work(self) -> frozenset[int]:
-        """The `id`s of the loops that all elements take together, and in which most arithmetic is the same for all.
+    def loops_with_shared_work(self) -> jaxprs.Equations:
+        """The loops that all elements take together, and in which most arithmetic is the same for all.
 
         What is the same on every step does not count, since the compiler takes that out of the loop.
         """
@@ -65,12 +64,12 @@ class Form:
 
         together = ((eqn, flags) for eqn, flags, is_decided in self._equations if any(flags) and not is_decided)
         entered = ((eqn, flags) for eqn, flags in together if jaxprs.bodies(eqn))
-        loops = ((eqn, flags) for eqn, flags in entered if jaxprs.is_loop(eqn) and id(eqn) not in self.divergent)
-        return frozenset(id(eqn) for eqn, flags in loops if is_mostly_shared(eqn, flags))
+        loops = ((eqn, flags) for eqn, flags in entered if jaxprs.is_loop(eqn) and eqn not in self.divergent)
+        return frozenset(eqn for eqn, flags in loops if is_mostly_shared(eqn, flags))
 
     @property
     def is_one_loop_or_branch(self) -> bool:
-        return len(self._jaxpr.eqns) == 1 and id(self._jaxpr.eqns[0]) in self.divergent
+        return len(self._jaxpr.eqns) == 1 and self._jaxpr.eqns[0] in self.divergent
 
     @functools.cached_property
     def vmap_keeps_values(self) -> bool:
@@ -82,7 +81,8 @@ class Form:
             inside = [] if jaxprs.bodies(eqn) else list(jaxprs.nested(eqn))
             if is_decided and not all(map(ends, [eqn, *inside])):
                 return False
-            if jaxprs.is_vmapped_while(eqn) and not all(map(ends, inside)):
+            hides_flow = jaxprs.is_vmapped_while(eqn) or (any(flags) and any(map(jaxprs.is_branch, inside)))
+            if hides_flow and not jaxprs.is_map(eqn) and not all(map(ends, inside)):
                 return False
             if any(flags) and any(map(_resists_vmap, [eqn] if jaxprs.is_map(eqn) else [eqn, *inside])):
                 return False
@@ -90,39 +90,16 @@ class Form:
 
     @functools.cached_property
     def is_fitted_to_vmap(self) -> bool:
-        """Whether Equinox steers all its flow by the whole batch, and under `jax.vmap` that at worst wastes time.
-
-        Such code is several times faster as it was written, since counters stay the same for all elements. Its checks
-        and shortcuts are branches that the batch takes if any element does. Any other might spoil the other elements.
-        """
+        """Whether `jax.vmap` may get it as it was written. In a backward pass, a step past an element's last adds NaN."""
         call = self._original
-        if call.has_status or call.element.effects or any(call.summed) or self._as_written is None:
+        if call.has_status or call.element.effects or any(call.summed) or call.is_backward or not self._uses_equinox:
             return False
         branches = [eqn for eqn, flags, _ in self._equations if jaxprs.is_branch(eqn) and flags[0] and eqn.outvars]
-        shortcuts = {id(part) for eqn in branches if (inner := fitted.guarded(eqn)) for part in (eqn, inner)}
-        if not all(fitted.is_check(eqn) or id(eqn) in shortcuts for eqn in branches):
-            return False
-        for_batch = as_the_batch_sees_it(self._as_written)
-        ends = jaxprs.surely_ends(for_batch)
-        for eqn, flags, _ in dependence.walk(for_batch, call.mapped):
-            is_taken_together = jaxprs.is_branch(eqn) and not flags[0]
-            inside = jaxprs.nested(eqn) if jaxprs.is_flow(eqn) or not jaxprs.bodies(eqn) else ()
-            if not all(ends(inner) or (is_taken_together and jaxprs.is_callback(inner)) for inner in inside):
-                return False
-            if any(flags) and (_resists_vmap(eqn) or eqn.primitive.name in ("nonbatchable", "custom_vmap_call")):
-                return False
-            if jaxprs.is_while(eqn) and dependence.diverges(eqn, flags):
-                return False
-        return fitted.batch_only_steers(self._as_written)
+        return equinox.is_fitted_to_vmap(normal.as_written(call.jaxpr), branches, call.mapped, _resists_vmap)
 
-    @functools.cached_property
-    def finds_spectra(self) -> bool:
-        return any(map(jaxprs.finds_spectrum, jaxprs.walk(self._jaxpr)))
-
-    @functools.cached_property
-    def _as_written(self) -> ClosedJaxpr | None:
-        written = as_written(self._original.jaxpr)
-        return written if any(map(sees_the_batch, jaxprs.walk(written))) else None
+    @property
+    def _uses_equinox(self) -> bool:
+        return equinox.is_used_in(_compat.low(self._original.jaxpr))
 
     @functools.cached_property
     def can_be_cut(self) -> bool:
@@ -132,27 +109,27 @@ class Form:
             effects = [eqn for eqn in called.eqns if eqn.effects]
         if effects and (len(effects) > 1 or dependence.shared_effects(self._jaxpr, self._call.mapped)):
             return False
-        if effects and jaxprs.bodies(effects[0]) and id(effects[0]) not in self.divergent:
+        if effects and jaxprs.bodies(effects[0]) and effects[0] not in self.divergent:
             return False
         return len(self._jaxpr.eqns) > 1 or any(map(jaxprs.bodies, self._jaxpr.eqns))
 
     @functools.cached_property
-    def plugin_calls_for_all(self) -> frozenset[int]:
-        """The `id`s of the calls of plugins, if every element makes all of them, so that each can take a batch."""
+    def plugin_calls_for_all(self) -> jaxprs.Equations:
+        """The calls of plugins, if every element makes all of them, so that each can take a batch."""
         calls = [
             (eqn, is_decided)
             for eqn, flags, is_decided in self._equations
             if jaxprs.is_plugin(eqn) and (any(flags) or is_decided)
         ]
-        return frozenset() if any(is_decided for _, is_decided in calls) else frozenset(id(eqn) for eqn, _ in calls)
+        return frozenset() if any(is_decided for _, is_decided in calls) else frozenset(eqn for eqn, _ in calls)
 
     @functools.cached_property
-    def _batch_takers(self) -> set[int]:
-        return {id(eqn) for eqn, flags, _ in self._equations if any(flags) and _takes_batches(eqn)}
+    def _batch_takers(self) -> set[JaxprEqn]:
+        return {eqn for eqn, flags, _ in self._equations if any(flags) and _takes_batches(eqn)}
 
-    @functools.cached_property
+    @property
     def _has_checks(self) -> bool:
-        return bool(self._batch_takers) and self._as_written is not None
+        return bool(self._batch_takers) and self._uses_equinox
 
     @property
     def escapes_in_batches(self) -> bool:
@@ -168,14 +145,14 @@ class Form:
         One in a branch of a loop is taken to be rare, and so is any in a branch where Equinox may have put a check.
         """
         mapped, has_checks = self._batch_takers, self._has_checks
-        seen = set[tuple[int, bool, bool]]()
+        seen = set[tuple[Any, bool, bool]]()
 
         def search(jaxpr: Any, in_loop: bool, in_branch: bool) -> Iterator[tuple[JaxprEqn, bool]]:
-            if (id(jaxpr), in_loop, in_branch) in seen or (in_branch and (in_loop or has_checks)):
+            if (jaxpr, in_loop, in_branch) in seen or (in_branch and (in_loop or has_checks)):
                 return
-            seen.add((id(jaxpr), in_loop, in_branch))
+            seen.add((jaxpr, in_loop, in_branch))
             for eqn in jaxpr.eqns:
-                if id(eqn) in mapped:
+                if eqn in mapped:
                     yield eqn, in_loop
                 for body in jaxprs.bodies(eqn):
                     yield from search(body, in_loop or jaxprs.is_loop(eqn), in_branch or jaxprs.is_branch(eqn))
@@ -183,8 +160,8 @@ class Form:
         return list(search(self._jaxpr, False, False)) if mapped else []
 
     @property
-    def batched_calls(self) -> frozenset[int]:
-        return frozenset(id(eqn) for eqn, _ in self._batched_calls)
+    def batched_calls(self) -> jaxprs.Equations:
+        return frozenset(eqn for eqn, _ in self._batched_calls)
 
     @property
     def why_batched(self) -> str:
@@ -208,12 +185,7 @@ def _takes_batches(eqn: JaxprEqn) -> bool:
 def _resists_vmap(eqn: JaxprEqn) -> bool:
     if "vmap_method" in eqn.params:
         return eqn.params["vmap_method"] is None
-    if eqn.primitive.name == "rng_bit_generator" or any(_is_batch_dependent_key(atom.aval) for atom in eqn.invars):
+    if keys.draws_for_the_batch(eqn):
         return True
-    return bool(eqn.invars) and eqn.primitive not in batching.fancy_primitive_batchers and not jaxprs.callee(eqn)
-
-
-def _is_batch_dependent_key(aval: Any) -> bool:
-    """Under `vmap`, the "rbg" generators draw all bits from the first key."""
-    dtype = getattr(aval, "dtype", None)
-    return dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) and "rbg" in str(dtype)
+    has_rule = jaxprs.primitive_of(eqn) in batching.fancy_primitive_batchers
+    return bool(eqn.invars) and not has_rule and not jaxprs.callee(eqn)

@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 from jax import lax
-from jax.extend.core import ClosedJaxpr
 from jax.interpreters import mlir
 
 from jax_lanes import _compat, _nesting, _sharding
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import fallback, jaxprs, plan, tracing
 from jax_lanes._map.element import Call, Dims, Settings
 from jax_lanes._map.primitive import map_p
@@ -72,7 +72,9 @@ def _run(whole: Call, chosen: plan.Plan, shard: _sharding.Shard, operands: Seque
         call, operands = call.hoisted.call, call.hoisted.operands(operands)
 
     def run_piece(piece: ClosedJaxpr) -> list[Any]:
-        settings = Settings(chosen.engine, batch_size=call.batch_size, finder=call.finder)
+        settings = Settings(
+            chosen.engine, batch_size=call.batch_size, is_pinned=call.is_pinned and chosen.engine == "auto"
+        )
         return tracing.apply(piece, [], call.element.origin, settings)
 
     def run(operands: Sequence[jax.Array]) -> Arrays:

@@ -15,9 +15,10 @@ import jax
 from jax_lanes._errors import UnsupportedError
 from jax_lanes._map import fallback, jaxprs
 from jax_lanes._map.costs import Costs, costs_of
-from jax_lanes._map.element import Call, Engine, Finder
+from jax_lanes._map.element import Call, Engine
 from jax_lanes._map.form import Form
 from jax_lanes._map.run import native
+from jax_lanes._primitives import Kind
 
 Way = Literal["native", "vmap", "refilled", "cut", "in turn"]
 
@@ -29,8 +30,6 @@ _MARGIN = 1.3
 _IN_REGISTERS = 1024
 # A bar moves at most this often, and no sooner than so many nanoseconds, where that takes slices.
 _MOST_REPORTS, _BETWEEN_REPORTS = 100, 20e6
-
-_SAME_SIGNS = "the passes of a derivative must agree on the signs of vectors"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +44,8 @@ class Plan:
     """Whether the elements that escape from the program run again together, or in turn."""
     slots: int = 0
     """The size of a refilled batch."""
-    apart: frozenset[int] = frozenset()
-    """The `id`s of the equations around which it is cut."""
+    apart: jaxprs.Equations = frozenset()
+    """The equations around which it is cut."""
     engine: Engine = "xla"
     """That of the pieces, or of a refilled batch's step."""
     is_fallback: bool = False
@@ -70,13 +69,11 @@ def is_plain_vmap(call: Call, grid: Sequence[Any]) -> bool:
     return is_plain and bool(planner.noted(chosen))
 
 
-def is_best_differentiated_as_written(call: Call, grid: Sequence[Any]) -> bool:
-    """Whether it is a library's loop around products, whose cotangents a GPU's tensor cores sum over the batch."""
-    if call.engine == "native" or call.progress or call.batch_size:
+def may_pin(call: Call, grid: Sequence[Any]) -> bool:
+    """Whether the passes of its derivative may be kept in the engine. A GPU's tensor cores are too good to lose."""
+    if call.engine == "xla" or (platform := native.default_platform()) not in native.BACKENDS:
         return False
-    if native.default_platform() != "cuda" or jax.device_count() > 1 or not Form(call).is_fitted_to_vmap:
-        return False
-    return costs_of(call, min(jaxprs.count(grid), _USUAL_SIZE), "cuda").is_mostly_products()
+    return platform == "cpu" or not costs_of(call, min(jaxprs.count(grid), _USUAL_SIZE), platform).is_mostly_products()
 
 
 _notes = contextvars.ContextVar[list[tuple[Call, Costs, Plan]] | None]("plans", default=None)
@@ -121,12 +118,10 @@ class _Planner:
             if isinstance(self._program, str):
                 raise fallback.refusal(self._program)
             return [self._native(self._program, 'engine="native" was asked for')]
-        if self._finder == "xla":
-            return self._in_xla(_SAME_SIGNS, "xla")
         if form.batched_calls:
             return self._around(form.batched_calls, form.why_batched, is_fallback=form.has_batched_call_in_loop)
-        if self._finder == "engine" and not isinstance(self._program, str):
-            return [self._native(self._program, _SAME_SIGNS)]
+        if call.is_pinned and not isinstance(self._program, str) and (self._on_gpu or self._program.has_machine_code):
+            return [self._native(self._program, "the passes of a derivative must round alike")]
         if self._is_nothing_to_gain():
             return [self._vmap("no element has control flow of its own, and jax.vmap fuses with its neighbours")]
         if self._has_free_branches():
@@ -138,15 +133,10 @@ class _Planner:
             foreign = (
                 native.unsupported(call.bounded, self._on_gpu)
                 if self._obstacle is None and form.may_gain
-                else frozenset[int]()
+                else frozenset()
             )
             return self._around(foreign, self._program, is_fallback=form.diverges)
         return self._with_engine(self._program)
-
-    @property
-    def _finder(self) -> Finder | None:
-        finder = self._call.finder if self._call.finder and self._form.finds_spectra else None
-        return ("xla" if self._on_gpu else "engine") if finder == "engine on a CPU" else finder
 
     @property
     def _needs_engine(self) -> bool:
@@ -181,7 +171,11 @@ class _Planner:
         program = self._obstacle or native.compile_element(call, native.Target(int(self._size), self._on_gpu))
         if isinstance(program, native.Program):
             program = dataclasses.replace(program, is_exported=self._exporting, has_peers=self._devices > 1)
-        may_decline = call.engine == "auto" and not call.element.too_costly and self._finder != "engine"
+        may_decline = (
+            call.engine == "auto"
+            and not call.element.too_costly
+            and not (call.is_pinned and jaxprs.has(call.element.portable, Kind.SPECTRUM))
+        )
         if not isinstance(program, native.Program) or not may_decline or not limit:
             return program
         if program.instructions > limit(sum(1 for _ in jaxprs.walk(call.element.portable))):
@@ -207,7 +201,7 @@ class _Planner:
             others.append(Plan("cut", reason, costs.engine(program, by_steps=True), apart=loops, engine="auto"))
         return [engine, *others]
 
-    def _around(self, foreign: frozenset[int], reason: str, *, is_fallback: bool) -> list[Plan]:
+    def _around(self, foreign: jaxprs.Equations, reason: str, *, is_fallback: bool) -> list[Plan]:
         """The ways for a function with some operations that the engine is not to run."""
         form = self._form
         if foreign and form.may_gain and form.can_be_cut and not form.is_one_loop_or_branch:

@@ -10,12 +10,14 @@ import jax
 from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import partial_eval
 
-from jax_lanes import _compat, _sharding
+from jax_lanes import _compat, _primitives, _sharding
 from jax_lanes._map.element import Call
 from jax_lanes._map.run import in_turn
 
 map_p = Primitive("lanes_map")
 map_p.multiple_results = True
+_primitives.register(map_p, _primitives.Kind.MAP)
+_compat.keyed_weakly(Call)  # A call may hold a large table.
 
 
 def apply(call: Call, operands: Sequence[Any]) -> list[jax.Array]:
@@ -52,8 +54,10 @@ def pruned(call: Call, results: Sequence[bool], keep: Sequence[bool] | None = No
 
 def _in_plain_jax(*operands: jax.Array, call: Call) -> list[jax.Array]:
     """For `checkify`, which adds its checks to the operations that it can see."""
-    results = in_turn.run(call.bounded, operands)
-    return results if call.max_steps is None else apply(call, operands)
+    if call.max_steps is None:
+        return in_turn.run(call, operands, call.element)
+    in_turn.run(call.bounded, operands)
+    return apply(call, operands)
 
 
 _compat.checkify_as(map_p, _in_plain_jax)

@@ -9,11 +9,12 @@ from typing import Any
 
 import jax
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
-from jax_lanes._map.jaxprs import interpreter
+from jax_lanes._map.jaxprs import dependence, interpreter, normal
 
 Finish = Callable[[Sequence[Any]], list[Any]]
 
@@ -22,31 +23,43 @@ def is_outer_effect(effect: object) -> bool:
     return _compat.is_collective_effect(effect) or _compat.is_ref_effect(effect)
 
 
-def touches_ref(eqn: JaxprEqn) -> bool:
-    return any(_is_ref(atom.aval) for atom in [*eqn.invars, *eqn.outvars])
+def reaches_out(eqn: JaxprEqn) -> bool:
+    return jaxprs.touches_ref(eqn) or any(map(is_outer_effect, eqn.effects))
 
 
 def shared_write(closed: ClosedJaxpr) -> str | None:
     """After `as_operands`, why the elements must run in order, if they must."""
-    refs = {var for var in closed.jaxpr.constvars if _is_ref(var.aval)}
-    users = [eqn for eqn in closed.eqns if refs.intersection(jaxprs.variables(eqn.invars))]
-    return (
-        f"the side effect of {users[0].primitive} is not supported, at {_compat.source_line(users[0])}"
-        if users
-        else None
-    )
+    if not any(jaxprs.is_ref(var.aval) for var in closed.constvars):
+        return None
+    opened, refs = jaxprs.opened(closed, lambda x: jaxprs.is_ref(jax.typeof(x)))
+    flags = zip(opened.invars, _compat.written_refs(opened), _compat.visible_batch().flags(refs), strict=False)
+    shared = {var for var, is_written, is_mapped in flags if is_written and not is_mapped}
+    user = next((eqn for eqn in opened.eqns if shared.intersection(jaxprs.variables(eqn.invars))), None)
+    return complaint(user) if user else None
+
+
+def complaint(eqn: JaxprEqn) -> str:
+    return f"the side effect of {eqn.primitive} is not supported, at {_compat.source_line(eqn)}"
 
 
 def as_operands(closed: ClosedJaxpr, *, may_write: bool = True) -> tuple[ClosedJaxpr, Finish]:
-    """The function with values in place of axis indices and `Ref`s, and what finishes its results."""
+    """The function with values in place of axis indices and `Ref`s, and what finishes its results.
+
+    The `Ref`s stay if a rule takes one, or if the elements would write different values to one that they share.
+    """
     if any(map(_compat.is_collective_effect, closed.effects)):
         closed = _with_indices_first(closed)
-    opened, refs = jaxprs.opened(closed, lambda x: _is_ref(jax.typeof(x)))
-    if not refs:
+    opened, refs = jaxprs.opened(closed, lambda x: jaxprs.is_ref(jax.typeof(x)))
+    if not refs or normal.gives_ref_to_rule(closed):
         return closed, list
     is_written, count = _compat.written_refs(opened)[: len(refs)], len(closed.out_avals)
-    is_mapped = _compat.visible_batch().flags(refs)
-    if any(written and not (may_write and flag) for written, flag in zip(is_written, is_mapped, strict=True)):
+    if any(is_written) and not may_write:
+        return closed, list
+    whole, consts = jaxprs.opened(normal.without_refs(opened), lambda _: True)
+    values, batch = [*consts, *(ref[...] for ref in refs)], _compat.visible_batch()
+    flags = [*batch.flags(values), *[True] * len(closed.in_avals)]
+    differ = zip(dependence.of_results(whole, flags)[count:], is_written, batch.flags(refs), strict=True)
+    if any(differs and written and not is_mapped for differs, written, is_mapped in differ):
         return closed, list
 
     def finish(results: Sequence[Any]) -> list[Any]:
@@ -54,13 +67,8 @@ def as_operands(closed: ClosedJaxpr, *, may_write: bool = True) -> tuple[ClosedJ
             ref[...] = value
         return list(results[:count])
 
-    whole, consts = jaxprs.opened(_compat.discharged(opened), lambda _: True)
-    values, inputs = [*consts, *(ref[...] for ref in refs)], whole.jaxpr.invars
-    return jaxprs.with_inputs(whole.jaxpr, list(zip(inputs, values, strict=False)), inputs[len(values) :]), finish
-
-
-def _is_ref(aval: Any) -> bool:
-    return isinstance(aval, jax.ref.AbstractRef)
+    given = list(zip(whole.invars, values, strict=False))
+    return jaxprs.with_inputs(whole, given, whole.invars[len(values) :]), finish
 
 
 def _is_index(eqn: JaxprEqn) -> bool:

@@ -1,70 +1,29 @@
-"""From a user's function on trees to a call of an element function on plain arrays, and back."""
+"""From the jaxpr of one element to a call of the primitive on plain arrays, and back."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import jaxpr_as_fun
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs, plan, primitive
 from jax_lanes._map.element import Call, Dims, Element, Settings
-from jax_lanes._map.jaxprs.portable import without_sequential_vmap
-
-
-class Traced:
-    """`f`, traced once on one element of each of `leaves`, which have `rank` leading dimensions to leave out.
-
-    A result of `f` that is no tracer stays out of the jaxpr, unless `stacks_all`.
-    """
-
-    def __init__(self, f: Callable[..., Any], leaves: Sequence[Any], rank: int, *, stacks_all: bool) -> None:
-        @functools.wraps(f, updated=())  # JAX's errors then name the user's function.
-        def flat(*leaves: Any) -> list[Any]:
-            results, self._tree = jax.tree.flatten(f(*leaves))
-            self._fixed = {k: y for k, y in enumerate(results) if not (stacks_all or isinstance(y, jax.core.Tracer))}
-            self._count = len(results)
-            return [y for k, y in enumerate(results) if k not in self._fixed]
-
-        types = [jax.typeof(x) for x in leaves]
-        # Libraries compare types, and fail if only some have a mesh. But `f` may place its own arrays on one.
-        is_placed = rank == 0 and (_compat.visible_batch().spmd_name or any(any(t.sharding.spec) for t in types))
-        has_mesh = rank == 0 and not jax.sharding.get_abstract_mesh().empty
-        first, *others = [True, False] if is_placed else [False, True] if has_mesh else [False]
-        try:
-            self._trace(flat, types, rank, first)
-        except Exception:
-            if not others:
-                raise
-            self._trace(flat, types, rank, others[0])
-
-    def _trace(self, f: Callable[..., Any], types: Sequence[Any], rank: int, sees_mesh: bool) -> None:
-        avals = types if sees_mesh else [element_type(aval, rank) for aval in types]
-        self.sees_mesh = sees_mesh
-        try:
-            self.jaxpr = jaxprs.trace(f, avals, keep_mesh=sees_mesh)[0]
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-            # Outside `jax.jit`, `jax.vmap` lets a function look at what it computes from unmapped arrays alone.
-            self.jaxpr = jaxprs.trace(jax.ensure_compile_time_eval()(f), avals, keep_mesh=sees_mesh)[0]
-
-    def results(self, values: Sequence[Any]) -> Any:
-        """What `f` returns, given the results of the jaxpr."""
-        left = iter(values)
-        return jax.tree.unflatten(
-            self._tree, [self._fixed[k] if k in self._fixed else next(left) for k in range(self._count)]
-        )
+from jax_lanes._map.jaxprs import keys
 
 
 def apply(closed: ClosedJaxpr, mapped: Sequence[Any], origin: str, settings: Settings, grid: Dims = ()) -> list[Any]:
     """Maps a jaxpr over the leading dimension of `mapped`. What it closes over becomes shared operands.
+
+    It is in the form of `normal.differentiable`.
 
     With `grid=()`, `mapped` are one element already, and the grid has no dimension until `jax.vmap` gives it one.
     """
@@ -72,8 +31,13 @@ def apply(closed: ClosedJaxpr, mapped: Sequence[Any], origin: str, settings: Set
     if _is_left_to_vmap(call, operands):
         return jax.vmap(jaxpr_as_fun(closed))(*map(jnp.asarray, mapped)) if grid else jaxpr_as_fun(closed)(*mapped)
     _compat.consume_keys(closed, mapped)
-    results = _apply_by_manual_axes(call, [_unwrap(x) if _is_opaque(jax.typeof(x)) else x for x in operands])
-    return list(map(_wrap, results, closed.out_avals))
+    results = _apply_by_manual_axes(call, list(map(keys.unwrap, operands)))
+    return [_placed_like(keys.wrap(y, aval), aval) for y, aval in zip(results, closed.out_avals, strict=True)]
+
+
+def _placed_like(y: Any, aval: Any) -> Any:
+    """An element is computed whole, but its results keep the Explicit axes that their types name."""
+    return jax.sharding.reshard(y, aval.sharding) if any(aval.sharding.spec) else y
 
 
 def _apply_by_manual_axes(call: Call, operands: Sequence[Any]) -> list[Any]:
@@ -98,11 +62,13 @@ def _apply_by_manual_axes(call: Call, operands: Sequence[Any]) -> list[Any]:
 def _call(
     closed: ClosedJaxpr, mapped: Sequence[Any], origin: str, settings: Settings, grid: Dims
 ) -> tuple[Call, list[Any]]:
-    closed, shared = jaxprs.opened(without_sequential_vmap(closed), lambda value: not jaxprs.is_small_host_array(value))
-    closed = ClosedJaxpr(closed.jaxpr, list(map(np.array, closed.consts)))  # The user may overwrite the originals.
+    closed, shared = jaxprs.opened(closed, lambda value: not jaxprs.is_small_host_array(value))
+    closed = _compat.with_consts(
+        closed.jaxpr, list(map(np.array, closed.consts))
+    )  # The user may overwrite the originals.
     if not jax.sharding.get_abstract_mesh().manual_axes:
         closed = jaxprs.without_mesh(closed)  # What `f` closes over may be sharded, but an element sees it whole.
-    if any(map(_is_opaque, [*closed.in_avals, *closed.out_avals])):
+    if any(map(keys.is_opaque, [*closed.in_avals, *closed.out_avals])):
         closed = _on_plain_arrays(closed)
     operand_dims = ((),) * len(shared) + (grid,) * len(mapped)
     return Call(Element(closed, origin), operand_dims, (grid,) * len(closed.out_avals), *settings), [*shared, *mapped]
@@ -129,32 +95,8 @@ def element_type(aval: Any, rank: int) -> Any:
     return aval.update(shape=aval.shape[rank:], sharding=aval.sharding.update(spec=jax.sharding.PartitionSpec()))
 
 
-def _is_key(x: Any) -> bool:
-    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
-
-
-def _is_opaque(x: Any) -> bool:
-    return _is_key(x) or x.dtype == jax.dtypes.float0
-
-
-def _unwrap(x: Any) -> Any:
-    if x.dtype == jax.dtypes.float0:
-        return np.zeros(x.shape, bool)
-    return jax.random.key_data(x) if _is_key(x) else x
-
-
-def _wrap(x: Any, like: Any) -> Any:
-    if like.dtype == jax.dtypes.float0:
-        return np.zeros(x.shape, like.dtype)
-    return jax.random.wrap_key_data(x, dtype=like.dtype) if _is_key(like) else x
-
-
-def _on_plain_arrays(closed: Any) -> Any:
+def _on_plain_arrays(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same function, taking and giving the bits of PRNG keys, and booleans for `float0`."""
-    avals = jaxprs.trace(lambda *xs: [_unwrap(x) for x in xs], closed.in_avals)[0].out_avals
-
-    def f(*xs: Any) -> list[Any]:
-        results = jaxpr_as_fun(closed)(*map(_wrap, xs, closed.in_avals))
-        return [_unwrap(y) if _is_opaque(aval) else y for y, aval in zip(results, closed.out_avals, strict=True)]
-
+    avals = jaxprs.trace(lambda *xs: list(map(keys.unwrap, xs)), closed.in_avals)[0].out_avals
+    f = keys.on_plain_arrays(jaxpr_as_fun(closed), closed.in_avals)
     return jaxprs.named_like(jaxprs.trace(f, avals)[0], closed)

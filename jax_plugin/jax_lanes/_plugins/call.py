@@ -19,7 +19,7 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, xla
 
-from jax_lanes import _compat, _sharding
+from jax_lanes import _compat, _primitives, _sharding
 from jax_lanes._manifest import Buffer, Constant, Handler
 from jax_lanes._plugins import symbolic
 from jax_lanes._registry import ArrayType, Library
@@ -138,6 +138,7 @@ def batched_primitive(name: str) -> Primitive:
     """A primitive whose arrays are laid out as this module describes."""
     primitive = Primitive(name)
     primitive.multiple_results = True
+    _primitives.register(primitive, _primitives.Kind.PLUGIN)
     primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
 
     def batch(arrays: Sequence[Any], axes: Sequence[Any], *, rank: int, **parameters: Any) -> Any:

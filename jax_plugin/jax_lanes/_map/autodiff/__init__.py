@@ -1,7 +1,7 @@
 """Derivatives of `map`.
 
-`rules` and `staging` register them. The derivative of a call is a call of a `linear` element, which holds a `partial`
+`rules` and `partial_eval` register them. The derivative of a call is a call of a `linear` element, which holds a `partial`
 derivative and takes it `forward` or in `reverse`, through `loops` by a `tape`. A call may first be `recast`.
 """
 
-from jax_lanes._map.autodiff import rules, staging  # noqa: F401
+from jax_lanes._map.autodiff import partial_eval, rules  # noqa: F401

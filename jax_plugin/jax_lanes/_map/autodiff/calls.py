@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.jaxprs import interpreter
+from jax_lanes._primitives import Kind
 
 
 def as_call(eqn: JaxprEqn, f: Callable[..., list[Any]]) -> JaxprEqn:
-    return jaxprs.calling(eqn, jaxprs.trace(f, [atom.aval for atom in eqn.invars])[0])
+    return jaxprs.calling(eqn, jaxprs.traced_like(eqn, f))
 
 
 def is_checkpoint(eqn: JaxprEqn) -> bool:
-    return eqn.primitive.name in ("checkpoint", "remat2")
+    return jaxprs.is_a(eqn, Kind.CHECKPOINT)
 
 
 def inlined(closed: ClosedJaxpr, *, keep_checkpoints: bool) -> ClosedJaxpr:

@@ -3,50 +3,99 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.autodiff.partial import Partial, pick, varying
-from jax_lanes._map.jaxprs import Filter
+from jax_lanes._map.jaxprs import dependence, normal
+from jax_lanes._primitives import Kind
+
+_MAY_BEND = Kind.REVERSE_RULE | Kind.HIGH
+"""What may do anything with a cotangent, and so can tell one element's from the sum of all."""
 
 
-def rules_hold(
-    jaxpr: ClosedJaxpr, wanted: Filter, is_trusted: Filter = lambda _: False, known: frozenset[Any] = frozenset()
-) -> bool:
-    """Whether a custom rule brings a wanted equation into a derivative of some order. Of a trusted rule, only the
-    rules inside its function count.
+def rules_hold(jaxpr: ClosedJaxpr, wanted: Callable[[ClosedJaxpr], bool], known: frozenset[Any] = frozenset()) -> bool:
+    """Whether a derivative of some order of one of its custom rules is wanted.
 
     A rule often calls its own function, so those that are `known` from a lower order are not followed again.
     """
-
-    def counts(eqn: JaxprEqn) -> bool:
-        return jaxprs.has_custom_rule(eqn) and not is_trusted(eqn)
-
-    fresh = [
-        eqn for eqn in jaxprs.walk(jaxpr, lambda eqn: not counts(eqn)) if counts(eqn) and _source(eqn) not in known
-    ]
+    fresh = [eqn for eqn in jaxprs.outside_rules(jaxpr) if _has_rule(eqn) and _source(eqn) not in known]
     known = known.union(map(_source, fresh))
     return any(
-        any(map(wanted, jaxprs.walk(derivative))) or rules_hold(derivative, wanted, known=known)
-        for eqn in fresh
-        for derivative in _derivatives(eqn)
+        wanted(derivative) or rules_hold(derivative, wanted, known) for eqn in fresh for derivative in _derivatives(eqn)
     )
 
 
+def with_collective_in_rule(closed: ClosedJaxpr) -> jaxprs.Equations:
+    """The equations that use a named axis only in their derivatives."""
+
+    def has_collective(derivative: ClosedJaxpr) -> bool:
+        collectives = [eqn for eqn in jaxprs.walk(derivative) if _is_collective(eqn)]
+        are_casts = all(jaxprs.is_a(eqn, Kind.SHARD_SUM) for eqn in collectives)
+        return bool(collectives) and not (are_casts and normal.may_sum_shards_last(derivative))
+
+    ruled = filter(_has_rule, jaxprs.outside_rules(closed)) if _compat.has_named_axes() else ()
+    return frozenset(eqn for eqn in ruled if rules_hold(jaxprs.alone(eqn, [None] * len(eqn.invars)), has_collective))
+
+
+def on_shared_values(closed: Any, mapped: Sequence[bool], moving: Sequence[bool]) -> Iterator[tuple[JaxprEqn, bool]]:
+    """What holds a reverse rule that `jax.vmap` would give the cotangent of the whole batch, and whether to enter it.
+
+    Under a branch that the elements decide it gives each its own, and it has no reverse mode for a `while_loop`.
+    """
+    if not jaxprs.has(closed, _MAY_BEND):
+        return
+    for (eqn, flags), (_, moves) in zip(*(dependence.of_operands(closed, x) for x in (mapped, moving)), strict=True):
+        if not any(moves):
+            continue
+        is_shared = not any(flags) and jaxprs.is_or_holds(eqn, lambda inner: jaxprs.is_a(inner, _MAY_BEND))
+        if is_shared or (jaxprs.is_map(eqn) and any(on_shared_values(eqn.params["call"].jaxpr, flags, moves))):
+            yield eqn, False
+        elif not (jaxprs.has_custom_rule(eqn) or jaxprs.is_while(eqn) or dependence.diverges(eqn, flags)):
+            bodies = zip(dependence.of_bodies(eqn, flags), dependence.of_bodies(eqn, moves), strict=True)
+            if inner := [found for (body, own), (_, xs) in bodies for found in on_shared_values(body, own, xs)]:
+                yield from [(eqn, True), *inner]
+
+
+def rules_suit_vmap(closed: ClosedJaxpr, mapped: Sequence[bool]) -> bool:
+    """Whether `jax.vmap` gives each rule what one element would: all its results are mapped, or it is linear and shared."""
+
+    def suits(eqn: JaxprEqn, flags: dependence.Flags) -> bool:
+        if not any(flags):
+            return not jaxprs.is_a(eqn, _MAY_BEND)
+        if not (called := jaxprs.callee(eqn)):
+            return False
+        results = zip(dependence.of_results(called, flags, dependence.OF_VALUES), eqn.outvars, strict=True)
+        return all(is_mapped or not jaxprs.is_inexact(var.aval) for is_mapped, var in results)
+
+    found = dependence.walk(closed, mapped, dependence.OF_VALUES)
+    return all(suits(eqn, flags) for eqn, flags, _ in found if _has_rule(eqn))
+
+
+def _has_rule(eqn: JaxprEqn) -> bool:
+    return jaxprs.has_custom_rule(eqn) or jaxprs.is_a(eqn, Kind.HIGH)
+
+
+def _is_collective(eqn: JaxprEqn) -> bool:
+    return any(map(_compat.is_collective_effect, eqn.effects)) and not any(jaxprs.inner_jaxprs(eqn))
+
+
 def _source(eqn: JaxprEqn) -> Any:
-    return eqn.params["call_jaxpr"].jaxpr.debug_info.func_src_info
+    called = jaxprs.callee(eqn)
+    return called.debug_info.func_src_info if called else type(eqn.params["_prim"])
 
 
 def _derivatives(eqn: JaxprEqn) -> Iterator[ClosedJaxpr]:
     """Forward, and then in reverse if that is by another rule. One that raises will do so if it is ever needed."""
     with contextlib.suppress(Exception):
-        alone = jaxprs.trace(lambda *xs: list(_compat.evaluate(eqn, xs)), [atom.aval for atom in eqn.invars])[0]
-        partial = Partial.of(alone, range(eqn.params["num_consts"], len(eqn.invars)))
+        alone = jaxprs.as_function(eqn)
+        partial = Partial.of(alone, range(eqn.params.get("num_consts", 0), len(eqn.invars)))
         yield partial.jvp
 
         def pull(*operands: Any) -> Any:
@@ -54,5 +103,5 @@ def _derivatives(eqn: JaxprEqn) -> Iterator[ClosedJaxpr]:
             results, back = jax.vjp(lambda *xs: pick(f(*xs), partial.outputs), *pick(operands, partial.inputs))
             return back(results)
 
-        if any(inner.primitive.name == "custom_lin" for inner in jaxprs.walk(partial.jvp)):
+        if jaxprs.has(partial.jvp, Kind.ONLY_TRANSPOSED | Kind.HIGH):
             yield jaxprs.trace(pull, alone.in_avals)[0]

@@ -1,146 +1,266 @@
 """Makes a derivative take the branches and steps that its value took, where rounding could say otherwise.
 
-The derivative runs the function again, as another program and perhaps in another way, which may take a sum in another
-order. So the value writes down each decision that rests on one. A `while_loop` gives its number of steps. What it
-decides within them has no bound, and is decided again.
+The derivative runs the function again, as another program. So the value records each decision that rounding could
+change, and the derivative follows the record. Where that record would be long, both passes are pinned to the engine,
+whose arithmetic on scalars is the same in every program, and only what rests on a sum is recorded.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, jaxpr_as_fun, unmapped_aval
+from jax.interpreters import ad
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
-from jax_lanes._map.autodiff.partial import is_inexact
-from jax_lanes._map.jaxprs import dependence, interpreter, structure, work
+from jax_lanes._map.autodiff import signs
+from jax_lanes._map.jaxprs import dependence, interpreter
+from jax_lanes._map.jaxprs.dependence import Flags
+from jax_lanes._primitives import Kind
 
-# For each element, so that memory does not grow with the length of a scan.
-_MOST_DECISIONS = 4096
+# A sum of no more terms is taken in the same order in each of the engine's ways.
+_FEW_TERMS = 4
+# Of so many steps of a `while_loop` the decisions are recorded. Their number has no bound.
+_LOGGED_STEPS = 256
 
 
-class Pair(NamedTuple):
+class Record(NamedTuple):
     recording: ClosedJaxpr
     """The function, with the decisions as further results."""
     following: ClosedJaxpr
     """The function, with them as further operands."""
+    needs_engine: bool
+    """Whether some decisions rest on both passes running in the engine."""
 
 
-def pair(closed: ClosedJaxpr) -> Pair | None:
-    """None if there is no decision to write down, or there are too many."""
+def record(closed: ClosedJaxpr, *, may_pin: bool) -> Record:
+    if jaxprs.has(closed, Kind.SPECTRUM):
+        closed = jaxprs.without_dead_code(closed)  # Vectors that nothing reads need no signs.
     flags, count = (False,) * len(closed.in_avals), len(closed.in_avals)
-    slots = _slots_in(closed, flags)
-    if not 0 < sum(map(jaxprs.size, slots)) <= _MOST_DECISIONS:
-        return None
-    recording = jaxprs.trace(functools.partial(_record, closed, flags), closed.in_avals)[0]
-    following = jaxprs.trace(lambda *xs: _follow(closed, flags, xs[count:], *xs[:count]), [*closed.in_avals, *slots])[0]
-    return Pair(jaxprs.named_like(recording, closed), jaxprs.named_like(following, closed))
+    needs_engine = not _EVERYTHING.fits(closed, flags) or not _EVERYTHING.is_complete(closed, flags)
+    policies = _IN_THE_ENGINE if may_pin else _ANYWHERE
+    policy = next(policy for policy in policies if policy.fits(closed, flags)) if needs_engine else _EVERYTHING
+    if not (slots := _slots_in(closed, flags, policy)):
+        return Record(closed, closed, needs_engine)
+    recording = jaxprs.trace(functools.partial(_record, policy, closed, flags), closed.in_avals)[0]
+
+    def follow(*xs: Any) -> list[Any]:
+        return _follow(policy, closed, flags, True, xs[count:], *xs[:count])
+
+    following = jaxprs.trace(follow, [*closed.in_avals, *slots])[0]
+    return Record(jaxprs.named_like(recording, closed), jaxprs.named_like(following, closed), needs_engine)
 
 
-def _sums(eqn: JaxprEqn) -> bool:
-    adds = work.products(eqn) > 0 or eqn.primitive.name.startswith(("reduce_sum", "reduce_prod", "cumsum", "fft"))
-    return adds and is_inexact(eqn.outvars[0].aval)
+@dataclasses.dataclass(frozen=True)
+class _Policy:
+    """What is recorded. A flag on a value says that two passes may compute it differently."""
+
+    in_engine: bool
+    most_entries: int
+    """Of one comparison or rounding. A larger one is recorded only by the branch or the loop that it steers."""
+    logs_steps: bool
+    most_values: float
+    """Of the whole record of one element."""
+
+    @functools.cached_property
+    def how(self) -> dependence.Analysis:
+        return dependence.Analysis(self._verdict, steers=False)
+
+    def _verdict(self, eqn: JaxprEqn, flags: Flags) -> bool | None:
+        if _rounds(eqn):
+            return any(flags) and not self.records(eqn, flags)
+        if not jaxprs.has_custom_rule(eqn) and jaxprs.bodies(eqn):
+            return None
+        return any(flags) or jaxprs.is_or_holds(eqn, self._may_differ)
+
+    def _may_differ(self, eqn: JaxprEqn) -> bool:
+        kind = jaxprs.kind(eqn)
+        if not any(jaxprs.is_inexact(var.aval) for var in eqn.outvars) or any(jaxprs.inner_jaxprs(eqn)):
+            return False
+        if self.in_engine:
+            is_long = any(jaxprs.size(atom.aval) > _FEW_TERMS for atom in eqn.invars)
+            return Kind.PURE not in kind or (Kind.SUMS in kind and is_long)
+        return not kind & Kind.VIEW
+
+    def records(self, eqn: JaxprEqn, flags: Flags) -> bool:
+        return any(flags) and _rounds(eqn) and jaxprs.size(eqn.outvars[0].aval) <= self.most_entries
+
+    def fits(self, closed: ClosedJaxpr, flags: Flags) -> bool:
+        return sum(map(jaxprs.size, _slots_in(closed, flags, self))) <= self.most_values
+
+    def is_complete(self, closed: ClosedJaxpr, flags: Flags) -> bool:
+        """Whether no decision in doubt is left out, or is made where the record does not reach."""
+
+        def is_left_out(eqn: JaxprEqn, given: Flags) -> bool:
+            if jaxprs.is_while(eqn) and jaxprs.bodies(eqn):
+                return bool(_slots_in(*dependence.of_bodies(eqn, given, self.how)[1], self))
+            if jaxprs.has_custom_rule(eqn) or not jaxprs.bodies(eqn):
+                decides = jaxprs.holds(eqn, lambda inner: jaxprs.is_flow(inner) or _rounds(inner) or signs.has(inner))
+                return decides or (any(given) and _rounds(eqn) and not self.records(eqn, given))
+            return False
+
+        return not any(is_left_out(eqn, given) for eqn, given, _ in dependence.walk(closed, flags, self.how))
 
 
-def _bodies(eqn: JaxprEqn, flags: Sequence[bool]) -> list[tuple[Any, tuple[bool, ...]]]:
-    """Those in which decisions are written down. The flags say what rests on a sum."""
-    is_closed = jaxprs.is_while(eqn) or jaxprs.has_custom_rule(eqn)
-    return [] if is_closed else dependence.of_bodies(eqn, flags, _sums)
+_EVERYTHING = _Policy(False, 4096, False, 64)
+# The first that fits is taken. The last keeps what JAX's own reverse mode would: a byte for each branch.
+_IN_THE_ENGINE = _Policy(True, 4096, True, 4096), _Policy(True, 1, True, 1 << 16), _Policy(True, 0, False, math.inf)
+_ANYWHERE = tuple(dataclasses.replace(policy, in_engine=False) for policy in _IN_THE_ENGINE)
 
 
-def _is_in_doubt(eqn: JaxprEqn, flags: Sequence[bool]) -> bool:
-    if not dependence.diverges(eqn, flags, _sums) or jaxprs.is_vmapped_while(eqn):
-        return False
-    # A solver that chose another step size would be cut short by the first run's count.
-    return jaxprs.is_branch(eqn) or not _chooses(*dependence.of_bodies(eqn, flags, _sums)[1])
+def _rounds(eqn: JaxprEqn) -> bool:
+    """Whether it makes a result that jumps out of inexact operands. A test for NaN is in no doubt."""
+    is_cast = eqn.primitive is lax.convert_element_type_p and not jaxprs.is_inexact(eqn.outvars[0].aval)
+    is_nan_test = len(eqn.invars) == 2 and eqn.invars[0] is eqn.invars[1]
+    return (is_cast or jaxprs.is_a(eqn, Kind.ROUNDS)) and not is_nan_test and jaxprs.is_inexact(eqn.invars[0].aval)
 
 
-def _chooses(closed: Any, flags: Sequence[bool]) -> bool:
-    return any(
-        (eqn.primitive is lax.select_n_p and given[0])
-        or dependence.diverges(eqn, given, _sums)
-        or any(_chooses(*body) for body in dependence.of_bodies(eqn, given, _sums))
-        for eqn, given in dependence.of_operands(closed, flags, _sums)
-    )
+def _bodies(eqn: JaxprEqn, flags: Flags, policy: _Policy) -> list[tuple[Any, Flags]]:
+    return [] if jaxprs.has_custom_rule(eqn) else dependence.of_bodies(eqn, flags, policy.how)
+
+
+def _equations(closed: Any, flags: Flags, policy: _Policy) -> Iterator[tuple[JaxprEqn, Flags, list[Any]]]:
+    """Each with the types of what is recorded of it."""
+    read = set(jaxprs.variables([*closed.outvars, *(atom for eqn in closed.eqns for atom in eqn.invars)]))
+    for eqn, given in dependence.of_operands(closed, flags, policy.how):
+        if signs.has(eqn):
+            yield eqn, given, signs.slots(eqn, read)
+        else:
+            yield eqn, given, [eqn.outvars[0].aval] if policy.records(eqn, given) else _slots(eqn, given, policy)
 
 
 @_compat.weak_cache
-def _slots_in(closed: Any, flags: tuple[bool, ...]) -> list[jax.ShapeDtypeStruct]:
-    return [slot for eqn, given in dependence.of_operands(closed, flags, _sums) for slot in _slots(eqn, given)]
+def _slots_in(closed: Any, flags: Flags, policy: _Policy) -> list[Any]:
+    return [slot for _, _, slots in _equations(closed, flags, policy) for slot in slots]
 
 
-def _slots(eqn: JaxprEqn, flags: Sequence[bool]) -> list[jax.ShapeDtypeStruct]:
-    """The types of what is written down: the equation's own decision, then those in each of its bodies."""
-    inner = [slot for body in _bodies(eqn, flags) for slot in _slots_in(*body)]
-    if structure.is_scan(eqn):
-        return [jax.ShapeDtypeStruct((eqn.params["length"], *slot.shape), slot.dtype) for slot in inner]
-    is_byte = jaxprs.is_branch(eqn) and len(eqn.params["branches"]) <= 256
-    return [jax.ShapeDtypeStruct((), np.uint8 if is_byte else np.int32)] * _is_in_doubt(eqn, flags) + inner
+def _slots(eqn: JaxprEqn, flags: Flags, policy: _Policy) -> list[Any]:
+    """A branch's index if it is in doubt, or a loop's number of steps, and then what its bodies record."""
+    if not (bodies := _bodies(eqn, flags, policy)):
+        return []
+    inner = [_slots_in(*body, policy) for body in bodies]
+    if jaxprs.is_scan(eqn):
+        return [_stacked(slot, eqn.params["length"]) for slot in inner[0]]
+    if not jaxprs.is_while(eqn):
+        which: Any = eqn.invars[0].aval if _is_in_doubt(eqn, flags) else None
+        index = [which.update(dtype=np.min_scalar_type(len(bodies)), weak_type=False)] if which else []
+        return [*index, *itertools.chain(*inner)]
+    # A solver that chose another step size would be cut short by the first run's count.
+    if (inner[1] and not policy.logs_steps) or not (any(inner) or dependence.diverges(eqn, flags, policy.how)):
+        return []
+    count = bodies[0][0].out_avals[0].update(dtype=np.dtype(np.int32), weak_type=False)
+    return [count, *(_stacked(slot, _LOGGED_STEPS) for slot in inner[1])]
 
 
-def _record(closed: Any, flags: Sequence[bool], *operands: Any) -> list[Any]:
-    flags_of = {id(eqn): given for eqn, given in dependence.of_operands(closed, flags, _sums)}
-    written: list[Any] = []
+def _is_in_doubt(eqn: JaxprEqn, flags: Flags) -> bool:
+    return jaxprs.is_branch(eqn) and flags[0]
+
+
+def _stacked(aval: Any, length: Any) -> Any:
+    return unmapped_aval(length, 0, aval)
+
+
+def _record(policy: _Policy, closed: Any, flags: Flags, *operands: Any) -> list[Any]:
+    equations, written = _equations(closed, flags, policy), list[Any]()
 
     def rule(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        if not (slots := _slots(eqn, given := flags_of[id(eqn)])):
-            return _compat.evaluate(eqn, operands)
-        if jaxprs.is_while(eqn):
-            results, steps = _counted(eqn, operands, None)
-            written.append(steps)
+        _, given, slots = next(equations)
+        if not slots or not (bodies := _bodies(eqn, given, policy)):
+            results = _compat.evaluate(eqn, operands)
+            written.extend(() if not slots else signs.of(eqn, results) if signs.has(eqn) else results)
             return results
-        if _is_in_doubt(eqn, given):
-            written.append(jnp.asarray(operands[0]).astype(slots[0].dtype))
-        bodies, count = _bodies(eqn, given), len(eqn.outvars)
+        if jaxprs.is_while(eqn):
+            values = _record_loop(eqn, functools.partial(_record, policy, *bodies[1]), slots, operands)
+        else:
+            if _is_in_doubt(eqn, given):
+                written.append(jnp.asarray(operands[0]).astype(slots[0].dtype))
 
-        def run(number: int, *xs: Any) -> list[Any]:
-            values = _record(*bodies[number], *xs)
-            blanks = [[jnp.zeros(slot.shape, slot.dtype) for slot in _slots_in(*body)] for body in bodies]
-            return [*values[:count], *itertools.chain(*blanks[:number], values[count:], *blanks[number + 1 :])]
+            def run(number: int, *xs: Any) -> list[Any]:
+                values, count = _record(policy, *bodies[number], *xs), len(eqn.outvars)
+                blanks = [list(map(ad.zeros_like_aval, _slots_in(*body, policy))) for body in bodies]
+                return [*values[:count], *itertools.chain(*blanks[:number], values[count:], *blanks[number + 1 :])]
 
-        values = interpreter.with_bodies(eqn, operands, [functools.partial(run, k) for k in range(len(bodies))])
-        written.extend(values[count:])
-        return values[:count]
+            values = interpreter.with_bodies(eqn, operands, [functools.partial(run, k) for k in range(len(bodies))])
+        written.extend(values[len(eqn.outvars) :])
+        return values[: len(eqn.outvars)]
 
-    return [*interpreter.evaluate(closed, operands, rule), *written]
+    return [*interpreter.evaluate(closed, operands, rule), *map(lax.stop_gradient, written)]
 
 
-def _follow(closed: Any, flags: Sequence[bool], written: Sequence[Any], *operands: Any) -> list[Any]:
-    flags_of = {id(eqn): given for eqn, given in dependence.of_operands(closed, flags, _sums)}
-    unread = iter(written)
+def _record_loop(eqn: JaxprEqn, body: Any, slots: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
+    test_consts, consts, start = jaxprs.split_while_operands(eqn, operands)
+    test, count = jaxpr_as_fun(eqn.params["cond_jaxpr"]), len(start)
+
+    def step(state: list[Any]) -> list[Any]:
+        steps, *logs = state[count:]
+        values = body(*consts, *state[:count])
+        logs = [log.at[steps].set(x, mode="drop") for log, x in zip(logs, values[count:], strict=True)]
+        return [*values[:count], steps + 1, *logs]
+
+    first = [*start, *map(ad.zeros_like_aval, slots)]
+    return lax.while_loop(lambda state: test(*test_consts, *state[:count])[0], step, first)
+
+
+def _follow(
+    policy: _Policy, closed: Any, flags: Flags, holds: Any, written: Sequence[Any], *operands: Any
+) -> list[Any]:
+    """Past the logged steps of a loop the record no longer `holds`, and the function decides for itself."""
+    equations, unread = _equations(closed, flags, policy), iter(written)
+
+    def chosen(recorded: Any, own: Any) -> Any:
+        return _compat.typed_like(recorded if holds is True else jnp.where(holds, recorded, own), jax.typeof(own))
 
     def rule(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        if not _slots(eqn, given := flags_of[id(eqn)]):
-            return _compat.evaluate(eqn, operands)
+        _, given, slots = next(equations)
+        mine = list(itertools.islice(unread, len(slots)))
+        if not slots or not (bodies := _bodies(eqn, given, policy)):
+            results = _compat.evaluate(eqn, operands)
+            if slots and signs.has(eqn):
+                return signs.imposed(eqn, results, list(map(chosen, mine, signs.of(eqn, results))))
+            return list(map(chosen, mine, results)) if slots else results
         if jaxprs.is_while(eqn):
-            return _counted(eqn, operands, next(unread))[0]
+            return _follow_loop(eqn, functools.partial(_follow, policy, *bodies[1]), holds, mine, operands)
         if _is_in_doubt(eqn, given):
-            operands = [next(unread).astype(np.int32), *operands[1:]]
-        bodies = [(*body, [next(unread) for _ in _slots_in(*body)]) for body in _bodies(eqn, given)]
-        if not structure.is_scan(eqn):
-            return interpreter.with_bodies(eqn, operands, [functools.partial(_follow, *body) for body in bodies])
-        [(body, inner, stacks)], (consts, start, rows) = bodies, jaxprs.split_scan_operands(eqn, operands)
-        return interpreter.scan_like(
-            eqn, lambda carry, row: _follow(body, inner, row[0], *consts, *carry, *row[1]), start, (stacks, rows)
-        )
+            operands = [chosen(mine.pop(0), operands[0]), *operands[1:]]
+        if jaxprs.is_scan(eqn):
+            consts, start, rows = jaxprs.split_scan_operands(eqn, operands)
+            step = functools.partial(_follow, policy, *bodies[0], holds)
+            return interpreter.scan_like(eqn, lambda xs, row: step(row[0], *consts, *xs, *row[1]), start, (mine, rows))
+        left = iter(mine)
+        parts = [list(itertools.islice(left, len(_slots_in(*body, policy)))) for body in bodies]
+        arms = [
+            functools.partial(_follow, policy, *body, holds, part) for body, part in zip(bodies, parts, strict=True)
+        ]
+        return interpreter.with_bodies(eqn, operands, arms)
 
     return interpreter.evaluate(closed, operands, rule)
 
 
-def _counted(eqn: JaxprEqn, operands: Sequence[Any], steps: Any) -> tuple[list[Any], Any]:
-    """The loop's results and its number of steps. If that is given, it stands in for the test."""
+def _follow_loop(eqn: JaxprEqn, body: Any, holds: Any, written: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
     test_consts, consts, start = jaxprs.split_while_operands(eqn, operands)
-    test, body = jaxpr_as_fun(eqn.params["cond_jaxpr"]), jaxpr_as_fun(eqn.params["body_jaxpr"])
-    return lax.while_loop(
-        lambda state: test(*test_consts, *state[0])[0] if steps is None else state[1] < steps,
-        lambda state: (body(*consts, *state[0]), state[1] + 1),
-        (start, jnp.int32(0)),
-    )
+    test, (steps, *logs) = jaxpr_as_fun(eqn.params["cond_jaxpr"]), written
+
+    def goes_on(state: tuple[list[Any], Any]) -> Any:
+        carry, step = state
+        is_recorded = holds & (step <= _LOGGED_STEPS) if logs else holds
+        return (
+            step < steps if is_recorded is True else jnp.where(is_recorded, step < steps, *test(*test_consts, *carry))
+        )
+
+    def advance(state: tuple[list[Any], Any]) -> tuple[list[Any], Any]:
+        carry, step = state
+        row = [lax.dynamic_index_in_dim(log, step, keepdims=False, allow_negative_indices=False) for log in logs]
+        return body(holds & (step < _LOGGED_STEPS), row, *consts, *carry), step + 1
+
+    return lax.while_loop(goes_on, advance, (start, jnp.zeros_like(steps)))[0]

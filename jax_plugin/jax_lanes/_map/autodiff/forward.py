@@ -15,16 +15,15 @@ from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from jax_lanes._map import jaxprs
 from jax_lanes._map.autodiff import zeros
-from jax_lanes._map.autodiff.partial import Partial, is_inexact
-from jax_lanes._map.jaxprs import dependence
+from jax_lanes._map.autodiff.partial import Partial
+from jax_lanes._map.jaxprs import dependence, linearity
 from jax_lanes._plugins import routines
+from jax_lanes._primitives import Kind
 
 # Up to this many tangents go through a `while_loop` faster than it can be taped and run backwards.
 _FEW_DIRECTIONS = 16
 # A Jacobian of this size is worth storing with the value, even if only one tangent follows.
 _STORED_DIRECTIONS, _STORED_VALUES = 4, 32
-# What a rule would clip, round or normalise a tangent with.
-_BENDS = frozenset({"abs", "clamp", "eq", "ge", "gt", "le", "lt", "max", "min", "ne", "round", "sign", "sqrt", "tanh"})
 
 
 def is_worth_storing(partial: Partial) -> bool:
@@ -35,9 +34,23 @@ def is_worth_storing(partial: Partial) -> bool:
 
 
 def beats_reverse(partial: Partial) -> bool:
-    outside_rules = jaxprs.walk(partial.jaxpr, lambda eqn: not jaxprs.has_custom_rule(eqn))
-    is_small = 0 < directions(partial) <= _FEW_DIRECTIONS
-    return is_small and any(map(jaxprs.is_while, outside_rules)) and _suits_forward(partial)
+    has_loop = any(map(jaxprs.is_while, jaxprs.outside_rules(partial.jaxpr)))
+    return (
+        0 < directions(partial) <= _FEW_DIRECTIONS
+        and has_loop
+        and has_tangents_in_while(partial)
+        and _suits_forward(partial)
+    )
+
+
+def has_tangents_in_while(partial: Partial) -> bool:
+    """Whether its derivative has a loop that JAX cannot reverse."""
+    reached = dependence.walk(partial.jvp, _tangents(partial), dependence.OF_VALUES)
+    return any(jaxprs.is_while(eqn) for eqn, given, _ in reached if any(given))
+
+
+def _tangents(partial: Partial) -> list[bool]:
+    return [False] * len(partial.jaxpr.in_avals) + [True] * len(partial.inputs)
 
 
 def _suits_forward(partial: Partial) -> bool:
@@ -46,20 +59,20 @@ def _suits_forward(partial: Partial) -> bool:
 
 
 def _equals_reverse(partial: Partial) -> bool:
-    """Whether the Jacobian says all. A `custom_vjp` has none, nor has a rule that is not linear in its tangents.
+    """Whether the Jacobian says all, within its range: the tangents must pass through linear operations alone.
 
     In half precision, only the scale of the cotangent keeps a derivative in range. A `custom_vmap` rule would take the
-    directions for its batch.
+    directions for its batch, and a primitive of hijax may have a reverse rule of its own.
     """
 
-    def differs(eqn: JaxprEqn) -> bool:
+    def is_half(eqn: JaxprEqn) -> bool:
         avals: list[Any] = [atom.aval for atom in [*eqn.invars, *eqn.outvars]]
-        is_half = any(is_inexact(a) and a.dtype.itemsize < 4 for a in avals)
-        return is_half or eqn.primitive.name in ("custom_lin", "custom_vmap_call")
+        return any(jaxprs.is_inexact(aval) and aval.dtype.itemsize < 4 for aval in avals)
 
-    tangents = [False] * len(partial.jaxpr.in_avals) + [True] * len(partial.inputs)
-    on_tangents = (eqn for eqn, given, _ in dependence.walk(partial.jvp, tangents) if any(given))
-    return not any(map(differs, jaxprs.walk(partial.jvp))) and all(e.primitive.name not in _BENDS for e in on_tangents)
+    if jaxprs.has(partial.jvp, Kind.VMAP_RULE | Kind.HIGH) or any(map(is_half, jaxprs.walk(partial.jvp))):
+        return False
+    results = [False] * len(partial.jaxpr.out_avals) + [True] * len(partial.outputs)
+    return linearity.is_linear(partial.jvp, _tangents(partial), results)
 
 
 def directions(partial: Partial) -> Any:
@@ -76,7 +89,7 @@ def with_jacobian(partial: Partial, *operands: Any) -> list[Any]:
             rows[start : start + aval.size] = unit * np.eye(aval.size)
             start += aval.size
         basis.append(jnp.zeros_like(operands[k])[None] + rows.reshape(count, *aval.shape))
-    jvp = jaxpr_as_fun(zeros.kept(partial.jvp, [False] * len(operands) + [True] * len(basis)))
+    jvp = jaxpr_as_fun(zeros.kept(partial.jvp, _tangents(partial)))
     values = jax.vmap(functools.partial(jvp, *operands))(*basis)
     results = len(partial.jaxpr.out_avals)
     return [*(copies[0] for copies in values[:results]), *values[results:]]
@@ -87,7 +100,7 @@ def push(jacobian: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
     parts = [part for t in tangents for part in ([t.real, t.imag] if jnp.iscomplexobj(t) else [t])]
     weights = list(itertools.chain.from_iterable(part.ravel() if part.ndim else [part] for part in parts))
     return [
-        _add([zeros.product(row, weight.astype(row.dtype)) for row, weight in zip(rows, weights, strict=True)])
+        _add([_scaled(row, weight.astype(row.dtype)) for row, weight in zip(rows, weights, strict=True)])
         for rows in jacobian
     ]
 
@@ -95,7 +108,7 @@ def push(jacobian: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
 def pull(jacobian: Sequence[Any], cotangents: Sequence[Any], avals: Sequence[Any]) -> list[Any]:
     """The cotangents of the inputs, which have these types, from those of the outputs."""
     terms = [
-        zeros.product(rows, cotangent[None]).real.reshape(len(rows), -1).sum(1)
+        _scaled(rows, cotangent[None]).real.reshape(len(rows), -1).sum(1)
         for rows, cotangent in zip(jacobian, cotangents, strict=True)
     ]
     weights, start, pulled = _add(terms), 0, []
@@ -107,6 +120,12 @@ def pull(jacobian: Sequence[Any], cotangents: Sequence[Any], avals: Sequence[Any
             start += aval.size
         pulled.append(_add(blocks))
     return pulled
+
+
+def _scaled(slopes: Any, weights: Any) -> Any:
+    """Their product. It is NaN, for the caller to check, where a large weight meets a slope that may have underflowed."""
+    product, limits = zeros.product(slopes, weights), jnp.finfo(slopes.dtype)
+    return jnp.where((slopes == 0) & (abs(weights) > 1 / limits.eps), jnp.nan, product).astype(product.dtype)
 
 
 def _units(aval: Any) -> list[complex]:

@@ -9,16 +9,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax import lax
+from jax.extend.core import JaxprEqn, unmapped_aval
 from jax.interpreters import ad
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._errors import UnsupportedError
 from jax_lanes._map import jaxprs
-from jax_lanes._map.autodiff import forward, reverse, rows
+from jax_lanes._map.autodiff import checked, forward, reverse, rows
 from jax_lanes._map.autodiff.partial import Partial, is_traced, pick, widened
 from jax_lanes._map.element import Element
 from jax_lanes._map.primitive import map_p
+from jax_lanes._primitives import Kind
 
 
 class Tangent(Element):
@@ -60,12 +63,13 @@ class Tangent(Element):
         partial = self.partial.narrowed(list(itertools.compress(self.partial.outputs, results)), keep_inputs=True)
         return Tangent(partial, self.origin), [True] * len(keep)
 
-    def transposed(self, part: Partial, known: Sequence[int], summed: Mapping[int, bool], idle: int) -> Element:
+    def transposed(
+        self, back: reverse.Reverse, part: Partial, known: Sequence[int], summed: Mapping[int, bool], idle: int
+    ) -> Element:
         """From the `known` operands, the cotangents of the outputs of `part` and some idle flags, to cotangents.
 
         Those are of the inputs in `summed`, and widened where it is true. The rest of the point is zero.
         """
-        back = reverse.Reverse()
 
         def f(*values: Any) -> list[Any]:
             given = dict(zip(known, values, strict=False))
@@ -84,31 +88,41 @@ class Tangent(Element):
 
 
 class Stored(Tangent):
-    """The same from the function's Jacobian, in place of its operands."""
+    """The same with the function's Jacobian after its operands. Those are needed only where the Jacobian is out of range."""
 
     @property
     def point_avals(self) -> list[Any]:
         count = forward.directions(self.partial)
-        return [
-            aval.update(shape=(count, *aval.shape), sharding=aval.sharding.update(spec=jax.P()))
-            for aval in self.out_avals
-        ]
+        return [*self.partial.jaxpr.in_avals, *(unmapped_aval(count, 0, aval) for aval in self.out_avals)]
 
     @functools.cached_property
     def jaxpr(self) -> ClosedJaxpr:
-        count = len(self.out_avals)
-        return jaxprs.trace(lambda *xs: forward.push(xs[:count], xs[count:]), self.in_avals)[0]
+        exact, first, last = Tangent(self.partial, self.origin), len(self.partial.jaxpr.in_avals), len(self.point_avals)
+
+        def f(*xs: Any) -> list[Any]:
+            pushed = forward.push(xs[first:last], xs[last:])
+            return lax.cond(checked.are_finite(pushed), lambda: pushed, lambda: exact(*xs[:first], *xs[last:]))
+
+        return jaxprs.trace(f, self.in_avals)[0]
 
     def pruned(self, results: Sequence[bool], keep: Sequence[bool]) -> tuple[Element, list[bool]]:
         partial = self.partial.narrowed(list(itertools.compress(self.partial.outputs, results)), keep_inputs=True)
         if not any(results):
             return Element.pruned(self, results, keep)
-        return Stored(partial, self.origin), [*results, *[True] * len(partial.inputs)]
+        return Stored(partial, self.origin), [
+            *[True] * len(partial.jaxpr.in_avals),
+            *results,
+            *[True] * len(partial.inputs),
+        ]
 
     def _pull(
         self, back: reverse.Reverse, part: Partial, point: list[Any], cotangents: Sequence[Any]
     ) -> dict[int, Any]:
-        jacobian = pick(dict(zip(self.partial.outputs, point, strict=True)), part.outputs)
+        first = len(self.partial.jaxpr.in_avals)
+        if not back.may_go_forward:
+            return super()._pull(back, part, point[:first], cotangents)
+        back.went_forward = True
+        jacobian = pick(dict(zip(self.partial.outputs, point[first:], strict=True)), part.outputs)
         return dict(zip(self.partial.inputs, forward.pull(jacobian, cotangents, self.partial.in_avals), strict=True))
 
 
@@ -119,7 +133,7 @@ def silenced(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
         if eqn.primitive is map_p and (call := eqn.params["call"]).element.effects:
             element = Element(silenced(call.jaxpr), call.element.origin)
             return eqn.replace(params={"call": dataclasses.replace(call, element=element)})
-        if not eqn.primitive.name.startswith(("debug_", "io_callback")):
+        if not jaxprs.is_a(eqn, Kind.REPORTS):
             return eqn
         if eqn.outvars:
             raise UnsupportedError(

@@ -8,9 +8,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from jax import lax
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.autodiff import tape
 from jax_lanes._map.autodiff.partial import Partial, or_zero, widened
@@ -43,7 +45,7 @@ def pull(
 
 def complaint(eqn: JaxprEqn, moving: Sequence[int]) -> str | None:
     """Why only the engine can afford `pull`, if that is so."""
-    reads = (e for e in jaxprs.walk(eqn.params["body_jaxpr"]) if e.primitive.name in ("gather", "dynamic_slice"))
+    reads = (e for e in jaxprs.walk(eqn.params["body_jaxpr"]) if e.primitive in (lax.gather_p, lax.dynamic_slice_p))
     indexed = {jaxprs.size(read.invars[0].aval) for read in reads} - {math.inf}
     consts = (eqn.invars[k] for k in moving if k < len(eqn.invars) - len(eqn.outvars))
     values = sum(size for atom in consts if (size := jaxprs.size(atom.aval)) in indexed)

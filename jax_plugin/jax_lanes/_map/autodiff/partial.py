@@ -13,11 +13,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import jaxpr_as_fun
 from jax.interpreters import ad
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
+from jax_lanes._map.jaxprs import is_inexact
+from jax_lanes._primitives import Kind
 
 
 def pick(values: Sequence[Any] | Mapping[int, Any], numbers: Iterable[int]) -> list[Any]:
@@ -26,10 +29,6 @@ def pick(values: Sequence[Any] | Mapping[int, Any], numbers: Iterable[int]) -> l
 
 def flags(numbers: Collection[int], count: int) -> list[bool]:
     return [number in numbers for number in range(count)]
-
-
-def is_inexact(aval: Any) -> bool:
-    return isinstance(aval, jax.core.ShapedArray) and jnp.issubdtype(aval.dtype, jnp.inexact)
 
 
 def widened(x: Any) -> Any:
@@ -43,7 +42,7 @@ def or_zero(cotangent: Any, x: Any) -> Any:
 
 
 def has_custom_rules(jaxpr: ClosedJaxpr) -> bool:
-    return any(map(jaxprs.has_custom_rule, jaxprs.walk(jaxpr)))
+    return jaxprs.has(jaxpr, Kind.FORWARD_RULE | Kind.REVERSE_RULE | Kind.HIGH)
 
 
 def is_traced(value: Any) -> bool:

@@ -1,68 +1,99 @@
-"""Writes a call as other operations, whose derivative is cheaper than its own."""
+"""Writes a call as other operations, whose derivative is right where its own is not, or is cheaper."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax import lax
+from jax.extend.core import JaxprEqn
 
-from jax_lanes._map import jaxprs, plan
-from jax_lanes._map.autodiff.custom import rules_hold
-from jax_lanes._map.autodiff.linear import Tangent
-from jax_lanes._map.autodiff.partial import pick
+from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._map import jaxprs, plan, tracing
+from jax_lanes._map.autodiff import custom
+from jax_lanes._map.autodiff.partial import flags, pick
 from jax_lanes._map.element import Call, Element
-from jax_lanes._map.jaxprs import prologue, structure
-from jax_lanes._map.jaxprs.portable import sees_the_batch
+from jax_lanes._map.jaxprs import prologue
+from jax_lanes._map.jaxprs.cutting import Cut
 from jax_lanes._map.primitive import apply
 from jax_lanes._map.run import at_once
 
+Function = Callable[..., list[Any]]
 
-def cheaper(call: Call, operands: Sequence[Any], moving: Sequence[int]) -> Callable[..., list[Any]] | None:
-    """A function of the call's operands that gives its results, if there is one to prefer."""
+
+def preferred(call: Call, operands: Sequence[Any], moving: Sequence[int]) -> Function | None:
+    """A function of the call's operands that gives its results, if there is one to differentiate in its place."""
+    if call.element.is_lazy:
+        return None
+    if cut := _with_shared_rules_apart(call, operands, moving):
+        return cut
     plain = _as_plain_vmap(call, operands)
     if plain and not call.shares_a_scan:
         return plain
     return _with_shared_work_first(call, operands, moving) or plain
 
 
-def _as_plain_vmap(call: Call, operands: Sequence[Any]) -> Callable[..., list[Any]] | None:
+def _with_shared_rules_apart(call: Call, operands: Sequence[Any], moving: Sequence[int]) -> Function | None:
+    """The call cut around each reverse rule that is to see the cotangent of a whole batch, as under `jax.vmap`."""
+    moves, last = flags(moving, len(operands)), call.rank - 1
+    along = ([d in dims for dims in call.operand_dims] for d in range(call.rank - call.is_map))
+    found = [pair for mapped in along for pair in custom.on_shared_values(call.jaxpr, mapped, moves)]
+    if not found or any(call.summed):
+        return None
+    entered = {eqn for eqn, is_entered in found if is_entered}
+
+    def run_piece(piece: ClosedJaxpr) -> list[Any]:
+        return tracing.apply(piece, [], call.element.origin, call.settings._replace(progress=False, is_map=False))
+
+    def run_apart(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+        return _compat.evaluate(eqn, operands) if jaxprs.is_map(eqn) else run_piece(jaxprs.alone(eqn, operands))
+
+    cut = Cut({eqn for eqn, _ in found}.__contains__, entered.__contains__, run_piece, run_apart)
+    # Along the axis of `map` each element keeps its own cotangent, as it does for a mapped operand.
+    spread = [call.is_map and move and last not in dims for move, dims in zip(moves, call.operand_dims, strict=True)]
+    dims = [(*own, *[last] * flag) for own, flag in zip(call.operand_dims, spread, strict=True)]
+
+    def f(*xs: Any) -> list[Any]:
+        rows = [
+            jnp.moveaxis(lax.broadcast(x, call.grid(operands)[-1:]), 0, len(own) - 1) if flag else x
+            for x, own, flag in zip(xs, dims, spread, strict=True)
+        ]
+        whole = call.of(call.element, dims, call.result_dims)
+        return at_once.vmapped(whole, functools.partial(cut.evaluate, call.jaxpr), rows)
+
+    return f
+
+
+def _as_plain_vmap(call: Call, operands: Sequence[Any]) -> Function | None:
     """The call as JAX would differentiate it, if it runs as `jax.vmap` and its custom rules may run so too."""
 
-    def needs_care(eqn: JaxprEqn) -> bool:
-        is_counted = call.max_steps is not None and jaxprs.is_loop(eqn)
-        return is_counted or jaxprs.is_flow(eqn) or eqn.primitive.name == "linear_call"
+    def needs_care(closed: ClosedJaxpr) -> bool:
+        loops = jaxprs.is_loop if call.max_steps is not None else jaxprs.is_while
+        hides_rules = any(eqn.primitive in _LINEAR_CALL for eqn in jaxprs.walk(closed))
+        return hides_rules or any(jaxprs.is_branch(eqn) or loops(eqn) for eqn in jaxprs.walk(closed))
 
-    if isinstance(call.element, Tangent) or any(call.summed) or call.keeps_zeros or _has_mesh(operands):
+    if call.engine == "native" or any(call.summed) or call.keeps_zeros or _has_mesh(operands) or needs_care(call.jaxpr):
         return None
-    if plan.is_best_differentiated_as_written(call, call.grid(operands)) and _has_rules_for_vmap(call):
-        return lambda *xs: at_once.vmapped(call, call.element, xs)
-    if call.engine == "native" or any(map(needs_care, jaxprs.walk(call.jaxpr))):
+    along = ([d in dims for dims in call.operand_dims] for d in range(call.rank))
+    if not all(custom.rules_suit_vmap(call.jaxpr, mapped) for mapped in along):
         return None
-    if not plan.is_plain_vmap(call, call.grid(operands)) or rules_hold(call.jaxpr, needs_care):
+    if not plan.is_plain_vmap(call, call.grid(operands)) or custom.rules_hold(call.jaxpr, needs_care):
         return None
     return lambda *xs: at_once.vmapped(call, call.element, xs)
 
 
-def _has_rules_for_vmap(call: Call) -> bool:
-    """Whether each loop is inside a rule of the library that steers it, and no other rule has control flow."""
-
-    def is_of_library(eqn: JaxprEqn) -> bool:
-        return jaxprs.holds(eqn, lambda inner: sees_the_batch(inner) or jaxprs.is_callback(inner))
-
-    outside_rules = jaxprs.walk(call.jaxpr, lambda eqn: not jaxprs.has_custom_rule(eqn))
-    return not any(map(jaxprs.is_while, outside_rules)) and not rules_hold(call.jaxpr, jaxprs.is_flow, is_of_library)
+_LINEAR_CALL = _compat.primitives_named("linear_call")
 
 
-def _with_shared_work_first(
-    call: Call, operands: Sequence[Any], moving: Sequence[int]
-) -> Callable[..., list[Any]] | None:
+def _with_shared_work_first(call: Call, operands: Sequence[Any], moving: Sequence[int]) -> Function | None:
     """The call in two parts, so that the backward pass of shared work runs once and not for each element."""
     shared = [not dims for dims in call.operand_dims]
-    if isinstance(call.element, Tangent) or all(shared) or not any(pick(shared, moving)) or 0 in call.grid(operands):
+    if all(shared) or not any(pick(shared, moving)) or 0 in call.grid(operands):
         return None
     counts_steps = call.max_steps is not None
     if _has_mesh(operands) or not (
@@ -75,13 +106,13 @@ def _with_shared_work_first(
     )
 
 
-def _once(call: Call, shared_work: ClosedJaxpr) -> Callable[..., list[Any]]:
+def _once(call: Call, shared_work: ClosedJaxpr) -> Function:
     """What runs the shared work of a call: XLA, or the planner's way for one element if it has a scan."""
     # What comes out of a branch that no element takes gets a cotangent of zero, and may well be NaN itself.
     keeps_zeros = any(map(jaxprs.is_flow, jaxprs.walk(call.jaxpr)))
     eqns = list(jaxprs.walk(shared_work))
-    is_planned = any(map(structure.is_scan, eqns)) and not any(
-        jaxprs.is_flow(eqn) or structure.needs_xla(eqn) for eqn in eqns
+    is_planned = any(map(jaxprs.is_scan, eqns)) and not any(
+        jaxprs.is_flow(eqn) or jaxprs.needs_xla(eqn) for eqn in eqns
     )
     element, counts = Element(shared_work, call.element.origin), (len(shared_work.in_avals), len(shared_work.out_avals))
     if is_planned and call.engine != "xla":

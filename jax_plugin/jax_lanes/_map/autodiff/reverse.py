@@ -7,6 +7,7 @@ no tape outlives its loop.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -16,14 +17,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Primitive, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, partial_eval
 
-from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
-from jax_lanes._map.autodiff import forward, loops, products, scans
+from jax_lanes._map.autodiff import forward, loops, scans
 from jax_lanes._map.autodiff.partial import Partial, flags, or_zero, pick, varying, with_zeros
-from jax_lanes._map.jaxprs import dependence
+from jax_lanes._map.jaxprs import dependence, normal
+from jax_lanes._primitives import Kind
 
 # Both exist only while an element's pullback is traced.
 _sealed_p, _sealed_tangent_p = Primitive("lanes_sealed"), Primitive("lanes_sealed_tangent")
@@ -32,43 +34,49 @@ _sealed_p.multiple_results = _sealed_tangent_p.multiple_results = True
 
 @dataclasses.dataclass(eq=False)
 class Reverse:
+    may_go_forward: bool = True
+    """Whether a few tangents may be pushed forward in place of a cotangent's way back."""
+    went_forward: bool = False
     too_costly: str | None = None
     """Why only the engine can afford what has been traced, if that is so."""
 
     def pull(self, partial: Partial, operands: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         """The cotangents of the inputs, from those of the outputs."""
-        if forward.beats_reverse(partial):
+        if self._goes_forward(partial):
             jacobian = forward.with_jacobian(partial, *operands)[-len(partial.outputs) :]
             return forward.pull(jacobian, cotangents, partial.in_avals)
         if not partial.inputs or not partial.outputs:
             return [jnp.zeros_like(operands[k]) for k in partial.inputs]
+        f = varying(self._sealed(partial), operands, partial.inputs)
+        _, pull = jax.vjp(lambda *xs: pick(f(*xs), partial.outputs), *pick(operands, partial.inputs))
+        return list(pull(list(cotangents)))
 
-        def by_jax(rules_too: bool) -> list[Any]:
-            f = varying(self._sealed(partial.jaxpr, rules_too), operands, partial.inputs)
-            _, pull = jax.vjp(lambda *xs: pick(f(*xs), partial.outputs), *pick(operands, partial.inputs))
-            return list(pull(list(cotangents)))
+    def _goes_forward(self, partial: Partial) -> bool:
+        goes = self.may_go_forward and forward.beats_reverse(partial)
+        self.went_forward |= goes
+        return goes
 
-        try:
-            return by_jax(rules_too=False)
-        except ValueError as error:
-            # A `custom_jvp` rule that takes its tangents through a loop comes to light only now.
-            if "Reverse-mode differentiation does not work" not in str(error):
-                raise
-        return by_jax(rules_too=True)
+    def _sealed(self, partial: Partial) -> ClosedJaxpr:
+        may_hide_loop = jaxprs.has(partial.jaxpr, Kind.FORWARD_RULE) and forward.has_tangents_in_while(partial)
 
-    def _sealed(self, jaxpr: ClosedJaxpr, rules_too: bool) -> ClosedJaxpr:
+        @functools.cache
+        def hides_loop(eqn: JaxprEqn) -> bool:
+            return may_hide_loop and _is_custom_jvp(eqn) and _has_tangents_in_while(eqn)
+
         def must_seal(eqn: JaxprEqn) -> bool:
             has_ref = not all(isinstance(atom.aval, jax.core.ShapedArray) for atom in eqn.invars)
-            return not has_ref and (jaxprs.is_flow(eqn) or (rules_too and _is_custom_jvp(eqn)))
+            return not has_ref and (jaxprs.is_flow(eqn) or hides_loop(eqn))
 
         def edit(eqn: JaxprEqn) -> JaxprEqn:
             if not must_seal(eqn):
                 return scans.prepared(eqn)
             eqn = jaxprs.with_scalar_test(eqn)
-            alone, _ = jaxprs.trace(lambda *xs: list(_compat.evaluate(eqn, xs)), [atom.aval for atom in eqn.invars])
-            return eqn.replace(primitive=_sealed_p, params={"seal": _Seal(self, eqn, alone)})
+            return eqn.replace(primitive=_sealed_p, params={"seal": _Seal(self, eqn, jaxprs.as_function(eqn))})
 
-        return jaxprs.rewrite(jaxpr, edit, enter=lambda eqn: not must_seal(eqn) and not jaxprs.has_custom_rule(eqn))
+        def enters(eqn: JaxprEqn) -> bool:
+            return not jaxprs.has_custom_rule(eqn) and not must_seal(eqn)
+
+        return jaxprs.rewrite(partial.jaxpr, edit, enter=enters)
 
     def through(
         self, eqn: JaxprEqn, partial: Partial, operands: Sequence[Any], cotangents: list[Any]
@@ -76,7 +84,7 @@ class Reverse:
         """`pull` for a sealed equation. It leaves out the inputs that get no cotangent."""
         if jaxprs.is_branch(eqn):
             return self._through_branch(eqn, partial, operands, cotangents)
-        if jaxprs.is_while(eqn) and not forward.beats_reverse(partial):
+        if jaxprs.is_while(eqn) and not self._goes_forward(partial):
             self.too_costly = self.too_costly or loops.complaint(eqn, partial.inputs)
             return loops.pull(eqn, partial, operands, cotangents, self.pull)
         through = self.pull if jaxprs.is_while(eqn) else self._through_rule
@@ -108,10 +116,10 @@ def finished(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
 
     def edit(eqn: JaxprEqn) -> JaxprEqn:
         if eqn.primitive is not _sealed_p:
-            return products.put_off(eqn)
+            return eqn
         return eqn.params["seal"].eqn.replace(invars=eqn.invars, outvars=eqn.outvars)
 
-    return jaxprs.without_dead_code(jaxprs.rewrite(jaxprs.without_dead_code(jaxpr), edit))
+    return normal.differentiable(jaxprs.without_dead_code(jaxprs.rewrite(jaxprs.without_dead_code(jaxpr), edit)))
 
 
 def _without_rules_on(jaxpr: ClosedJaxpr, tangents: Sequence[int]) -> ClosedJaxpr:
@@ -128,7 +136,15 @@ def _without_rules_on(jaxpr: ClosedJaxpr, tangents: Sequence[int]) -> ClosedJaxp
 
 
 def _is_custom_jvp(eqn: JaxprEqn) -> bool:
-    return jaxprs.has_custom_rule(eqn) and not jaxprs.is_custom_vjp(eqn)
+    return jaxprs.is_a(eqn, Kind.FORWARD_RULE)
+
+
+def _has_tangents_in_while(eqn: JaxprEqn) -> bool:
+    """A rule may raise for tangents of all its operands, and is then judged by its function."""
+    with contextlib.suppress(Exception):
+        moving = range(eqn.params["num_consts"], len(eqn.invars))
+        return forward.has_tangents_in_while(Partial.of(jaxprs.as_function(eqn), moving))
+    return jaxprs.holds(eqn, jaxprs.is_while)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -12,9 +12,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.autodiff.calls import inlined
 from jax_lanes._map.jaxprs import interpreter, structure
@@ -33,7 +34,7 @@ def added_in_place(closed: ClosedJaxpr, summed: Sequence[bool]) -> ClosedJaxpr:
     ):
         return closed
     flat = inlined(closed, keep_checkpoints=False)
-    sums = set(structure.variables(itertools.compress(flat.jaxpr.outvars, summed)))
+    sums = set(structure.variables(itertools.compress(flat.outvars, summed)))
 
     def rule(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
         added = [k for k, var in enumerate(_stacks(eqn)) if var in sums] if structure.is_scan(eqn) else []

@@ -11,18 +11,16 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
 from jax_lanes import _compat
-from jax_lanes._map import jaxprs
-from jax_lanes._map.autodiff import decisions, forward, recast, signs, zeros
+from jax_lanes._map import jaxprs, plan
+from jax_lanes._map.autodiff import checked, decisions, forward, recast, reverse, signs, zeros
 from jax_lanes._map.autodiff.linear import Stored, Tangent, silenced
 from jax_lanes._map.autodiff.partial import (
     Partial,
     has_custom_rules,
-    is_inexact,
     is_traced,
     pick,
     push,
@@ -30,7 +28,9 @@ from jax_lanes._map.autodiff.partial import (
     with_zeros,
 )
 from jax_lanes._map.element import Call, Dims, Element
+from jax_lanes._map.jaxprs import is_inexact, normal
 from jax_lanes._map.primitive import apply, map_p
+from jax_lanes._primitives import Kind
 
 Placed = list[tuple[Any, Dims]]
 """Arrays, each with the dimensions of the grid that it runs along."""
@@ -54,15 +54,14 @@ def markers(call: Call, operands: Sequence[Any], dims: Sequence[Dims]) -> Placed
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[list[Any], list[Any]]:
     element = call.element
     moving = [k for k, t in enumerate(tangents) if type(t) is not ad.Zero and is_inexact(element.in_avals[k])]
-    if f := recast.cheaper(call, primals, moving):
+    if f := recast.preferred(call, primals, moving):
         results, reached = push(
             lambda *xs: f(*replaced(primals, moving, xs)), pick(primals, moving), pick(tangents, moving)
         )
         return results, with_zeros(results, reached)
     partial = Partial.of(element.jaxpr, moving)
-    call = dataclasses.replace(call, finder=call.finder or signs.finder(element.portable))
     is_stored = bool(partial.outputs) and not any(call.summed) and forward.is_worth_storing(partial)
-    results, tangent, point = (_with_jacobian if is_stored else _with_point)(call, partial, primals)
+    call, results, tangent, point = (_with_jacobian if is_stored else _with_point)(call, partial, primals)
     outputs = tangent.partial.outputs
     if not outputs:
         return results, with_zeros(results, {})
@@ -72,28 +71,40 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
     return results, with_zeros(results, dict(zip(outputs, pushed, strict=True)))
 
 
-def _with_jacobian(call: Call, partial: Partial, operands: Sequence[Any]) -> tuple[list[Any], Tangent, Placed]:
-    """The results, the function that gives their tangents, and its leading operands."""
-    both = call.element.derive(functools.partial(forward.with_jacobian, partial), call.element.in_avals)
+_Passes = tuple[Call, list[Any], Tangent, Placed]
+"""A call with the settings of all passes, its results, the function that gives their tangents, its leading operands."""
+
+
+def _with_jacobian(call: Call, partial: Partial, operands: Sequence[Any]) -> _Passes:
+    element, placed = call.element, list(zip(operands, call.operand_dims, strict=True))
+    both = element.derive(functools.partial(forward.with_jacobian, partial), element.in_avals)
     dims, count = pick(call.result_dims, partial.outputs), len(call.result_dims)
-    values = apply_derived(call, both, list(zip(operands, call.operand_dims, strict=True)), [*call.result_dims, *dims])
-    return values[:count], Stored(partial, both.origin), list(zip(values[count:], dims, strict=True))
+    values = apply_derived(call, both, placed, [*call.result_dims, *dims])
+    if element.effects:
+        partial = Partial.of(silenced(element.jaxpr), partial.inputs)
+    return call, values[:count], Stored(partial, both.origin), [*placed, *zip(values[count:], dims, strict=True)]
 
 
-def _with_point(call: Call, partial: Partial, operands: Sequence[Any]) -> tuple[list[Any], Tangent, Placed]:
-    """The same, where those are the call's own operands and the decisions that it took."""
+def _with_point(call: Call, partial: Partial, operands: Sequence[Any]) -> _Passes:
+    """The leading operands are the call's own, and the decisions that it took."""
     element, count = call.element, len(call.result_dims)
-    # Inside a `shard_map`, the arms of a branch would write values of different types.
-    may_record = partial.outputs and not jax.sharding.get_abstract_mesh().manual_axes
-    first, again = (may_record and decisions.pair(element.jaxpr)) or (element.jaxpr, element.jaxpr)
+    first = again = element.jaxpr
+    if partial.outputs:
+        may_pin = plan.may_pin(call, call.grid(operands))
+        first, again, needs_engine = decisions.record(element.jaxpr, may_pin=may_pin)
+        # Each library finds its own vectors for a repeated eigenvalue.
+        has_vectors = jaxprs.has(first, Kind.SPECTRUM) and signs.are_read_in(first)
+        call = dataclasses.replace(call, is_pinned=call.is_pinned or (needs_engine and may_pin) or has_vectors)
     if has_custom_rules(first):
-        first = (partial if first is element.jaxpr else Partial.of(first, partial.inputs)).value()
+        first = normal.differentiable(
+            (partial if first is element.jaxpr else Partial.of(first, partial.inputs)).value()
+        )
     valued = element if first is element.jaxpr else Element(first, element.origin, element.too_costly)
     placed, whole = list(zip(operands, call.operand_dims, strict=True)), tuple(range(call.rank))
     values = apply_derived(call, valued, placed, [*call.result_dims, *[whole] * (len(first.out_avals) - count)])
     if partial.outputs and (element.effects or again is not element.jaxpr):
         partial = Partial.of(silenced(again), partial.inputs)
-    return values[:count], Tangent(partial, element.origin), [*placed, *((x, whole) for x in values[count:])]
+    return call, values[:count], Tangent(partial, element.origin), [*placed, *((x, whole) for x in values[count:])]
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[Any]:
@@ -122,10 +133,16 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[An
     idle = markers(call, operands, [dims for _, dims in placed])
     dims = pick(call.operand_dims, pick(inputs, wanted))
     summed = {k: len(along) < call.rank for k, along in zip(wanted, dims, strict=True)}
-    back = tangent.transposed(part, known, summed, len(idle))
-    if call.keeps_zeros:
-        back = Element(zeros.kept(back.jaxpr, [k >= len(known) for k in range(len(back.in_avals))]), back.origin)
-    values = apply_derived(call, back, placed + idle, dims)
+
+    def pull(back: reverse.Reverse) -> list[Any]:
+        f = tangent.transposed(back, part, known, summed, len(idle))
+        if call.keeps_zeros:
+            f = Element(zeros.kept(f.jaxpr, [k >= len(known) for k in range(len(f.in_avals))]), f.origin)
+        return apply_derived(dataclasses.replace(call, is_backward=True), f, placed + idle, dims)
+
+    values = pull(back := reverse.Reverse())
+    if back.went_forward:
+        values = checked.or_else(values, lambda: pull(reverse.Reverse(may_go_forward=False)))
     pulled = dict(zip(pick(inputs, wanted), values, strict=True))
     return [_compat.typed_like(pulled[k], x.aval) if k in pulled else None for k, x in enumerate(operands)]
 

@@ -11,35 +11,19 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Primitive, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, Literal, Primitive, jaxpr_as_fun
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.autodiff import tape
 from jax_lanes._map.autodiff.calls import as_call, inlined, is_checkpoint
-from jax_lanes._map.autodiff.partial import is_inexact, widened
-from jax_lanes._map.jaxprs import dependence, structure
+from jax_lanes._map.autodiff.partial import widened
+from jax_lanes._map.jaxprs import dependence, is_inexact, prologue, structure
+from jax_lanes._primitives import Kind, kind_of
 
 # JAX keeps about one in four of the values that a step computes.
 _MOST_COMPUTED = 4 * tape.MOST_VALUES
-# These are done again faster than their results are stored and loaded.
-_CHEAP = frozenset(
-    {
-        "broadcast_in_dim",
-        "concatenate",
-        "copy",
-        "iota",
-        "pad",
-        "reshape",
-        "rev",
-        "slice",
-        "split",
-        "squeeze",
-        "transpose",
-    }
-    | {"abs", "add", "convert_element_type", "integer_pow", "max", "min", "mul", "neg", "select_n", "square", "sub"}
-    | {"and", "eq", "ge", "gt", "le", "lt", "ne", "not", "or", "dynamic_slice"}
-)
 
 
 def prepared(eqn: JaxprEqn) -> JaxprEqn:
@@ -70,17 +54,16 @@ def prepared(eqn: JaxprEqn) -> JaxprEqn:
 
 
 def _is_worth_taping(primitive: Primitive, *_: Any, **__: Any) -> bool:
-    return primitive.name not in _CHEAP
+    return Kind.CHEAP not in kind_of(primitive)
 
 
 def _without_invariants(body: ClosedJaxpr, consts: Sequence[Any]) -> tuple[ClosedJaxpr, list[Any]]:
     """Evaluates what is the same on every step, which JAX would tape on each. Gives the rest, and its constants."""
-    jaxpr = body.jaxpr
+    jaxpr = _compat.bare(body)
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*body.consts, *consts], strict=False))
     rest = []
     for eqn in jaxpr.eqns:
-        # The rule of a `custom_vjp` need not be linear, so it must see the cotangent of each step.
-        stays = eqn.effects or jaxprs.is_custom_vjp(eqn) or jaxprs.holds(eqn, jaxprs.is_custom_vjp)
+        stays = jaxprs.is_or_holds(eqn, prologue.needs_own_cotangent)
         if stays or not all(var in known for var in structure.variables(eqn.invars)):
             rest.append(eqn)
         else:

@@ -1,50 +1,59 @@
-"""Each library picks its own signs for eigenvectors and singular vectors, and each pass of a derivative finds them
-anew. So who finds them is settled once for all passes, from the function itself."""
+"""The signs of eigenvectors and singular vectors, which each library picks for itself, as a decision to record."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 
 from jax_lanes._map import jaxprs
-from jax_lanes._map.autodiff import loops
-from jax_lanes._map.element import Finder
-from jax_lanes._map.jaxprs import fitted
-
-# Which results of each are vectors.
-_VECTORS = {lax.linalg.eigh_p: slice(1), lax.linalg.svd_p: slice(1, None)}
-# The entries of a matrix whose spectrum the engine finds faster than a GPU's library, whatever else it has to do.
-_OF_A_THREAD = 64
-# Up to this side, the CPU engine takes the steps of LAPACK. It is `ITERATED` in the compiler's thresholds.rs.
-_AS_LAPACK = 25
+from jax_lanes._primitives import Kind
 
 
-def finder(closed: ClosedJaxpr) -> Finder | None:
-    """None if the function uses no such vectors."""
-    if not (shapes := _matrices(closed)):
-        return None
-    if any(jaxprs.is_while(eqn) and loops.complaint(eqn, range(len(eqn.invars))) for eqn in jaxprs.walk(closed)):
-        return "engine"
-    # An element that reaches a callback runs in XLA, but perhaps in one pass only. A failed check ends the call.
-    if any(map(jaxprs.is_callback, jaxprs.walk(closed, lambda eqn: not fitted.is_check(eqn)))):
-        is_large = any(jaxprs.count([side]) > _AS_LAPACK for shape in shapes for side in shape)
-        return "xla" if is_large else "engine on a CPU"
-    return "engine on a CPU" if max(map(jaxprs.count, shapes)) > _OF_A_THREAD else "engine"
+def has(eqn: JaxprEqn) -> bool:
+    """Whether it gives such vectors: `eigh` before its values, and `svd` after them, left and then right."""
+    return jaxprs.is_a(eqn, Kind.SPECTRUM) and len(eqn.outvars) > 1
 
 
-def _matrices(closed: ClosedJaxpr) -> list[tuple[Any, ...]]:
-    """The shapes of those whose vectors are read."""
-    if not any(map(jaxprs.finds_spectrum, jaxprs.walk(closed))):
+def are_read_in(closed: Any) -> bool:
+    """For a jaxpr without dead code."""
+    eqns = list(jaxprs.walk(closed))
+    bodies = [closed, *(body for eqn in eqns for body in jaxprs.inner_jaxprs(eqn))]
+    read = set(
+        jaxprs.variables([*(x for eqn in eqns for x in eqn.invars), *(x for body in bodies for x in body.outvars)])
+    )
+    return any(slots(eqn, read) for eqn in eqns if has(eqn))
+
+
+def slots(eqn: JaxprEqn, read: Collection[Any]) -> list[Any]:
+    """The types of its signs, if any of its vectors are read."""
+    if not any(eqn.outvars[k] in read for k in _places(eqn)):
         return []
-    live = jaxprs.without_dead_code(closed)
-    eqns = list(jaxprs.walk(live))
-    bodies = [live.jaxpr, *(body for eqn in eqns for body in jaxprs.inner_jaxprs(eqn))]
-    read = {id(atom) for eqn in eqns for atom in eqn.invars} | {id(atom) for body in bodies for atom in body.outvars}
+    return jaxprs.trace(lambda *results: of(eqn, results), [var.aval for var in eqn.outvars])[0].out_avals
 
-    def has_read_vectors(eqn: JaxprEqn) -> bool:
-        return jaxprs.finds_spectrum(eqn) and any(id(var) in read for var in eqn.outvars[_VECTORS[eqn.primitive]])
 
-    avals: list[Any] = [eqn.invars[0].aval for eqn in filter(has_read_vectors, eqns)]
-    return [aval.shape[-2:] for aval in avals]
+def of(eqn: JaxprEqn, results: Sequence[Any]) -> list[Any]:
+    """Each vector's sign, or its complex phase, along a direction that no structured matrix is at a right angle to."""
+    signs = []
+    for k, axis in _places(eqn).items():
+        vectors = jnp.moveaxis(lax.stop_gradient(results[k]), axis, -1)
+        along = (vectors * np.random.default_rng(0).uniform(1, 2, vectors.shape[-1]).astype(vectors.dtype)).sum(-1)
+        signs.append(jnp.where(along == 0, 1, jnp.sign(along)))
+    return signs
+
+
+def imposed(eqn: JaxprEqn, results: Sequence[Any], signs: Sequence[Any]) -> list[Any]:
+    """The results, with these signs."""
+    turned = list(results)
+    for (k, axis), wanted, found in zip(_places(eqn).items(), signs, of(eqn, results), strict=True):
+        turned[k] = results[k] * jnp.expand_dims(wanted * found.conj(), axis)
+    return turned
+
+
+def _places(eqn: JaxprEqn) -> dict[int, int]:
+    """For each result that holds vectors, the axis that they lie along."""
+    return {0: -2} if eqn.primitive is lax.linalg.eigh_p else {1: -2, 2: -1}

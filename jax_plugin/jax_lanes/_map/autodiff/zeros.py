@@ -13,19 +13,17 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.jaxprs import dependence, interpreter
-
-# Each entry of their result mixes many of the linear operand's, so they are guarded as a whole.
-_CONTRACTIONS = frozenset(
-    {"dot_general", "conv_general_dilated", "triangular_solve", "tridiagonal_solve", "custom_linear_solve", "lanes_map"}
-)
+from jax_lanes._primitives import Kind
 
 
 def product(a: Any, b: Any) -> Any:
@@ -42,8 +40,8 @@ def kept(jaxpr: ClosedJaxpr, linear: Sequence[bool]) -> ClosedJaxpr:
 
 
 def _evaluate(closed: Any, linear: Sequence[bool], *operands: Any) -> list[Any]:
-    flags = {id(eqn): given for eqn, given in dependence.of_operands(closed, linear)}
-    return interpreter.evaluate(closed, operands, lambda eqn, given: _equation(eqn, flags[id(eqn)], given))
+    flags = dict(dependence.of_operands(closed, linear))
+    return interpreter.evaluate(closed, operands, lambda eqn, given: _equation(eqn, flags[eqn], given))
 
 
 def _equation(eqn: JaxprEqn, linear: Sequence[bool], operands: list[Any]) -> Sequence[Any]:
@@ -51,14 +49,18 @@ def _equation(eqn: JaxprEqn, linear: Sequence[bool], operands: list[Any]) -> Seq
         return _compat.evaluate(eqn, operands)
     if not jaxprs.has_custom_rule(eqn) and (bodies := dependence.of_bodies(eqn, linear)):
         return interpreter.with_bodies(eqn, operands, [functools.partial(_evaluate, *body) for body in bodies])
-    name = eqn.primitive.name
-    if (name == "mul" and sum(linear) == 1) or (name == "div" and not linear[1]):
+    if (eqn.primitive is lax.mul_p and sum(linear) == 1) or (eqn.primitive is lax.div_p and not linear[1]):
         return _compat.evaluate(eqn, _tamed(eqn, linear.index(True), operands))
     results = _compat.evaluate(eqn, operands)
-    if name not in _CONTRACTIONS:
+    terms = [x for x in itertools.compress(operands, linear) if jaxprs.is_inexact(jax.typeof(x))]
+    if jaxprs.is_a(eqn, Kind.LINEAR) or not terms:
         return results
-    is_zero = functools.reduce(operator.and_, (jnp.all(x == 0) for x in itertools.compress(operands, linear)))
-    return [lax.select(is_zero & jnp.isnan(y), jnp.zeros_like(y), y) for y in results]
+    # Any other operation may have coefficients, and is guarded as a whole.
+    is_zero = functools.reduce(operator.and_, (jnp.all(x == 0) for x in terms))
+    return [
+        lax.select(is_zero & jnp.isnan(y), jnp.zeros_like(y), y) if jaxprs.is_inexact(var.aval) else y
+        for y, var in zip(results, eqn.outvars, strict=True)
+    ]
 
 
 def _tamed(eqn: JaxprEqn, side: int, operands: list[Any]) -> list[Any]:
@@ -67,6 +69,6 @@ def _tamed(eqn: JaxprEqn, side: int, operands: list[Any]) -> list[Any]:
     if isinstance(atom, Literal) and np.all(np.isfinite(atom.val) & (atom.val != 0)):
         return operands
     tangent, factor = operands[side], jnp.asarray(operands[1 - side])
-    is_harmless = jnp.isfinite(factor) if eqn.primitive.name == "mul" else jnp.abs(factor) > 0
+    is_harmless = jnp.isfinite(factor) if eqn.primitive is lax.mul_p else jnp.abs(factor) > 0
     factor = jnp.where(tangent == 0, lax.select(is_harmless, factor, jnp.ones_like(factor)), factor)
     return [factor, tangent] if side else [tangent, factor]

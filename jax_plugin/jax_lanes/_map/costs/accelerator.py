@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from jax import lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, primitives
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
@@ -15,6 +15,7 @@ from jax_lanes._map.costs.amounts import CALLBACK, Work
 from jax_lanes._map.costs.estimates import LITTLE_MORE, Costs
 from jax_lanes._map.jaxprs import work
 from jax_lanes._map.run import native
+from jax_lanes._primitives import Kind
 
 _LAUNCHES = Work(
     callbacks=CALLBACK,
@@ -34,12 +35,11 @@ _FUSED_KERNELS, _SOLVER_KERNELS, _SCAN_KERNELS, _WHILE_KERNELS = 0.15, 40, 3, 14
 # atomically, and a byte of a `while_loop`'s state, among whose old and new values each step chooses.
 _READ, _ATOMIC, _CARRIED_BYTE = 3, 100, 5
 # The factorisations that iterate: the kernels for each row, and how many times slower than a product they are.
-_ITERATED = {"eigh": (8, 60), "svd": (10, 150)}
+_ITERATED = {lax.linalg.eigh_p: (8, 60), lax.linalg.svd_p: (10, 150)}
 # With a longer side, singular values are found for one matrix after another, in so many nanoseconds each.
 _LONGEST_BATCHED, _ONE_BY_ONE = 32, 500_000
 # The sweeps that take more than one pass.
-_PASSES = {"fft": 8, "sort": 16, "random_bits": 3}
-_HIDE_A_WHILE_LOOP = "igamma", "random_gamma", "random_poisson", "regularized_incomplete_beta"
+_PASSES = {lax.fft_p: 8, lax.sort_p: 16, primitives.random_bits_p: 3}
 # What the engine takes at least: for a call, and for each byte that it passes.
 _CALL, _BYTE = 25_000, 0.0003
 # A slice is long enough for starting its kernels to take only this share, up to so many bytes.
@@ -57,15 +57,16 @@ class OnAccelerator(Costs):
             # On tensor cores an element's own product is as fast as a shared one, once its factors are read.
             factors = sum(jaxprs.size(x.aval) for x in itertools.compress(eqn.invars, task.mapped))
             return Work(kernels=2, entries=one.entries + _READ * factors, shared_products=work.products(eqn))
-        if eqn.primitive.name in _ITERATED:
+        if eqn.primitive in _ITERATED:
             return _iterated(eqn, one)
         if one.routines:
             return one._replace(kernels=_SOLVER_KERNELS if one.lapack_calls else 2)
-        if eqn.primitive.name.startswith("scatter-") and not eqn.params["unique_indices"]:
+        is_atomic = jaxprs.is_a(eqn, Kind.SCATTERS) and jaxprs.primitive_of(eqn) is not lax.scatter_p
+        if is_atomic and not eqn.params["unique_indices"]:
             return one._replace(kernels=2, entries=_ATOMIC * entries)
-        if eqn.primitive.name.startswith(_HIDE_A_WHILE_LOOP):
+        if jaxprs.is_a(eqn, Kind.ITERATES):
             return Work(kernels=work.USUAL_STEPS * _WHILE_KERNELS, entries=work.USUAL_STEPS * one.entries)
-        if passes := _PASSES.get(eqn.primitive.name, work.sweeps(eqn)):
+        if passes := _PASSES.get(jaxprs.primitive_of(eqn), work.sweeps(eqn)):
             return one._replace(kernels=passes, entries=_READ * passes * entries)
         return one._replace(kernels=_FUSED_KERNELS * one.operations, entries=entries)
 
@@ -112,9 +113,9 @@ class OnAccelerator(Costs):
 def _iterated(eqn: JaxprEqn, one: Work) -> Work:
     matrices: Any = eqn.invars[0].aval
     short, long = sorted(jaxprs.count([side]) for side in matrices.shape[-2:])
-    kernels, slower = _ITERATED[eqn.primitive.name]
+    kernels, slower = _ITERATED[eqn.primitive]
     products = slower * one.own_products
-    if eqn.primitive.name == "svd" and long > _LONGEST_BATCHED:
+    if eqn.primitive is lax.linalg.svd_p and long > _LONGEST_BATCHED:
         products += jaxprs.count(matrices.shape[:-2]) * _ONE_BY_ONE / _LAUNCHES.own_products
     return one._replace(kernels=max(_SOLVER_KERNELS, kernels * short), own_products=products)
 
@@ -130,4 +131,4 @@ def _looping(closed: Any) -> Work:
             step = Work(kernels=_WHILE_KERNELS, entries=_CARRIED_BYTE * state)
         return Work.total([step, *map(_looping, jaxprs.bodies(eqn))]).repeated(work.steps(eqn))
 
-    return Work.total(of(eqn) for eqn in getattr(closed, "jaxpr", closed).eqns if jaxprs.bodies(eqn))
+    return Work.total(of(eqn) for eqn in _compat.bare(closed).eqns if jaxprs.bodies(eqn))

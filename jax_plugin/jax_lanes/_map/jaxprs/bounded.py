@@ -10,10 +10,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 from jax.interpreters import ad
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._errors import UnsupportedError
 from jax_lanes._map.jaxprs import editing, interpreter, structure
 
 FINE, TOO_MANY_STEPS = 0, 2
@@ -56,6 +58,8 @@ def _equation(max_steps: int, eqn: JaxprEqn, cut: Any, operands: list[Any]) -> S
         return [True, *_zeros(eqn)]
     if structure.is_map(eqn):
         return _nested_map(max_steps, eqn, cut, operands)
+    if not bodies and structure.holds(eqn, structure.is_loop):
+        return _opaque(max_steps, eqn, cut, operands)
     if not bodies or not structure.holds(eqn, _is_affected):
         return [cut, *_compat.evaluate(eqn, operands)]
     if structure.is_scan(eqn):
@@ -68,6 +72,18 @@ def _equation(max_steps: int, eqn: JaxprEqn, cut: Any, operands: list[Any]) -> S
     # A library's check of the garbage must not raise first.
     which = jnp.where(cut, len(bodies), operands[0])
     return lax.switch(which, [*bodies, lambda cut, *_: [cut, *_zeros(eqn)]], cut, *operands[1:])
+
+
+def _opaque(max_steps: int, eqn: JaxprEqn, cut: Any, operands: list[Any]) -> Sequence[Any]:
+    """A loop in anything unknown cannot be counted, and is not let through."""
+    if not (platforms := eqn.params.get("branches_platforms")):
+        raise UnsupportedError(
+            f"map: max_steps cannot count the loops in {eqn.primitive}, at {_compat.source_line(eqn)}; "
+            "pass max_steps=None"
+        )
+    arms = [functools.partial(_call, max_steps, arm) for arm in eqn.params["branches"]]
+    named = {name: arm for names, arm in zip(platforms, arms, strict=True) for name in names or ["default"]}
+    return lax.platform_dependent(cut, *operands[1:], **named)
 
 
 def is_too_long(scan: JaxprEqn, max_steps: int) -> bool:

@@ -9,16 +9,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map.jaxprs import structure
+from jax_lanes._primitives import Kind
 
 Known = tuple[int | None, ...]
 """For each of some values, the integer that it is known to be."""
 
-# A nest of loops that may take more steps on garbage is as bad as one that never ends.
-_MOST_HARMLESS = 1 << 16
+MOST_HARMLESS = 1 << 16
+"""A nest of loops that may take more steps on garbage is as bad as one that never ends."""
 # How many operations of a test are looked through.
 _DEEPEST = 8
 # For each comparison, whether it holds while its first operand is the smaller.
@@ -41,8 +43,8 @@ def surely_ends(closed: ClosedJaxpr) -> structure.Filter:
     steps = _nested_steps(closed, (None,) * len(closed.in_avals))
 
     def test(eqn: JaxprEqn) -> bool:
-        if id(eqn) in steps:
-            return steps[id(eqn)] <= _MOST_HARMLESS
+        if eqn in steps:
+            return steps[eqn] <= MOST_HARMLESS
         return structure.always_ends(eqn)
 
     return test
@@ -56,22 +58,20 @@ def likely_most_steps(loop: JaxprEqn) -> float:
 
 
 @_compat.weak_cache
-def _nested_steps(closed: Any, inputs: Known) -> dict[int, float]:
-    """By the `id` of each loop that is or holds a `while_loop`, the most steps of its innermost one, all told."""
-    jaxpr = getattr(closed, "jaxpr", closed)
+def _nested_steps(closed: Any, inputs: Known) -> dict[JaxprEqn, float]:
+    """For each loop, the most steps of the innermost one in it, all told."""
+    jaxpr = _compat.bare(closed)
     known = dict(zip(jaxpr.invars, inputs, strict=True))
-    known |= {
-        var: _whole(value, var) for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False)
-    }
-    found: dict[int, float] = {}
+    known |= {var: _whole(value, var) for var, value in zip(jaxpr.constvars, _compat.consts_of(closed), strict=False)}
+    found: dict[JaxprEqn, float] = {}
     for eqn in jaxpr.eqns:
         given = tuple(_integer(atom) if isinstance(atom, Literal) else known.get(atom) for atom in eqn.invars)
         if _copies(eqn):
             known[eqn.outvars[0]] = given[0]
         inside = [entry for body, passed in _passed(eqn, given) for entry in _nested_steps(body, passed).items()]
-        if structure.is_while(eqn) or (inside and structure.is_scan(eqn)):
+        if structure.is_loop(eqn):
             own = _most_steps(eqn, given) if structure.is_while(eqn) else structure.count([eqn.params["length"]])
-            inside.append((id(eqn), max(own, 1) * max((steps for _, steps in inside), default=1)))
+            inside.append((eqn, max(own, 1) * max((steps for _, steps in inside), default=1)))
         for key, steps in inside:
             found[key] = max(steps, found.get(key, 0))
     return found
@@ -98,12 +98,12 @@ def _most_steps(loop: JaxprEqn, given: Sequence[int | None]) -> float:
     (test, body), (of_test, of_body, starts) = structure.bodies(loop), structure.split_while_operands(loop, given)
 
     def scope(closed: Any, consts: Sequence[int | None]) -> _Scope:
-        return _Scope(closed.jaxpr, [(x, None) for x in [*consts, *map(_Carry, range(len(starts)))]])
+        return _Scope(closed, [(x, None) for x in [*consts, *map(_Carry, range(len(starts)))]])
 
     def until(counter: Any, end: Any) -> float:
         if not isinstance(counter, _Carry) or not isinstance(end, int) or (start := starts[counter.place]) is None:
             return math.inf
-        step, inside = _origin(body.jaxpr.outvars[counter.place], scope(body, of_body))
+        step, inside = _origin(body.outvars[counter.place], scope(body, of_body))
         if not isinstance(step, JaxprEqn) or step.primitive is not lax.add_p:
             return math.inf
         before, stride = (_origin(atom, inside)[0] for atom in step.invars)
@@ -124,7 +124,7 @@ def _most_steps(loop: JaxprEqn, given: Sequence[int | None]) -> float:
         sides = [_origin(x, inside)[0] for x in eqn.invars]
         return until(*(sides if _BELOW[eqn.primitive] == outcome else reversed(sides)))
 
-    return steps_while(test.jaxpr.outvars[0], scope(test, of_test), True, _DEEPEST)
+    return steps_while(test.outvars[0], scope(test, of_test), True, _DEEPEST)
 
 
 def _integer(atom: Any) -> int | None:
@@ -143,8 +143,7 @@ def _origin(atom: Any, scope: _Scope | None) -> tuple[Any, _Scope | None]:
         if source is None:
             atom, scope = (None, None) if place is None else scope.inputs[place]
         elif called := structure.callee(source):
-            jaxpr = getattr(called, "jaxpr", called)
-            atom, scope = jaxpr.outvars[place], _Scope(jaxpr, [(x, scope) for x in source.invars])
+            atom, scope = called.outvars[place], _Scope(called, [(x, scope) for x in source.invars])
         elif _copies(source):
             atom = source.invars[0]
         else:
@@ -155,7 +154,7 @@ def _origin(atom: Any, scope: _Scope | None) -> tuple[Any, _Scope | None]:
 def _copies(eqn: JaxprEqn) -> bool:
     is_cast = eqn.primitive is lax.convert_element_type_p
     before, after = (getattr(atoms[0].aval, "dtype", None) if atoms else None for atoms in (eqn.invars, eqn.outvars))
-    return (is_cast and before == after) or eqn.primitive.name in ("copy", "nonbatchable")
+    return (is_cast and before == after) or structure.is_a(eqn, Kind.COPY)
 
 
 @_compat.weak_cache

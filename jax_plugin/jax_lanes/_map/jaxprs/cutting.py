@@ -8,8 +8,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal
 
+from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map.jaxprs import editing, interpreter, structure
 from jax_lanes._map.jaxprs.structure import Filter
 
@@ -25,8 +27,8 @@ class Cut:
     run_apart: interpreter.Rule
 
     def evaluate(self, closed: Any, *operands: Any) -> list[Any]:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(closed, "consts", ()), *operands], strict=True))
+        jaxpr = _compat.bare(closed)
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*_compat.consts_of(closed), *operands], strict=True))
         last_read = {var: n for n, eqn in enumerate(jaxpr.eqns) for var in structure.variables(eqn.invars)}
         last_read |= dict.fromkeys(structure.variables(jaxpr.outvars), len(jaxpr.eqns))
 
@@ -46,7 +48,7 @@ class Cut:
         return read(jaxpr.outvars)
 
     def _keeps_apart(self, eqn: JaxprEqn) -> bool:
-        return self.is_apart(eqn) or structure.holds(eqn, self.is_apart)
+        return structure.is_or_holds(eqn, self.is_apart)
 
     def _apart(self, eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
         bodies = [functools.partial(self.evaluate, body) for body in structure.bodies(eqn)]

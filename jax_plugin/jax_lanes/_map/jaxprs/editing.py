@@ -9,12 +9,14 @@ from typing import Any
 
 import jax
 from jax import lax
-from jax.extend.core import ClosedJaxpr, DebugInfo, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun, primitives
+from jax.extend.core import DebugInfo, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun, primitives
 from jax.interpreters import partial_eval
 from jax.sharding import NamedSharding
 
 from jax_lanes import _compat
-from jax_lanes._map.jaxprs.structure import Filter, is_vmapped_while, split_while_operands, variables
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._map.jaxprs.structure import Filter, is_a, is_vmapped_while, split_while_operands, touches_ref, variables
+from jax_lanes._primitives import Kind
 
 
 def trace(f: Callable[..., Any], avals: Sequence[Any], *, keep_mesh: bool = False) -> tuple[ClosedJaxpr, Any]:
@@ -25,14 +27,37 @@ def trace(f: Callable[..., Any], avals: Sequence[Any], *, keep_mesh: bool = Fals
         return jax.make_jaxpr(f, return_shape=True)(*avals)
 
 
+def trace_users(f: Callable[..., Any], avals: Sequence[Any], *, keep_mesh: bool = False) -> tuple[ClosedJaxpr, Any]:
+    """The same for a function that may look at what it computes from arrays whose values are known, under `jit` too."""
+    try:
+        return trace(f, avals, keep_mesh=keep_mesh)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        return trace(jax.ensure_compile_time_eval()(f), avals, keep_mesh=keep_mesh)
+
+
 def named_like(closed: ClosedJaxpr, original: ClosedJaxpr) -> ClosedJaxpr:
     """The same computation, which errors ascribe to the function that `original` was traced from."""
-    info = closed.jaxpr.debug_info._replace(func_src_info=original.jaxpr.debug_info.func_src_info)
-    return ClosedJaxpr(closed.jaxpr.replace(debug_info=info), closed.consts)
+    info = closed.debug_info._replace(func_src_info=original.debug_info.func_src_info)
+    return replaced(closed, debug_info=info)
+
+
+def replaced(closed: ClosedJaxpr, **fields: Any) -> ClosedJaxpr:
+    """A copy with other fields, and the same constants."""
+    return _compat.with_consts(_compat.bare(closed).replace(**fields), closed.consts)
+
+
+def traced_like(eqn: JaxprEqn, f: Callable[..., Any]) -> ClosedJaxpr:
+    """The jaxpr of a function of the equation's operands."""
+    return trace(f, [atom.aval for atom in eqn.invars])[0]
+
+
+def as_function(eqn: JaxprEqn) -> ClosedJaxpr:
+    return traced_like(eqn, lambda *operands: list(_compat.evaluate(eqn, operands)))
 
 
 def calling(eqn: JaxprEqn, closed: ClosedJaxpr) -> JaxprEqn:
     """An equation that gets the same results from the same operands by calling a jaxpr."""
+    closed = closed if hasattr(closed, "consts") else _compat.with_consts(closed, [])
     return eqn.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": closed})
 
 
@@ -63,9 +88,10 @@ def rewrite(
     *,
     enter: Filter = lambda _: True,
     retype: Callable[[Any], Any] | None = None,
+    constant: Callable[[Any], Any] = lambda x: x,
     drop_effect: Callable[[object], bool] = lambda _: False,
 ) -> ClosedJaxpr:
-    """A copy in which `edit` has replaced or dropped each equation, innermost first."""
+    """A copy in which `edit` has replaced or dropped each equation, innermost first and before it is retyped."""
 
     @functools.cache
     def variable(var: Var) -> Var:
@@ -81,49 +107,43 @@ def rewrite(
 
     def equation(eqn: JaxprEqn) -> JaxprEqn | None:
         params = {name: parameter(value) for name, value in eqn.params.items()} if enter(eqn) else eqn.params
-        edited = edit(eqn.replace(invars=atoms(eqn.invars), outvars=atoms(eqn.outvars), params=params))
-        return edited and edited.replace(effects=effects(edited))
+        if (new := edit(eqn.replace(params=params))) is None:
+            return None
+        return new.replace(invars=atoms(new.invars), outvars=atoms(new.outvars), effects=effects(new))
 
     @functools.cache
-    def body(jaxpr: Jaxpr) -> Jaxpr:
-        return jaxpr.replace(
-            constvars=atoms(jaxpr.constvars),
-            invars=atoms(jaxpr.invars),
-            outvars=atoms(jaxpr.outvars),
-            eqns=list(filter(None, map(equation, jaxpr.eqns))),
-            effects=effects(jaxpr),
+    def body(value: Any) -> Any:
+        jaxpr = _compat.bare(value).replace(
+            constvars=atoms(value.constvars),
+            invars=atoms(value.invars),
+            outvars=atoms(value.outvars),
+            eqns=list(filter(None, map(equation, value.eqns))),
+            effects=effects(value),
         )
-
-    @functools.cache
-    def closure(value: ClosedJaxpr) -> ClosedJaxpr:
-        return ClosedJaxpr(body(value.jaxpr), value.consts)
+        return _compat.with_consts(jaxpr, list(map(constant, value.consts))) if hasattr(value, "consts") else jaxpr
 
     def parameter(value: Any) -> Any:
-        if isinstance(value, ClosedJaxpr):
-            return closure(value)
-        if isinstance(value, Jaxpr):
+        if isinstance(value, Jaxpr | ClosedJaxpr):
             return body(value)
         if isinstance(value, tuple) and any(isinstance(item, Jaxpr | ClosedJaxpr) for item in value):
             return getattr(value, "_make", tuple)(map(parameter, value))
         return value
 
-    return closure(closed)
-
-
-# Inside an element these only change a type. A sum over shards can only be the transpose of a cast here, since a
-# function with collectives of its own never becomes an element, and the cast of the whole operand makes up for it.
-_MESH_CASTS = frozenset({"pvary", "psum_invariant", "reshard", "sharding_constraint", "mesh_cast"})
+    return body(closed)
 
 
 def without_mesh(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """The same computation with no mesh in its types, so that it can be lowered anywhere."""
-    defined = [*closed.jaxpr.invars, *(var for eqn in closed.eqns for var in eqn.outvars)]
+    """The same computation with no mesh in its types, so that it can be lowered anywhere.
+
+    A sum over shards becomes a copy, which is right only if `normal.may_sum_shards_last`.
+    """
+    defined = [*closed.constvars, *closed.invars, *(var for eqn in closed.eqns for var in eqn.outvars)]
     if all(var.aval.sharding.mesh.empty for var in defined if hasattr(var.aval, "sharding")):
         return closed
 
     def edit(eqn: JaxprEqn) -> JaxprEqn:
         eqn = eqn.replace(ctx=_compat.context_without_mesh(eqn))
-        if eqn.primitive.name in _MESH_CASTS:
+        if is_a(eqn, Kind.MESH_CAST | Kind.SHARD_SUM):
             return eqn.replace(primitive=primitives.copy_p, params={})
         params = {name: None if isinstance(value, NamedSharding) else value for name, value in eqn.params.items()}
         return eqn.replace(params=params)
@@ -131,10 +151,10 @@ def without_mesh(closed: ClosedJaxpr) -> ClosedJaxpr:
     return rewrite(closed, edit, retype=_compat.without_mesh, drop_effect=_compat.is_collective_effect)
 
 
-def with_inputs(jaxpr: Jaxpr, consts: Sequence[tuple[Var, Any]], invars: Sequence[Var]) -> ClosedJaxpr:
+def with_inputs(jaxpr: Any, consts: Sequence[tuple[Var, Any]], invars: Sequence[Var]) -> ClosedJaxpr:
     """`jaxpr` with its inputs divided anew into constants and arguments."""
-    divided = jaxpr.replace(constvars=[var for var, _ in consts], invars=list(invars))
-    return ClosedJaxpr(divided, [value for _, value in consts])
+    divided = _compat.bare(jaxpr).replace(constvars=[var for var, _ in consts], invars=list(invars))
+    return _compat.with_consts(divided, [value for _, value in consts])
 
 
 def piece(eqns: Sequence[JaxprEqn], results: Sequence[Var], values: Mapping[Var, Any]) -> ClosedJaxpr:
@@ -143,7 +163,7 @@ def piece(eqns: Sequence[JaxprEqn], results: Sequence[Var], values: Mapping[Var,
     free = list(dict.fromkeys(var for eqn in eqns for var in variables(eqn.invars) if var not in defined))
     effects = {effect for eqn in eqns for effect in eqn.effects}
     info = DebugInfo("map", "a piece of the function", None, None)
-    return ClosedJaxpr(Jaxpr(free, [], list(results), list(eqns), effects, info), [values[var] for var in free])
+    return _compat.with_consts(Jaxpr(free, [], list(results), list(eqns), effects, info), [values[var] for var in free])
 
 
 def alone(eqn: JaxprEqn, operands: Sequence[Any]) -> ClosedJaxpr:
@@ -155,17 +175,16 @@ def alone(eqn: JaxprEqn, operands: Sequence[Any]) -> ClosedJaxpr:
 
 def opened(closed: ClosedJaxpr, moves: Callable[[Any], bool]) -> tuple[ClosedJaxpr, list[Any]]:
     """The same computation with the constants that `moves` picks as leading arguments, and their values."""
-    jaxpr = closed.jaxpr
-    consts = list(zip(jaxpr.constvars, closed.consts, strict=True))
+    consts = list(zip(closed.constvars, closed.consts, strict=True))
     moved = {var: value for var, value in consts if moves(value)}
     kept = [(var, value) for var, value in consts if var not in moved]
-    return with_inputs(jaxpr, kept, [*moved, *jaxpr.invars]), list(moved.values())
+    return with_inputs(closed, kept, [*moved, *closed.invars]), list(moved.values())
 
 
 def pruned(closed: ClosedJaxpr, results: Sequence[bool], keep: Sequence[bool]) -> tuple[ClosedJaxpr, list[bool]]:
     """What the flagged results need, and which arguments that leaves. Those flagged in `keep` stay."""
     count = len(closed.consts)
-    jaxpr = opened(closed, lambda _: True)[0].jaxpr
+    jaxpr = _compat.bare(opened(closed, lambda _: True)[0])
     live, used = partial_eval.dce_jaxpr(jaxpr, list(results), instantiate=[True] * count + list(keep))
     consts = list(zip(live.invars[:count], closed.consts, strict=True))
     return with_inputs(live, consts, live.invars[count:]), used[count:]
@@ -173,3 +192,14 @@ def pruned(closed: ClosedJaxpr, results: Sequence[bool], keep: Sequence[bool]) -
 
 def without_dead_code(closed: ClosedJaxpr) -> ClosedJaxpr:
     return pruned(closed, [True] * len(closed.out_avals), [True] * len(closed.in_avals))[0]
+
+
+def without_unused_equations(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """Unlike `without_dead_code`, this drops constants too, and leaves the inside of each equation as it is."""
+    live, eqns = set(variables(closed.outvars)), []
+    for eqn in reversed(closed.eqns):
+        if eqn.effects or touches_ref(eqn) or not live.isdisjoint(eqn.outvars):
+            live.update(variables(eqn.invars))
+            eqns.append(eqn)
+    consts = [(var, value) for var, value in zip(closed.constvars, closed.consts, strict=True) if var in live]
+    return with_inputs(replaced(closed, eqns=eqns[::-1]), consts, closed.invars)

@@ -7,9 +7,11 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
-from jax_lanes._map.jaxprs import has_custom_rule
+from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._map.jaxprs.structure import has_custom_rule
 
 
 class Fingerprint:
@@ -46,8 +48,8 @@ _known: weakref.WeakKeyDictionary[Any, Fingerprint] = weakref.WeakKeyDictionary(
 
 def fingerprint(jaxpr: Jaxpr | ClosedJaxpr) -> Fingerprint:
     if (known := _known.get(jaxpr)) is None:
-        consts = tuple(map(_value, getattr(jaxpr, "consts", ())))
-        known = _known[jaxpr] = Fingerprint(consts, *_structure(getattr(jaxpr, "jaxpr", jaxpr)))
+        consts = tuple(map(_value, _compat.consts_of(jaxpr)))
+        known = _known[jaxpr] = Fingerprint(consts, *_structure(_compat.bare(jaxpr)))
     return known
 
 

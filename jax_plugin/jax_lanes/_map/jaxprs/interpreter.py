@@ -8,6 +8,7 @@ from typing import Any
 from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
+from jax_lanes import _compat
 from jax_lanes._map.jaxprs import structure
 
 Rule = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
@@ -18,8 +19,8 @@ def evaluate(
     closed: Any, operands: Sequence[Any], rule: Rule, constant: Callable[..., Any] = lambda x, _: x
 ) -> list[Any]:
     """The results of a jaxpr. Each literal and constant goes through `constant`, along with its type."""
-    jaxpr = getattr(closed, "jaxpr", closed)
-    consts = [constant(x, var.aval) for x, var in zip(getattr(closed, "consts", ()), jaxpr.constvars, strict=True)]
+    jaxpr = _compat.bare(closed)
+    consts = [constant(x, var.aval) for x, var in zip(_compat.consts_of(closed), jaxpr.constvars, strict=True)]
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *operands], strict=True))
 
     def read(atoms: Sequence[Any]) -> list[Any]:

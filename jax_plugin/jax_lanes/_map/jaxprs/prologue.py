@@ -16,10 +16,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun, set_current_trace
+from jax import lax
+from jax.extend.core import JaxprEqn, jaxpr_as_fun, primitives, set_current_trace
+from jax.interpreters import ad
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map.jaxprs import editing, interpreter, structure, work
+from jax_lanes._primitives import Kind
 
 # Less than this many operations are done faster than their result is loaded, and may fold.
 _COSTLY = 256
@@ -27,6 +31,10 @@ _COSTLY = 256
 _LARGEST_RESULT = 1 << 18
 # What the shared parts of all scans may stack.
 _MOST_STACKED_BYTES = 128 << 20
+# The operations of a scan that may run in vain, from a branch or a loop that perhaps no element enters.
+_MOST_IN_VAIN = 1 << 26
+# From so many operations, work from a branch that a shared value decides is worth a branch of its own.
+_WORTH_A_GUARD = 4096
 
 
 class Split(NamedTuple):
@@ -41,8 +49,8 @@ def split(
 ) -> Split | None:
     """None if there is nothing to take out. With `counts_steps`, every loop stays where it is.
 
-    `for_derivative` keeps the derivatives as well as the values. It enters no custom rule, and takes out no
-    `custom_vjp`, whose rule need not be linear.
+    `for_derivative` keeps the derivatives as well as the values. It enters no custom rule, and takes out nothing
+    that `needs_own_cotangent`.
     """
     facts = tuple(_Fact(has_data=True) if flag else None for flag in shared)
     for stacks in (not counts_steps, False):
@@ -50,10 +58,19 @@ def split(
         if not survey.finds_work:
             return None
         parts = _apart(closed, shared, survey)
-        scans = filter(structure.is_scan, parts.prologue.eqns)
+        scans = (eqn for eqn in parts.prologue.eqns if structure.is_or_holds(eqn, structure.is_scan))
         if sum(work.size_in_bytes(var.aval) for eqn in scans for var in eqn.outvars) <= _MOST_STACKED_BYTES:
             break
     return parts
+
+
+def needs_own_cotangent(eqn: JaxprEqn) -> bool:
+    """Whether its derivative, its jaxprs aside, is not known to be linear. If it is, one pass serves a sum of cotangents."""
+    kind = structure.kind(eqn)
+    is_flow = eqn.primitive in (primitives.scan_p, primitives.cond_p)
+    is_linear = is_flow or bool(kind & (Kind.PURE | Kind.PLUGIN | Kind.CALL | Kind.CALLBACK | Kind.MAP))
+    is_linear |= _compat.has_transpose(eqn.primitive) and not structure.is_while(eqn)
+    return bool(eqn.effects) or bool(kind & (Kind.REVERSE_RULE | Kind.HIGH)) or not is_linear
 
 
 class _Fact(NamedTuple):
@@ -72,15 +89,17 @@ _Facts = tuple[_Fact | None, ...]
 
 @dataclasses.dataclass
 class _Survey:
-    """What to do with each equation of a jaxpr, by its `id`. Any other stays as it is."""
+    """What to do with each equation of a jaxpr. Any other stays as it is."""
 
     results: _Facts = ()
-    shared: dict[int, bool] = dataclasses.field(default_factory=dict)
+    shared: dict[JaxprEqn, bool] = dataclasses.field(default_factory=dict)
     """Those that the prologue can evaluate, and whether the rest then takes their results from it."""
-    entered: dict[int, list[_Survey]] = dataclasses.field(default_factory=dict)
+    entered: dict[JaxprEqn, list[_Survey]] = dataclasses.field(default_factory=dict)
     """Those with something shared in their bodies."""
-    stacked: dict[int, Sequence[bool]] = dataclasses.field(default_factory=dict)
+    stacked: dict[JaxprEqn, Sequence[bool]] = dataclasses.field(default_factory=dict)
     """The scans among them that get a shared part, and the operands that it takes."""
+    guarded: set[JaxprEqn] = dataclasses.field(default_factory=set)
+    """The branches among them that the prologue can decide."""
     finds_work: bool = False
     stacks_work: bool = False
 
@@ -92,20 +111,20 @@ class _Surveyor:
         self.survey = functools.cache(self._survey)
 
     def _survey(self, closed: Any, facts: _Facts, is_certain: bool) -> _Survey:
-        """`is_certain` says that every element runs this jaxpr."""
+        """`is_certain` says that the prologue can tell that every element runs this jaxpr."""
         survey = _Survey()
         stays = self._must_stay if is_certain else self._must_stay_unless_certain
 
         def rule(eqn: JaxprEqn, given: list[Any]) -> Sequence[_Fact | None]:
             if None not in given and not stays(eqn) and not structure.holds(eqn, stays):
                 fact, is_taken = _judge(eqn, given)
-                survey.shared[id(eqn)] = is_taken
+                survey.shared[eqn] = is_taken
                 survey.finds_work |= is_taken
                 survey.stacks_work |= is_taken and fact.changes
                 return [fact] * len(eqn.outvars)
             inner, results = self._enter(eqn, given, is_certain, survey)
             if any(body.finds_work for body in inner) or any(results):
-                survey.entered[id(eqn)] = inner
+                survey.entered[eqn] = inner
                 survey.finds_work |= any(body.finds_work for body in inner)
                 survey.stacks_work |= any(body.stacks_work for body in inner)
             return results or [None] * len(eqn.outvars)
@@ -130,32 +149,35 @@ class _Surveyor:
             pairs = zip(bodies, consts, strict=True)
             return [self.survey(body, (*xs, *[None] * len(carry)), is_certain=False) for body, xs in pairs], ()
         if structure.is_branch(eqn):
-            return [self.survey(body, tuple(given[1:]), is_certain=False) for body in bodies], ()
+            if is_guarded := given[0] is not None and not given[0].changes:
+                survey.guarded.add(eqn)
+            return [self.survey(body, tuple(given[1:]), is_certain=is_certain and is_guarded) for body in bodies], ()
         inner = self.survey(bodies[0], tuple(given), is_certain=is_certain)
         return [inner], inner.results
 
     def _scan(self, eqn: JaxprEqn, given: list[Any], is_certain: bool, survey: _Survey) -> _Survey:
         consts, start, rows = structure.split_scan_operands(eqn, given)
         body = eqn.params["jaxpr"]
-        if self._stacks and any([*start, *rows]):
+        if self._stacks and any([*start, *rows]) and (is_certain or work.total(eqn) <= _MOST_IN_VAIN):
             carry, rows = ([fact and _Fact(fact.has_data, changes=True) for fact in facts] for facts in (start, rows))
             earlier = None
             while carry != earlier:
                 inner = self.survey(body, (*consts, *carry, *rows), is_certain=is_certain)
                 earlier, carry = carry, list(map(_on_any_step, carry, inner.results))
             if inner.stacks_work:
-                survey.stacked[id(eqn)] = [fact is not None for fact in (*consts, *carry, *rows)]
+                survey.stacked[eqn] = [fact is not None for fact in (*consts, *carry, *rows)]
                 return inner
         return self.survey(body, (*consts, *[None] * (len(given) - len(consts))), is_certain=is_certain)
 
     def _must_stay(self, eqn: JaxprEqn) -> bool:
-        if self._for_derivative and (structure.is_custom_vjp(eqn) or structure.is_while(eqn) or _compat.is_high(eqn)):
+        if self._for_derivative and needs_own_cotangent(eqn):
             return True
         return bool(eqn.effects) or (self._counts_steps and structure.is_loop(eqn))
 
     def _must_stay_unless_certain(self, eqn: JaxprEqn) -> bool:
         """What is taken out of a branch may run in vain."""
-        return self._must_stay(eqn) or not structure.always_ends(eqn)
+        is_long = structure.is_scan(eqn) and work.total(eqn) > _MOST_IN_VAIN
+        return self._must_stay(eqn) or is_long or not structure.always_ends(eqn)
 
 
 def _on_any_step(before: _Fact | None, after: _Fact | None) -> _Fact | None:
@@ -179,7 +201,7 @@ def _judge(eqn: JaxprEqn, operands: Sequence[_Fact]) -> tuple[_Fact, bool]:
         limit = min(limit, max(cost, _COSTLY))
     fits = all(structure.size(var.aval) <= limit and _can_be_operand(var.aval) for var in eqn.outvars)
     # A product with a mask hides NaN, which one with an array of ones and zeros would not.
-    is_mask = eqn.primitive.name == "convert_element_type" and getattr(eqn.invars[0].aval, "dtype", None) == np.bool_
+    is_mask = eqn.primitive is lax.convert_element_type_p and getattr(eqn.invars[0].aval, "dtype", None) == np.bool_
     return fact, fits and fact.work == _COSTLY and cost > 0 and not is_mask
 
 
@@ -205,7 +227,7 @@ def _apart(closed: ClosedJaxpr, shared: Sequence[bool], survey: _Survey) -> Spli
         def rest(*mapped: Any) -> list[Any]:
             tables_left, mapped_left = iter(tables), iter(mapped)
             values = [_Value(x := next(tables_left), x) if flag else _Value(next(mapped_left)) for flag in shared]
-            return [y.inside for y in _evaluate(closed, survey, values, traces)]
+            return [y.inside for y in _evaluate(closed, survey, values, traces, None)]
 
         jaxpr, needed = _closure(rest, [aval for aval, flag in zip(closed.in_avals, shared, strict=True) if not flag])
         rests.append(editing.named_like(jaxpr, closed))
@@ -222,32 +244,53 @@ def _closure(f: Callable[..., list[Any]], avals: Sequence[Any]) -> tuple[ClosedJ
     return jaxpr, list(itertools.compress(tracers, used))
 
 
-def _evaluate(closed: Any, survey: _Survey, operands: Sequence[_Value], traces: list[Any]) -> list[_Value]:
-    """`traces` are those of the prologue and of the shared scans that are open in it."""
+def _evaluate(closed: Any, survey: _Survey, operands: Sequence[_Value], traces: list[Any], guard: Any) -> list[_Value]:
+    """`traces` are those of the prologue and of the shared scans that are open in it.
+
+    Inside branches that shared values decide, `guard` tells the prologue whether they are taken.
+    """
 
     def rule(eqn: JaxprEqn, given: list[_Value]) -> Sequence[_Value]:
         insides = [x.inside for x in given]
-        if id(eqn) in survey.shared:
+        if eqn in survey.shared:
             depth = max((x.depth for x in given), default=0)
             with set_current_trace(traces[depth]):
-                outside = _compat.evaluate(eqn, [x.outside for x in given])
-            inside = outside if survey.shared[id(eqn)] else _compat.evaluate(eqn, insides)
+                own = guard if guard is not None and _needs_guard(eqn) else None
+                outside = _guarded(own, lambda: _compat.evaluate(eqn, [x.outside for x in given]))
+            inside = outside if survey.shared[eqn] else _compat.evaluate(eqn, insides)
             return [_Value(*pair, depth) for pair in zip(inside, outside, strict=True)]
-        if id(eqn) not in survey.entered:
+        if eqn not in survey.entered:
             return list(map(_Value, _compat.evaluate(eqn, insides)))
-        bodies = list(zip(structure.bodies(eqn), survey.entered[id(eqn)], strict=True))
-        if id(eqn) in survey.stacked:
-            return list(map(_Value, _scan_in_parts(eqn, bodies[0][1], survey.stacked[id(eqn)], given, traces)))
+        bodies = list(zip(structure.bodies(eqn), survey.entered[eqn], strict=True))
+        if eqn in survey.stacked:
+            return list(map(_Value, _scan_in_parts(eqn, bodies[0][1], survey.stacked[eqn], given, traces, guard)))
         if structure.callee(eqn):
-            return _evaluate(*bodies[0], given, traces)
+            return _evaluate(*bodies[0], given, traces, guard)
 
-        def run(body: Any, survey: _Survey, consts: list[_Value], *xs: Any) -> list[Any]:
-            return [y.inside for y in _evaluate(body, survey, [*consts, *map(_Value, xs[len(consts) :])], traces)]
+        def run(number: int, *xs: Any) -> list[Any]:
+            consts, taken = _constants(eqn, given)[number], guard
+            if eqn in survey.guarded:
+                with set_current_trace(traces[0]):
+                    taken = jnp.equal(given[0].outside, number) & (True if guard is None else guard)
+            values = [*consts, *map(_Value, xs[len(consts) :])]
+            return [y.inside for y in _evaluate(*bodies[number], values, traces, taken)]
 
-        inner = [functools.partial(run, *body, xs) for body, xs in zip(bodies, _constants(eqn, given), strict=False)]
+        inner = [functools.partial(run, number) for number in range(len(bodies))]
         return list(map(_Value, interpreter.with_bodies(eqn, insides, inner)))
 
     return interpreter.evaluate(closed, operands, rule, lambda x, _: _Value(x, x))
+
+
+def _needs_guard(eqn: JaxprEqn) -> bool:
+    return work.total(eqn) >= _WORTH_A_GUARD or not all(map(structure.always_ends, [eqn, *structure.nested(eqn)]))
+
+
+def _guarded(guard: Any, f: Callable[[], Sequence[Any]]) -> list[Any]:
+    """What `f` gives, or zeros if there is a guard and it is false."""
+    if guard is None:
+        return list(f())
+    closed = editing.trace(f, [])[0]
+    return lax.cond(guard, jaxpr_as_fun(closed), lambda: list(map(ad.zeros_like_aval, closed.out_avals)))
 
 
 def _constants(eqn: JaxprEqn, operands: list[_Value]) -> Sequence[list[_Value]]:
@@ -258,7 +301,7 @@ def _constants(eqn: JaxprEqn, operands: list[_Value]) -> Sequence[list[_Value]]:
 
 
 def _scan_in_parts(
-    eqn: JaxprEqn, survey: _Survey, shared: Sequence[bool], operands: list[_Value], traces: list[Any]
+    eqn: JaxprEqn, survey: _Survey, shared: Sequence[bool], operands: list[_Value], traces: list[Any], guard: Any
 ) -> list[Any]:
     body = eqn.params["jaxpr"]
     consts, start, rows = structure.split_scan_operands(eqn, operands)
@@ -276,7 +319,7 @@ def _scan_in_parts(
             values = [
                 _Value(x, next(given), depth + 1) if flag else _Value(x) for x, flag in zip(xs, flags, strict=True)
             ]
-            results = _evaluate(body, survey, [*consts, *values], [*traces[: depth + 1], here])
+            results = _evaluate(body, survey, [*consts, *values], [*traces[: depth + 1], here], guard)
             carried.extend(y.outside for y in itertools.compress(results, is_carried))
             return [y.inside for y in results]
 
@@ -288,7 +331,7 @@ def _scan_in_parts(
         first, scanned = (
             [x.outside for x in itertools.compress(*pair)] for pair in [(start, is_carried), (rows, is_scanned)]
         )
-        stacks = interpreter.scan_like(eqn, shared_step, first, scanned)[len(first) :]
+        stacks = _guarded(guard, lambda: interpreter.scan_like(eqn, shared_step, first, scanned))[len(first) :]
 
     def mapped_step(carry: list[Any], row: tuple[list[Any], list[Any]]) -> list[Any]:
         stacked = iter(row[0])

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map.jaxprs import dependence, interpreter, structure
 from jax_lanes._map.jaxprs.dependence import Flags
 
@@ -29,10 +30,10 @@ def _shares_an_array(eqn: JaxprEqn, flags: Flags) -> bool:
 
 
 def _evaluate(closed: Any, mapped: Flags, *operands: Any) -> list[Any]:
-    flags_of = {id(eqn): flags for eqn, flags in dependence.of_operands(closed, mapped)}
+    flags_of = dict(dependence.of_operands(closed, mapped))
 
     def rule(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        flags = flags_of[id(eqn)]
+        flags = flags_of[eqn]
         bodies = [functools.partial(_evaluate, *body) for body in dependence.of_bodies(eqn, flags)]
         if structure.is_branch(eqn) and flags[0]:
             arms = [body(*operands[1:]) for body in bodies]

@@ -2,47 +2,81 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, primitives
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, primitives
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._primitives import Kind, kind_of
 
 Filter = Callable[[JaxprEqn], bool]
+Equations = frozenset[JaxprEqn]
 
 # Host arrays up to this size are compiled in, so that indices are static and coefficients fold.
 _LARGEST_CONSTANT = 256
 
-# Its loops are made of these.
-_OF_EQUINOX = "maybe_set", "nonbatchable", "nondifferentiable_backward", "select_if_vmap", "unvmap_"
+_RULES = Kind.FORWARD_RULE | Kind.REVERSE_RULE
 
-_PUBLIC = {p for module in (primitives, lax, lax.linalg) for p in vars(module).values() if isinstance(p, Primitive)}
+
+def primitive_of(eqn: JaxprEqn) -> Primitive:
+    """For an operation on the bits of keys, the one on keys that it stands for."""
+    return eqn.params.get("on_keys", eqn).primitive
+
+
+def kind(eqn: JaxprEqn) -> Kind:
+    return kind_of(primitive_of(eqn))
+
+
+def is_a(eqn: JaxprEqn, kinds: Kind) -> bool:
+    """Whether it is of any of these kinds."""
+    return bool(kind(eqn) & kinds)
+
+
+@_compat.weak_cache
+def kinds_in(jaxpr: Any) -> Kind:
+    """Those of all its equations, nested ones included."""
+    inner = {kinds_in(inner) for eqn in jaxpr.eqns for inner in inner_jaxprs(eqn)}
+    return functools.reduce(operator.or_, inner.union(map(kind, jaxpr.eqns)), Kind.UNKNOWN)
+
+
+def has(jaxpr: Any, kinds: Kind) -> bool:
+    return bool(kinds_in(jaxpr) & kinds)
 
 
 def inner_jaxprs(eqn: JaxprEqn) -> Iterator[Jaxpr]:
     """The jaxprs among the parameters, and the element function of a nested `map`."""
-    for parameter in eqn.params.values():
+    return map(_compat.bare, _held(eqn))
+
+
+def _held(eqn: JaxprEqn) -> Iterator[Any]:
+    for parameter in [eqn.params["call"].jaxpr] if is_map(eqn) else eqn.params.values():
         for value in parameter if isinstance(parameter, tuple | list) else [parameter]:
-            held = getattr(value, "jaxpr", value)
-            if isinstance(held, Jaxpr | ClosedJaxpr):
-                yield getattr(held, "jaxpr", held)
+            if isinstance(value, Jaxpr | ClosedJaxpr):
+                yield value
 
 
 def walk(jaxpr: Any, enter: Filter = lambda _: True) -> Iterator[JaxprEqn]:
     """Every equation, once even if its jaxpr is called from many places."""
-    pending, seen = [jaxpr], set[int]()
+    pending, seen = [jaxpr], set[Jaxpr]()
     while pending:
         for eqn in pending.pop().eqns:
             yield eqn
             if enter(eqn):
-                fresh = [inner for inner in inner_jaxprs(eqn) if id(inner) not in seen]
-                seen.update(map(id, fresh))
+                fresh = [inner for inner in inner_jaxprs(eqn) if inner not in seen]
+                seen.update(fresh)
                 pending += fresh
+
+
+def outside_rules(jaxpr: Any) -> Iterator[JaxprEqn]:
+    """The equations that differentiation meets."""
+    return walk(jaxpr, lambda eqn: not has_custom_rule(eqn))
 
 
 def nested(eqn: JaxprEqn) -> Iterator[JaxprEqn]:
@@ -56,6 +90,10 @@ def variables(atoms: Iterable[Any]) -> list[Any]:
 def holds(eqn: JaxprEqn, wanted: Filter) -> bool:
     """Whether an equation nested in this one is wanted."""
     return any(map(wanted, nested(eqn)))
+
+
+def is_or_holds(eqn: JaxprEqn, wanted: Filter) -> bool:
+    return wanted(eqn) or holds(eqn, wanted)
 
 
 def is_while(eqn: JaxprEqn) -> bool:
@@ -87,9 +125,7 @@ def is_flow(eqn: JaxprEqn) -> bool:
 
 def callee(eqn: JaxprEqn) -> Any:
     """The jaxpr that the equation merely calls, if it does."""
-    return (
-        eqn.params["jaxpr"] if eqn.primitive.name in ("jit", "checkpoint", "remat2") else eqn.params.get("call_jaxpr")
-    )
+    return next(_held(eqn)) if is_a(eqn, Kind.CALL) else None
 
 
 def bodies(eqn: JaxprEqn) -> Sequence[Any]:
@@ -104,11 +140,11 @@ def bodies(eqn: JaxprEqn) -> Sequence[Any]:
 
 
 def is_map(eqn: JaxprEqn) -> bool:
-    return eqn.primitive.name == "lanes_map"
+    return Kind.MAP in kind_of(eqn.primitive)
 
 
 def is_plugin(eqn: JaxprEqn) -> bool:
-    return eqn.primitive.name.startswith("lanes_plugin")
+    return is_a(eqn, Kind.PLUGIN)
 
 
 def takes_batches(eqn: JaxprEqn) -> bool:
@@ -117,25 +153,49 @@ def takes_batches(eqn: JaxprEqn) -> bool:
 
 
 def is_callback(eqn: JaxprEqn) -> bool:
-    return eqn.primitive.name.endswith("_callback") or eqn.primitive.name == "debug_print"
-
-
-def finds_spectrum(eqn: JaxprEqn) -> bool:
-    return eqn.primitive in (lax.linalg.eigh_p, lax.linalg.svd_p)
+    return is_a(eqn, Kind.CALLBACK)
 
 
 def needs_xla(eqn: JaxprEqn) -> bool:
     """Whether it calls Python or a handler, or reads an export's symbolic dimension."""
-    return is_callback(eqn) or eqn.primitive.name in ("ffi_call", "dim_as_value")
+    return is_a(eqn, Kind.NEEDS_XLA)
 
 
 def always_ends(eqn: JaxprEqn) -> bool:
     """Whether the primitive itself finishes, and does not raise, whatever its operands hold."""
-    name = eqn.primitive.name
-    is_jaxs_own = eqn.primitive in _PUBLIC or name.startswith(("random_", "geq", "dim_as_value", "platform_", "empty"))
-    return (is_jaxs_own or name.startswith(_OF_EQUINOX)) and not name.startswith(
-        ("while", "igamma", "random_gamma", "random_poisson")
-    )
+    return is_a(eqn, Kind.ENDS)
+
+
+def sees_the_batch(eqn: JaxprEqn) -> bool:
+    """Whether it reduces over the batch under `jax.vmap`, or refuses one."""
+    return is_a(eqn, Kind.REDUCES_BATCH | Kind.REFUSES_BATCH)
+
+
+def has_vmap_rule(eqn: JaxprEqn) -> bool:
+    """Whether it is a `custom_vmap` call with a rule of the user's."""
+    return is_a(eqn, Kind.VMAP_RULE) and not _compat.is_sequential(eqn.params["rule"])
+
+
+def has_custom_rule(eqn: JaxprEqn) -> bool:
+    """Whether it is a call that differentiation never looks inside."""
+    return is_a(eqn, _RULES)
+
+
+def hides_its_derivative(eqn: JaxprEqn) -> bool:
+    """Whether its derivative may hold anything that it does not show."""
+    return is_a(eqn, _RULES | Kind.HAS_IMPL | Kind.HIGH)
+
+
+def is_ref(aval: Any) -> bool:
+    return isinstance(aval, jax.ref.AbstractRef)
+
+
+def touches_ref(eqn: JaxprEqn) -> bool:
+    return any(is_ref(atom.aval) for atom in [*eqn.invars, *eqn.outvars])
+
+
+def is_inexact(aval: Any) -> bool:
+    return isinstance(aval, jax.core.ShapedArray) and jax.dtypes.issubdtype(aval.dtype, np.inexact)
 
 
 def count(extents: Iterable[Any]) -> float:
@@ -145,16 +205,16 @@ def count(extents: Iterable[Any]) -> float:
 
 
 def is_table(value: Any) -> bool:
-    """Whether it is an array too large to be compiled in."""
-    return np.size(value) > _LARGEST_CONSTANT
+    """Whether it is an array, or the type of one, too large to be compiled in."""
+    return count(np.shape(value)) > _LARGEST_CONSTANT
 
 
 @_compat.weak_cache
 def holds_table(closed: Any) -> bool:
     """Whether one is among the constants of this jaxpr or of a nested one."""
-    if any(map(is_table, getattr(closed, "consts", ()))):
+    if any(map(is_table, _compat.consts_of(closed))):
         return True
-    return any(holds_table(body) for eqn in closed.eqns for body in bodies(eqn))
+    return any(holds_table(inner) for eqn in closed.eqns for inner in _held(eqn))
 
 
 def size(aval: Any) -> float:
@@ -163,7 +223,7 @@ def size(aval: Any) -> float:
 
 
 def is_small_host_array(value: Any) -> bool:
-    return not isinstance(value, jax.Array) and np.size(value) <= _LARGEST_CONSTANT
+    return not isinstance(value, jax.Array | jax.Ref) and not is_table(value)
 
 
 def split_scan_operands(eqn: JaxprEqn, operands: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
@@ -178,17 +238,3 @@ def split_while_operands(eqn: JaxprEqn, operands: Sequence[Any]) -> tuple[list[A
 
 def _split(values: Sequence[Any], first: int, second: int) -> tuple[list[Any], list[Any], list[Any]]:
     return list(values[:first]), list(values[first : first + second]), list(values[first + second :])
-
-
-def has_custom_rule(eqn: JaxprEqn) -> bool:
-    """Whether differentiation never looks inside the equation."""
-    return eqn.primitive.name.startswith(("custom_jvp_call", "custom_vjp_call"))
-
-
-def hides_its_derivative(eqn: JaxprEqn) -> bool:
-    """Whether its derivative may hold control flow that it does not show."""
-    return has_custom_rule(eqn) or eqn.primitive.name in ("linear_call", "custom_linear_solve") or _compat.is_high(eqn)
-
-
-def is_custom_vjp(eqn: JaxprEqn) -> bool:
-    return eqn.primitive.name.startswith("custom_vjp_call")

@@ -7,9 +7,10 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal
 
 from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map.jaxprs import editing, interpreter, structure
 from jax_lanes._map.jaxprs.structure import Filter
 
@@ -19,8 +20,8 @@ Site = tuple[Hashable, ...]
 
 def constants(closed: Any, enter: Filter, at: Site = ()) -> Iterator[tuple[Site, Any, Any]]:
     """The site, the type and the value of each, numbered as the interpreter meets them."""
-    jaxpr = getattr(closed, "jaxpr", closed)
-    found = [(var.aval, value) for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True)]
+    jaxpr = _compat.bare(closed)
+    found = [(var.aval, value) for var, value in zip(jaxpr.constvars, _compat.consts_of(closed), strict=True)]
     atoms = [*(atom for eqn in jaxpr.eqns for atom in eqn.invars), *jaxpr.outvars]
     found += [(atom.aval, atom.val) for atom in atoms if isinstance(atom, Literal)]
     yield from (((*at, k), *pair) for k, pair in enumerate(found))

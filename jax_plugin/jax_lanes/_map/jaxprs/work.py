@@ -12,18 +12,12 @@ from jax.extend.core import JaxprEqn
 from jax_lanes import _compat
 from jax_lanes._map.jaxprs import counters, dependence, structure
 from jax_lanes._map.jaxprs.dependence import Flags
+from jax_lanes._primitives import Kind
 
 USUAL_STEPS = 32
 """What a `while_loop` is taken to run for, unless a counter stops it sooner."""
 _SLOWEST = 3
 """How many times more steps than usual the slowest element of a batch is taken to need."""
-
-# A primitive that is missing from these only gets a worse estimate.
-_VIEWS = frozenset(
-    {"broadcast_in_dim", "copy", "dynamic_slice", "gather", "pad", "reshape", "rev", "slice", "squeeze", "transpose"}
-)
-_FACTORISATIONS = ("lu", "cholesky", "eig", "qr", "geq", "svd", "schur", "hessenberg", "householder_product")
-_SWEEPS = ("arg", "cum", "reduce", "sort", "top_k", "fft", "scan", "random_bits")
 
 
 class Task(NamedTuple):
@@ -43,26 +37,28 @@ class Task(NamedTuple):
 
 def is_view(eqn: JaxprEqn) -> bool:
     """Whether it only says where its operand's entries are to be found."""
-    return eqn.primitive.name in _VIEWS
+    return structure.is_a(eqn, Kind.VIEW)
 
 
 def sweeps(eqn: JaxprEqn) -> bool:
     """Whether it goes over a whole array, however little of its result is read."""
-    return eqn.primitive.name.startswith(_SWEEPS) or products(eqn) > 0
+    return structure.is_a(eqn, Kind.SWEEPS) or products(eqn) > 0
 
 
 def loops_in_xla(eqn: JaxprEqn) -> bool:
     """Whether XLA runs it as a loop over a whole batch or as a call for each element, where the engine need not."""
-    is_lapack = products(eqn) > 0 and eqn.primitive not in (lax.dot_general_p, lax.conv_general_dilated_p)
-    hides_loop = eqn.primitive.name.startswith(("random_", "threefry", "regularized_incomplete_beta"))
-    return structure.is_loop(eqn) or is_lapack or hides_loop or not structure.always_ends(eqn)
+    return (
+        structure.is_loop(eqn)
+        or structure.is_a(eqn, Kind.LAPACK | Kind.DRAWS | Kind.ITERATES)
+        or not structure.always_ends(eqn)
+    )
 
 
 def entries(eqn: JaxprEqn) -> float:
     """How many values it goes over, leaving its bodies aside."""
     if is_view(eqn):
         return 0
-    if eqn.primitive.name.startswith("scatter"):
+    if structure.is_a(eqn, Kind.SCATTERS):
         return structure.size(eqn.invars[2].aval)
     if eqn.primitive is lax.dynamic_update_slice_p:
         return structure.size(eqn.invars[1].aval)
@@ -78,7 +74,7 @@ def products(eqn: JaxprEqn) -> float:
     if eqn.primitive is lax.conv_general_dilated_p:
         kernel, spec = shapes[1], eqn.params["dimension_numbers"].rhs_spec
         return structure.size(eqn.outvars[0].aval) * structure.count(kernel[d] for d in spec[1:])
-    if eqn.primitive.name == "triangular_solve" or eqn.primitive.name.startswith(_FACTORISATIONS):
+    if structure.is_a(eqn, Kind.LAPACK):
         return max(structure.size(var.aval) for var in eqn.outvars) * structure.count(shapes[0][-1:]) / 2
     return 0
 
@@ -96,21 +92,21 @@ def total(eqn: JaxprEqn) -> float:
     """All that it computes, in its bodies too."""
     if not (bodies := structure.bodies(eqn)):
         return entries(eqn) + products(eqn)
-    inner = (task for body in bodies for task in tasks(body, (False,) * len(getattr(body, "jaxpr", body).invars)))
+    inner = (task for body in bodies for task in tasks(body, (False,) * len(_compat.bare(body).invars)))
     return steps(eqn) * sum(task.times * total(task.eqn) for task in inner)
 
 
 @_compat.weak_cache
 def tasks(closed: Any, mapped: Flags) -> list[Task]:
     """All that runs, given which inputs differ between the elements."""
-    found: dict[tuple[int, Flags], Task] = {}
+    found: dict[tuple[JaxprEqn, Flags], Task] = {}
     for eqn, flags in dependence.of_operands(closed, mapped):
         bodies = dependence.of_bodies(eqn, flags)
         times = together = steps(eqn) if bodies else 1
         if bodies and dependence.diverges(eqn, flags):
             together = min(times * _SLOWEST, counters.likely_most_steps(eqn)) if structure.is_while(eqn) else 1
         for task in [task for body in bodies for task in tasks(*body)] if bodies else [Task(eqn, flags, 1, 1)]:
-            before = found.get(key := (id(task.eqn), task.mapped), task._replace(times=0, times_in_lockstep=0))
+            before = found.get(key := (task.eqn, task.mapped), task._replace(times=0, times_in_lockstep=0))
             in_lockstep = before.times_in_lockstep + together * task.times_in_lockstep
             found[key] = task._replace(times=before.times + times * task.times, times_in_lockstep=in_lockstep)
     return list(found.values())
@@ -119,7 +115,7 @@ def tasks(closed: Any, mapped: Flags) -> list[Task]:
 @_compat.weak_cache
 def bytes_held(closed: Any, mapped: Flags) -> float:
     """The most that the mapped temporaries of one element take at once, if none is fused away."""
-    jaxpr = getattr(closed, "jaxpr", closed)
+    jaxpr = _compat.bare(closed)
     last_read = {atom: n for n, eqn in enumerate(jaxpr.eqns) for atom in structure.variables(eqn.invars)}
     last_read |= dict.fromkeys(structure.variables(jaxpr.outvars), len(jaxpr.eqns))
     freed: dict[int, float] = collections.defaultdict(float)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.element import Call
 from jax_lanes._map.jaxprs import dependence, selects
 from jax_lanes._map.jaxprs.cutting import Cut
-from jax_lanes._map.jaxprs.portable import as_written
+from jax_lanes._map.jaxprs.normal import as_written
 
 
 def run(call: Call, operands: Sequence[jax.Array], *, is_as_written: bool) -> list[jax.Array]:
@@ -23,16 +24,16 @@ def run(call: Call, operands: Sequence[jax.Array], *, is_as_written: bool) -> li
 
 
 def run_cut(
-    call: Call, operands: Sequence[jax.Array], apart: Collection[int], run_piece: Callable[[ClosedJaxpr], list[Any]]
+    call: Call, operands: Sequence[jax.Array], apart: jaxprs.Equations, run_piece: Callable[[ClosedJaxpr], list[Any]]
 ) -> list[jax.Array]:
-    """Each equation whose `id` is in `apart` is a piece of its own, and so is divergent control flow around it."""
+    """Each equation that is `apart` is a piece of its own, and so is divergent control flow around it."""
     jaxpr = call.element.portable
-    divergent = {id(eqn) for eqn, flags, _ in dependence.walk(jaxpr, call.mapped) if dependence.diverges(eqn, flags)}
+    divergent = {eqn for eqn, flags, _ in dependence.walk(jaxpr, call.mapped) if dependence.diverges(eqn, flags)}
 
     def run_apart(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
         return run_piece(jaxprs.alone(eqn, operands))
 
-    cut = Cut(lambda eqn: id(eqn) in apart, lambda eqn: id(eqn) not in divergent, run_piece, run_apart)
+    cut = Cut(apart.__contains__, lambda eqn: eqn not in divergent, run_piece, run_apart)
     return vmapped(call, lambda *xs: cut.evaluate(jaxpr, *xs), operands)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,8 +18,9 @@ from jax_lanes._sharding import MeshAxes
 Arrays = list[jax.Array]
 
 
-def run(call: Call, operands: Sequence[jax.Array]) -> Arrays:
-    return _Runner(call, operands).run()
+def run(call: Call, operands: Sequence[jax.Array], f: Callable[..., Arrays] | None = None) -> Arrays:
+    """`f` stands for the portable form of the element, which has no derivative rules."""
+    return _Runner(call, operands, f).run()
 
 
 def mend(call: Call, operands: Sequence[jax.Array], results: Arrays, status: jax.Array, axes: MeshAxes) -> Arrays:
@@ -31,10 +32,10 @@ def mend(call: Call, operands: Sequence[jax.Array], results: Arrays, status: jax
 
 
 class _Runner:
-    def __init__(self, call: Call, operands: Sequence[jax.Array]) -> None:
+    def __init__(self, call: Call, operands: Sequence[jax.Array], f: Callable[..., Arrays] | None = None) -> None:
         self._call, self._operands, self._grid = call, operands, call.grid(operands)
         self._size = math.prod(self._grid)
-        self._f = jaxpr_as_fun(call.element.portable)
+        self._f = f or jaxpr_as_fun(call.element.portable)
 
     def run(self) -> Arrays:
         results = [jnp.zeros(shape.shape, shape.dtype) for shape in self._call.result_shapes(self._grid)]

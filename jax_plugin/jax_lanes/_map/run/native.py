@@ -14,9 +14,10 @@ import jax
 import jax.extend.backend
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 
 from jax_lanes import _compat, _cuda, _deferred, _nesting, _stablehlo
+from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._layout import MeshAxes
 from jax_lanes._library import library
 from jax_lanes._map import jaxprs
@@ -173,13 +174,13 @@ def _with_strict_cholesky(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
 
     def edit(eqn: JaxprEqn) -> JaxprEqn:
         is_strict = is_cholesky(eqn) and jaxprs.size(eqn.invars[0].aval)
-        return jaxprs.calling(eqn, jaxprs.trace(strict, [eqn.invars[0].aval])[0]) if is_strict else eqn
+        return jaxprs.calling(eqn, jaxprs.traced_like(eqn, strict)) if is_strict else eqn
 
     return jaxprs.rewrite(jaxpr, edit) if any(map(is_cholesky, jaxprs.walk(jaxpr))) else jaxpr
 
 
-def unsupported(call: Call, on_gpu: bool) -> frozenset[int]:
-    """The `id`s of the equations that the compiler refuses by themselves, and of callbacks that no branch guards."""
+def unsupported(call: Call, on_gpu: bool) -> jaxprs.Equations:
+    """The equations that the compiler refuses by themselves, and the callbacks that no branch guards."""
     jaxpr = call.element.portable
     if _has_symbolic_shape(jaxpr):
         return frozenset()
@@ -190,9 +191,7 @@ def unsupported(call: Call, on_gpu: bool) -> frozenset[int]:
             callbacks += [] if is_decided else [eqn]
         elif any(flags) and not jaxprs.bodies(eqn):
             alike[signature(eqn)].append(eqn)
-    return frozenset(
-        map(id, [*callbacks, *(eqn for group in _refused(list(alike.values()), Target(1, on_gpu)) for eqn in group)])
-    )
+    return frozenset(callbacks).union(*_refused(list(alike.values()), Target(1, on_gpu)))
 
 
 def _refused(groups: list[list[JaxprEqn]], target: Target) -> list[list[JaxprEqn]]:
@@ -212,7 +211,7 @@ def _refused(groups: list[list[JaxprEqn]], target: Target) -> list[list[JaxprEqn
 
 
 def _has_symbolic_shape(jaxpr: ClosedJaxpr) -> bool:
-    variables = [*jaxpr.jaxpr.invars, *(var for eqn in jaxprs.walk(jaxpr) for var in eqn.outvars)]
+    variables = [*jaxpr.invars, *(var for eqn in jaxprs.walk(jaxpr) for var in eqn.outvars)]
     return any(math.isinf(jaxprs.size(var.aval)) for var in variables)
 
 

@@ -1,0 +1,143 @@
+"""From a user's function on trees to the jaxpr of one element, as `map` and as `vmap` mean it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import jax
+from jax import lax
+from jax.extend.core import jaxpr_as_fun
+
+from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._map import arguments, batch, fallback, jaxprs, staging, surroundings, tracing
+from jax_lanes._map.autodiff import custom
+from jax_lanes._map.element import Settings
+from jax_lanes._map.jaxprs import dependence, normal
+from jax_lanes._primitives import Kind
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def over_rows(f: Callable[..., Any], leaves: Sequence[Any], tree: Any, settings: Settings) -> Any:
+    """`map`, for which all of `f` is staged, as it is for `lax.map`."""
+
+    @_named_after(f)
+    def of_leaves(*leaves: Any) -> Any:
+        return f(*jax.tree.unflatten(tree, leaves))
+
+    closed, shapes = jaxprs.trace_users(of_leaves, [tracing.element_type(jax.typeof(x), 1) for x in leaves])
+    results = _map(normal.differentiable(closed), leaves, _origin(f), settings._replace(is_map=True))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def per_element(f: F, settings: Settings, *, out_axes: Any = 0, may_change_arguments: bool = True) -> F:
+    """`f` for a `jax.vmap` to call. Under its trace, only what needs a mapped value is staged."""
+
+    def run_alone(closed: ClosedJaxpr) -> list[Any]:
+        engine = "auto" if settings.engine == "native" else settings.engine
+        return batch.run(closed, _origin(f), settings._replace(engine=engine, progress=False))
+
+    @_named_after(f)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        @_named_after(f)
+        def applied() -> Any:
+            if may_change_arguments:
+                return f(*args, **kwargs)
+            leaves, tree = jax.tree.flatten((args, kwargs))
+            copies = jax.tree.unflatten(tree, leaves)
+            results = f(*copies[0], **copies[1])
+            arguments.check_unchanged(_origin(f), leaves, copies)
+            return results
+
+        closed, finish = staging.stage(applied, run_alone, counts_steps=settings.max_steps is not None)
+        if not closed.eqns or _is_best_left_on_its_mesh(closed, settings):
+            return finish(jaxpr_as_fun(closed)())
+        values = batch.run(closed, _origin(f), settings)
+        return finish(_unmapped_where_asked(closed, values, finish, out_axes))
+
+    return cast(F, call)
+
+
+def _unmapped_where_asked(
+    closed: ClosedJaxpr, values: list[Any], finish: Callable[..., Any], out_axes: Any
+) -> list[Any]:
+    """A result of a custom rule counts as mapped if any operand is, unless it is asked for as the one value it is."""
+    if all(axis is not None for axis in jax.tree.leaves(out_axes, is_leaf=lambda axis: axis is None)):
+        return values
+    results, asked = finish(values), list[Any]()
+    with contextlib.suppress(ValueError):  # `jax.vmap` says what is wrong with `out_axes`.
+        jax.tree.map(
+            lambda axis, part: asked.extend(jax.tree.leaves(part) if axis is None else ()),
+            *(out_axes if not isinstance(out_axes, list) else tuple(out_axes), results),
+            is_leaf=lambda axis: axis is None,
+        )
+    opened, consts = jaxprs.opened(closed, lambda _: True)
+    innermost = _compat.Batch(_compat.visible_batch().traces[:1])
+    is_own = dependence.Analysis(lambda eqn, _: surroundings.reaches_out(eqn) or None)
+    differ = dependence.of_results(opened, innermost.flags(consts), is_own)
+    return [
+        _compat.first_of_batch(y) if not differs and any(y is other for other in asked) else y
+        for y, differs in zip(values, differ, strict=True)
+    ]
+
+
+def _map(closed: ClosedJaxpr, xs: Sequence[Any], origin: str, settings: Settings) -> list[Any]:
+    closed, finish = surroundings.as_operands(closed, may_write=False)
+    if not batch.reaching_out(closed, settings):
+        return finish(tracing.apply(closed, xs, origin, settings, grid=(0,)))
+    if (reason := _why_in_turn(closed, origin)) is not None:
+        fallback.allow(reason, settings)
+        return finish(lax.map(lambda element: jaxpr_as_fun(closed)(*element), xs))
+
+    def run(*element: Any) -> list[Any]:
+        given = zip([*closed.constvars, *closed.invars], [*closed.consts, *element], strict=True)
+        return batch.run(jaxprs.with_inputs(closed, list(given), []), origin, settings)
+
+    return finish(jax.vmap(run)(*xs))
+
+
+def _why_in_turn(closed: ClosedJaxpr, origin: str) -> str | None:
+    """For a function that has to be cut, why `jax.vmap` cannot stand in for `lax.map` between the pieces."""
+    if user := next(filter(jaxprs.touches_ref, closed.eqns), None):
+        return surroundings.complaint(user)
+    has_effects = any(
+        jaxprs.has_vmap_rule(eqn) or (eqn.effects and jaxprs.is_callback(eqn)) for eqn in jaxprs.walk(closed)
+    )
+    if has_effects or not custom.rules_suit_vmap(closed, [True] * len(closed.in_avals)):
+        return f"{origin} has both a collective or a check, and something that jax.vmap would change"
+    return None
+
+
+def _is_best_left_on_its_mesh(closed: ClosedJaxpr, settings: Settings) -> bool:
+    """An element is never split over devices, so only control flow makes up for gathering its arrays."""
+
+    def has_flow(closed: ClosedJaxpr) -> bool:
+        return any(map(jaxprs.is_flow, jaxprs.walk(closed)))
+
+    def is_placed(aval: Any) -> bool:
+        return isinstance(aval, jax.core.ShapedArray) and any(aval.sharding.spec)
+
+    if settings._replace(engine="auto") != Settings() or settings.engine == "native":
+        return False
+    is_split = _compat.visible_batch().spmd_name or any(is_placed(var.aval) for var in closed.constvars)
+    is_split = is_split or (not jax.sharding.get_abstract_mesh().manual_axes and jaxprs.has(closed, Kind.MESH_CAST))
+    return bool(is_split) and not has_flow(closed) and not custom.rules_hold(closed, has_flow)
+
+
+def _named_after(f: Any) -> Callable[[F], F]:
+    """JAX's errors then name the user's function. Any other callable may have fields, which are not to be copied."""
+    names = [name for name in functools.WRAPPER_ASSIGNMENTS if isinstance(getattr(f, name, None), str)]
+    return cast(Callable[[F], F], functools.wraps(f) if inspect.isfunction(f) else functools.wraps(f, names, ()))
+
+
+def _origin(f: Any) -> str:
+    while isinstance(f, functools.partial):
+        f = f.func
+    name = own if isinstance(own := getattr(f, "__name__", None), str) else type(f).__name__
+    code = getattr(inspect.unwrap(f), "__code__", None)
+    return f"{name} at {code.co_filename}:{code.co_firstlineno}" if code else name

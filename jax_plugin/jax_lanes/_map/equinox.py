@@ -1,0 +1,168 @@
+"""All that is known of Equinox, on which diffrax, optimistix and lineax stand. It is tested with `VERSIONS`.
+
+Equinox fits its loops and checks to `jax.vmap` with primitives that reduce over the batch. One element needs none of
+that, so where they only steer they are taken per element.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from jax.extend.core import JaxprEqn, Primitive
+
+from jax_lanes import _compat, _primitives
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._map import jaxprs
+from jax_lanes._map.jaxprs import dependence
+from jax_lanes._map.jaxprs.dependence import Analysis, Flags
+from jax_lanes._primitives import PLAIN, Kind
+
+VERSIONS = ("0.13",)
+
+_MASKS = "maybe_set_p", "select_if_vmap_p"
+PRIMITIVES = {
+    **dict.fromkeys(("unvmap_all_p", "unvmap_any_p", "unvmap_max_p"), PLAIN | Kind.REDUCES_BATCH),
+    **dict.fromkeys((*_MASKS, "nondifferentiable_backward_p"), PLAIN | Kind.LINEAR),
+    "nonbatchable_p": PLAIN | Kind.LINEAR | Kind.COPY | Kind.REFUSES_BATCH,
+}
+"""By their names in `equinox.internal`. One that a version lacks is unknown, like any other."""
+
+
+def _find(name: str) -> Primitive | None:
+    return getattr(sys.modules.get("equinox.internal"), name, None)
+
+
+_primitives.register_library(lambda: {p: kind for name, kind in PRIMITIVES.items() if (p := _find(name))})
+
+
+def reductions_for_results(closed: ClosedJaxpr) -> jaxprs.Equations:
+    """The reductions over the batch that stand outside control flow, and reach a result other than by steering."""
+    if not jaxprs.has(closed, Kind.REDUCES_BATCH):
+        return frozenset()
+
+    def is_straight(eqn: JaxprEqn) -> bool:
+        return jaxprs.is_a(eqn, Kind.CALL)
+
+    found = frozenset(filter(_reduces_the_batch, jaxprs.walk(closed, is_straight)))
+    in_branches = frozenset(e for eqn in jaxprs.walk(closed) if jaxprs.is_branch(eqn) for e in jaxprs.nested(eqn))
+
+    def leak(sources: jaxprs.Equations) -> bool:
+        def verdict(eqn: JaxprEqn, _: Flags) -> bool | None:
+            # A check hands the number of its message to a callback that raises.
+            is_message = eqn in in_branches and jaxprs.is_callback(eqn)
+            return True if eqn in sources else False if is_message else None
+
+        return _reaches_result(closed, Analysis(verdict, steers=False))
+
+    return frozenset(eqn for eqn in found if leak(frozenset([eqn]))) if found and leak(found) else frozenset()
+
+
+def reports_on_the_batch(closed: ClosedJaxpr) -> bool:
+    """Whether it has a progress meter, which is set up on the host once and expects elements that step together."""
+    if not any(map(_compat.is_callback_effect, closed.effects)) or not is_used_in(closed):
+        return False
+    return any(jaxprs.is_callback(eqn) and eqn.outvars and not eqn.invars for eqn in jaxprs.walk(closed))
+
+
+def is_used_in(closed: ClosedJaxpr) -> bool:
+    return jaxprs.has(closed, Kind.REDUCES_BATCH | Kind.REFUSES_BATCH)
+
+
+def is_check(eqn: JaxprEqn) -> bool:
+    """Whether it is a branch that either passes its operands on, or has callbacks replace them all, by raising."""
+    if not (failing := _only_arm(eqn)) or not failing.eqns or not all(map(jaxprs.is_callback, failing.eqns)):
+        return False
+    passing = eqn.params["branches"][0]
+    replaced = [var for var, twin in zip(failing.invars, passing.invars, strict=True) if _is_in(twin, passing.outvars)]
+    reads_them = any(_is_in(atom, replaced) for callback in failing.eqns for atom in callback.invars)
+    return not reads_them and all(_is_in(atom, failing.eqns[-1].outvars) for atom in failing.outvars)
+
+
+def is_fitted_to_vmap(written: ClosedJaxpr, decided: Sequence[JaxprEqn], mapped: Flags, resists: jaxprs.Filter) -> bool:
+    """Whether Equinox steers all its flow by the whole batch, and under `jax.vmap` that at worst wastes time.
+
+    Such code is several times faster as it was written, since counters stay the same for all elements. Its checks and
+    shortcuts are branches that the batch takes if any element does. Any other of the branches that an element has
+    `decided` might spoil the other elements.
+    """
+    shortcuts = {part for eqn in decided if (inner := _guarded(eqn)) for part in (eqn, inner)}
+    if not all(is_check(eqn) or eqn in shortcuts for eqn in decided):
+        return False
+    ends = jaxprs.surely_ends(written)
+    for eqn, flags, _ in dependence.walk(written, mapped, _AS_THE_BATCH_SEES_IT):
+        is_taken_together = jaxprs.is_branch(eqn) and not flags[0]
+        inside = jaxprs.nested(eqn) if jaxprs.is_flow(eqn) or not jaxprs.bodies(eqn) else ()
+        if not all(ends(inner) or (is_taken_together and jaxprs.is_callback(inner)) for inner in inside):
+            return False
+        is_refused = resists(eqn) or jaxprs.is_a(eqn, Kind.REFUSES_BATCH | Kind.VMAP_RULE)
+        if any(flags) and is_refused and not _reduces_the_batch(eqn):
+            return False
+        if jaxprs.is_while(eqn) and dependence.diverges(eqn, flags, _AS_THE_BATCH_SEES_IT):
+            return False
+    return _batch_only_steers(written)
+
+
+def _reduces_the_batch(eqn: JaxprEqn) -> bool:
+    return jaxprs.is_a(eqn, Kind.REDUCES_BATCH)
+
+
+_AS_THE_BATCH_SEES_IT = Analysis(lambda eqn, _: False if _reduces_the_batch(eqn) else None)
+
+
+def _reaches_result(closed: ClosedJaxpr, how: Analysis) -> bool:
+    return any(dependence.of_results(closed, [False] * len(closed.in_avals), how))
+
+
+def _batch_only_steers(written: ClosedJaxpr) -> bool:
+    """Whether what is reduced over the batch reaches no result, but through checks, shortcuts and Equinox's own loops.
+
+    Inside those a solver may also ask the batch whether to compute again what some elements have kept.
+    """
+
+    def taking(branch: JaxprEqn, arm: int) -> JaxprEqn:
+        return jaxprs.calling(branch.replace(invars=branch.invars[1:]), branch.params["branches"][arm])
+
+    def passed(eqn: JaxprEqn) -> JaxprEqn:
+        if is_check(eqn):
+            return taking(eqn, arm=0)
+        return taking(eqn, arm=1) if _guarded(eqn) else eqn
+
+    unchecked = jaxprs.rewrite(written, passed)
+    in_loops = {eqn for loop in filter(_is_masked_loop, jaxprs.walk(unchecked)) for eqn in jaxprs.nested(loop)}
+
+    def leaks(eqn: JaxprEqn, _: Flags) -> bool | None:
+        reduces = _reduces_the_batch(eqn) or (not jaxprs.bodies(eqn) and jaxprs.holds(eqn, _reduces_the_batch))
+        return (reduces and eqn not in in_loops) or None
+
+    return not _reaches_result(unchecked, Analysis(leaks))
+
+
+def _is_masked_loop(eqn: JaxprEqn) -> bool:
+    """Whether it is Equinox's own loop, whose steps leave the elements that have finished as they are."""
+    masks = set(map(_find, _MASKS))
+    return (
+        jaxprs.is_while(eqn)
+        and jaxprs.has(eqn.params["cond_jaxpr"], Kind.REFUSES_BATCH)
+        and any(inner.primitive in masks for inner in jaxprs.walk(eqn.params["body_jaxpr"]))
+    )
+
+
+def _guarded(eqn: JaxprEqn) -> JaxprEqn | None:
+    """If the branch is a shortcut past another that most batches do not need, the other."""
+    arm = _only_arm(eqn)
+    if not arm or not arm.eqns or not _only_arm(inner := arm.eqns[-1]):
+        return None
+    return inner if all(_is_in(atom, inner.outvars) for atom in arm.outvars) else None
+
+
+def _only_arm(eqn: JaxprEqn) -> ClosedJaxpr | None:
+    """The second arm of a `cond` whose first does nothing."""
+    if not jaxprs.is_branch(eqn) or eqn.effects or len(arms := eqn.params["branches"]) != 2 or arms[0].eqns:
+        return None
+    return arms[1]
+
+
+def _is_in(atom: Any, atoms: Sequence[Any]) -> bool:
+    return any(atom is other for other in atoms)

@@ -1,0 +1,195 @@
+"""Traces a function under `jax.vmap`, and stages only what needs a mapped value.
+
+All else is bound in the caller's trace at once, as `jax.vmap` does. So it happens once, may be tested by a Python `if`,
+outlives the call, and sees the cotangent of the whole batch.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import Primitive, jaxprs_in_params, primitives, set_current_trace
+
+from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._map import jaxprs
+from jax_lanes._map.jaxprs import interpreter
+from jax_lanes._primitives import PLAIN, Kind, kind_of
+
+RunAlone = Callable[[ClosedJaxpr], Sequence[Any]]
+"""Evaluates a jaxpr without arguments as a call of its own."""
+
+_NOT_REPEATED = Kind.DRAWS | Kind.LAPACK | Kind.ITERATES | Kind.NEEDS_XLA | Kind.MESH_CAST | Kind.REDUCES_BATCH
+
+
+class Staged(NamedTuple):
+    jaxpr: ClosedJaxpr
+    """It has no arguments. Its constants are the values that it reads, mapped or not."""
+    finish: Callable[[Sequence[Any]], Any]
+    """From its results to those of the function."""
+
+
+def stage(f: Callable[[], Any], run_alone: RunAlone, *, counts_steps: bool) -> Staged:
+    """A loop that needs nothing mapped is `run_alone` if it may be differentiated, or if it `counts_steps`."""
+    caller, batch, found = _compat.current_trace(), _compat.visible_batch(), list[Any]()
+
+    @functools.wraps(f, updated=())  # JAX's errors then name the user's function.
+    def flat() -> list[Any]:
+        staging = _compat.current_trace()
+        with set_current_trace(_Router(caller, staging, batch, run_alone, counts_steps)):
+            results, tree = jax.tree.flatten(f())
+        found[:] = tree, [_STAGED if _compat.belongs_to(y, staging) else y for y in results]
+        return [y for y in results if _compat.belongs_to(y, staging)]
+
+    jaxpr = jaxprs.trace_users(flat, [], keep_mesh=True)[0]
+    tree, results = found
+    found.clear()
+
+    def finish(values: Sequence[Any]) -> Any:
+        left = iter(values)
+        return jax.tree.unflatten(tree, [next(left) if y is _STAGED else y for y in results])
+
+    return Staged(jaxprs.without_unused_equations(jaxpr), finish)
+
+
+_STAGED = object()
+
+
+class _Summary(NamedTuple):
+    """What an operation may do, with all that it holds."""
+
+    is_plain: bool
+    """Whether all of it is plain arithmetic."""
+    is_cheap: bool
+    has_while: bool
+    has_loop: bool
+
+
+@_compat.weak_cache
+def _summary_of_jaxpr(jaxpr: Any) -> _Summary:
+    return _joined([_summary(eqn.primitive, eqn.params) for eqn in jaxpr.eqns])
+
+
+def _summary(primitive: Primitive, params: dict[str, Any]) -> _Summary:
+    kind = kind_of(primitive)
+    inner = [params["call"].jaxpr] if Kind.MAP in kind else jaxprs_in_params(params)
+    is_jit, is_while = primitive is primitives.jit_p, primitive is primitives.while_p
+    is_plain = is_jit or (PLAIN in kind and not kind & _NOT_REPEATED)
+    is_cheap = is_jit or not kind & (Kind.SWEEPS | Kind.SUMS | Kind.SCATTERS)
+    own = _Summary(is_plain, is_cheap, is_while, is_while or primitive is primitives.scan_p)
+    return _joined([own, *map(_summary_of_jaxpr, inner)])
+
+
+def _joined(parts: Sequence[_Summary]) -> _Summary:
+    plain, cheap, whiles, loops = zip(_Summary(True, True, False, False), *parts, strict=True)
+    return _Summary(all(plain), all(cheap), any(whiles), any(loops))
+
+
+class _Router(_compat.Trace):
+    """Sends each operation to the caller's trace or to the one that stages."""
+
+    def __init__(
+        self, caller: Any, staging: Any, batch: _compat.Batch, run_alone: RunAlone, counts_steps: bool
+    ) -> None:
+        super().__init__()
+        self.parent_trace, self.requires_low = staging, False
+        self._caller, self._batch, self._run_alone, self._counts_steps = caller, batch, run_alone, counts_steps
+        # Constants and small shared values are staged as well, where the compiler can fold and fuse them.
+        self._twins: dict[int, tuple[weakref.ref[Any], Any]] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        """Any other kind of call, such as a `shard_map`, is staged."""
+        return getattr(self.parent_trace, name)
+
+    def process_call(self, *args: Any) -> Any:
+        return self.parent_trace.process_call(*args)
+
+    def stage_value(self, value: Any) -> Any:
+        if self._is_mapped(value):
+            return value
+        with set_current_trace(self._caller):
+            result = self._caller.stage_value(value)
+        if result is not value and not jaxprs.is_table(value):
+            self._note_twins([result], [self.parent_trace.stage_value(self._twin(value))])
+        return result
+
+    def process_primitive(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any], /) -> Any:
+        def bind(*xs: Any) -> Sequence[Any]:
+            results = primitive.bind(*xs, **params)
+            return results if primitive.multiple_results else [results]
+
+        results = self._route(bind, operands, primitive, params)
+        return results if primitive.multiple_results else results[0]
+
+    def process_custom_jvp_call(self, primitive: Primitive, f: Any, jvp: Any, operands: Any, /, **params: Any) -> Any:
+        return self._call_with_rules(primitive, operands, params | {"subfuns": (f, jvp)})
+
+    def process_custom_vjp_call(
+        self, primitive: Primitive, f: Any, forward: Any, backward: Any, operands: Any, /, **params: Any
+    ) -> Any:
+        return self._call_with_rules(primitive, operands, params | {"subfuns": (f, forward, backward)})
+
+    def _call_with_rules(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Sequence[Any]:
+        """The function may close over a mapped value, which shows only once it is traced."""
+        if any(map(self._is_mapped, operands)):
+            return self._stage(lambda *xs: primitive.bind(*xs, **params), operands)
+        with set_current_trace(self.parent_trace):
+            closed = jaxprs.trace(lambda: primitive.bind(*operands, **params), [], keep_mesh=True)[0]
+
+        def rule(eqn: Any, operands: list[Any]) -> Sequence[Any]:
+            return self._route(lambda *xs: _compat.evaluate(eqn, xs), operands, eqn.primitive, eqn.params)
+
+        return interpreter.evaluate(closed, [], rule)
+
+    def _route(
+        self, bind: Callable[..., Sequence[Any]], operands: Sequence[Any], primitive: Primitive, params: dict[str, Any]
+    ) -> Sequence[Any]:
+        if any(map(self._is_mapped, operands)):
+            return self._stage(bind, operands)
+        summary = _summary(primitive, params)
+        if not summary.is_plain and self._must_be_staged(primitive, operands, params):
+            return self._stage(bind, operands)
+        is_traced = any(isinstance(x, jax.core.Tracer) for x in operands)
+        with set_current_trace(self._caller):
+            if (summary.has_while and is_traced) or (summary.has_loop and self._counts_steps):
+                return self._run_alone(jaxprs.trace(lambda: bind(*operands), [], keep_mesh=True)[0])
+            results = bind(*operands)
+        if summary.is_plain and self._is_worth_repeating(summary, operands, results):
+            self._note_twins(results, self._stage(bind, operands))
+        return results
+
+    def _must_be_staged(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> bool:
+        """Each element has its own new `Ref` and its own index, and effects keep their order."""
+        avals = list(map(jax.typeof, operands))
+        is_call = Kind.CALL in kind_of(primitive)
+        effects = next(jaxprs_in_params(params)).effects if is_call else primitive.abstract_eval(*avals, **params)[1]
+        if primitive.ref_allocating or any(map(_compat.is_collective_effect, effects)):
+            return True
+        is_ordered = any(map(jaxprs.is_ref, avals)) or not all(map(_compat.makes_ref, effects))
+        return is_ordered and _compat.has_staged_effect(self.parent_trace)
+
+    def _is_worth_repeating(self, summary: _Summary, operands: Sequence[Any], results: Sequence[Any]) -> bool:
+        tables = [x for x in operands if jaxprs.is_table(x)]
+        if summary.is_cheap:
+            return all(self._twin(x) is not x for x in tables)
+        return not tables and not any(map(jaxprs.is_table, results))
+
+    def _stage(self, bind: Callable[..., Sequence[Any]], operands: Sequence[Any]) -> Sequence[Any]:
+        with set_current_trace(self.parent_trace):
+            return bind(*map(self._twin, operands))
+
+    def _is_mapped(self, x: Any) -> bool:
+        return _compat.belongs_to(x, self.parent_trace) or self._batch.may_differ(x)
+
+    def _twin(self, x: Any) -> Any:
+        original, twin = self._twins.get(id(x), (None, None))
+        return twin if original and original() is x else x
+
+    def _note_twins(self, results: Sequence[Any], twins: Sequence[Any]) -> None:
+        for y, twin in zip(results, twins, strict=True):
+            if isinstance(y, jax.Array):
+                self._twins[id(y)] = weakref.ref(y), twin

@@ -1,0 +1,161 @@
+"""All that is known of each primitive, by identity. One that is not here is taken at its worst."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+
+from jax.extend.core import Primitive
+
+from jax_lanes import _compat
+
+
+class Kind(enum.Flag):
+    UNKNOWN = 0
+
+    PURE = enum.auto()
+    """A function of its operands alone, with no effect, whose derivative is linear."""
+    ENDS = enum.auto()
+    """It finishes, and does not raise, whatever its operands hold. Its jaxprs are judged apart."""
+    LINEAR = enum.auto()
+    """It moves or adds its inexact operands, and multiplies them by no other array."""
+    PRODUCT = enum.auto()
+    """It is linear in either of its two operands."""
+    QUOTIENT = enum.auto()
+    """It is linear in its first operand."""
+    SOLVE = enum.auto()
+    """It is linear in its last operand."""
+    SUMS = enum.auto()
+    """Its rounding depends on the order in which it takes many terms."""
+    ROUNDS = enum.auto()
+    """Its result is constant between jumps, as that of a comparison is."""
+    SPECTRUM = enum.auto()
+    """It finds vectors whose signs are arbitrary."""
+    DRAWS = enum.auto()
+    """It makes random bits or keys."""
+
+    # These only steer estimates.
+    CHEAP = enum.auto()
+    """It is done again faster than its result is stored and loaded."""
+    VIEW = enum.auto()
+    """It only says where its operand's entries are to be found."""
+    SWEEPS = enum.auto()
+    """It goes over a whole array, however little of its result is read."""
+    SCATTERS = enum.auto()
+    LAPACK = enum.auto()
+    ITERATES = enum.auto()
+    """It is lowered to a `while_loop`."""
+
+    CALL = enum.auto()
+    """Its value is that of the one jaxpr among its parameters."""
+    CHECKPOINT = enum.auto()
+    FORWARD_RULE = enum.auto()
+    REVERSE_RULE = enum.auto()
+    VMAP_RULE = enum.auto()
+    HAS_IMPL = enum.auto()
+    """It carries rules of its own, and its value is that of its traced `impl`."""
+    HIGH = enum.auto()
+    """It is opaque until it is lowered."""
+    ONLY_TRANSPOSED = enum.auto()
+    """It stands for the tangent of a function that has only a reverse rule."""
+
+    CALLBACK = enum.auto()
+    REPORTS = enum.auto()
+    """A callback that is called for its side effect."""
+    NEEDS_XLA = enum.auto()
+    MESH_CAST = enum.auto()
+    """It changes only what a type says about the mesh."""
+    SHARD_SUM = enum.auto()
+    """A sum over shards, which is also the transpose of a cast."""
+    COPY = enum.auto()
+    REDUCES_BATCH = enum.auto()
+    """It is the identity on one element's scalar, but reduces over the batch under `jax.vmap`."""
+    REFUSES_BATCH = enum.auto()
+    MAP = enum.auto()
+    PLUGIN = enum.auto()
+
+
+PLAIN = Kind.PURE | Kind.ENDS
+"""An operation that may run anywhere, on anything."""
+
+_MOVES = PLAIN | Kind.LINEAR | Kind.CHEAP
+_CALLS = Kind.CALL | Kind.ENDS
+_CALLS_BACK = Kind.CALLBACK | Kind.NEEDS_XLA
+
+# The names only find the objects, once. A name that the installed JAX lacks is left out.
+OF_JAX: dict[Kind, str] = {
+    PLAIN: """acos acosh acospi asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e bessel_i1e
+        bitcast_convert_type cbrt clamp clz cos cosh cospi digamma erf erf_inv erfc exp exp2 exp2m1 expm1 fma fmuladd
+        is_finite lgamma log log1p log2 log2p1 logistic lu_pivots_to_permutation mulhi nextafter one_minus_square
+        polygamma polynomial population_count pow reduce_precision rem rsqrt shift_left shift_right_arithmetic
+        shift_right_logical sin sinh sinpi sqrt stop_gradient tan tanh tanpi xor zeta empty empty2 zeros_like
+        platform_index iota_2x32_shape random_wrap random_unwrap random_clone from_edtype to_edtype""",
+    PLAIN | Kind.CHEAP: "abs and integer_pow iota max min not or square",
+    PLAIN | Kind.CHEAP | Kind.ROUNDS: "eq ge gt le lt ne",
+    PLAIN | Kind.ROUNDS: "ceil eq_to floor le_to lt_to round sign",
+    PLAIN | Kind.ROUNDS | Kind.SWEEPS: "argmax argmin",
+    _MOVES: "add concatenate convert_element_type neg select_n split sub",
+    _MOVES | Kind.VIEW: "broadcast_in_dim dynamic_slice pad reshape rev slice squeeze transpose",
+    _MOVES | Kind.VIEW | Kind.COPY: "copy",
+    PLAIN | Kind.LINEAR: """add_any complex conj device_put dynamic_update_slice imag name optimization_barrier real
+        stack stage tile unstack xla_metadata_value""",
+    PLAIN | Kind.LINEAR | Kind.VIEW: "gather",
+    PLAIN | Kind.LINEAR | Kind.SCATTERS: "scatter",
+    PLAIN | Kind.LINEAR | Kind.SCATTERS | Kind.SUMS: "scatter-add scatter-sub",
+    PLAIN | Kind.SCATTERS: "scatter-max scatter-min scatter-mul",
+    PLAIN | Kind.LINEAR | Kind.SWEEPS | Kind.SUMS: "cumsum fft reduce_sum reduce_window_sum",
+    PLAIN | Kind.SWEEPS | Kind.SUMS: "cumlogsumexp cumprod reduce reduce_prod reduce_window",
+    PLAIN | Kind.SWEEPS: """cummax cummin reduce_and reduce_max reduce_min reduce_or reduce_window_max
+        reduce_window_min reduce_xor sort top_k approx_top_k select_and_gather_add select_and_scatter
+        select_and_scatter_add""",
+    PLAIN | Kind.PRODUCT | Kind.CHEAP: "mul",
+    PLAIN | Kind.PRODUCT | Kind.SUMS: "conv_general_dilated dot_general",
+    PLAIN | Kind.QUOTIENT: "div",
+    PLAIN | Kind.SUMS | Kind.LAPACK: "cholesky eig geqp3 geqrf hessenberg householder_product lu qr schur",
+    PLAIN | Kind.SUMS | Kind.LAPACK | Kind.SPECTRUM: "eigh svd",
+    PLAIN | Kind.SUMS | Kind.LAPACK | Kind.SOLVE: "triangular_solve",
+    PLAIN | Kind.SUMS | Kind.SOLVE: "tridiagonal_solve",
+    PLAIN | Kind.SUMS: "cholesky_update ormqr symmetric_product tridiagonal",
+    PLAIN | Kind.DRAWS: """philox2x32 philox4x32 random_fold_in random_seed random_split rng_bit_generator threefry2x32
+        threefry4x32""",
+    PLAIN | Kind.DRAWS | Kind.SWEEPS: "random_bits raw_bits",
+    PLAIN | Kind.ITERATES: "regularized_incomplete_beta",
+    Kind.PURE | Kind.ITERATES: "igamma igamma_grad_a igammac random_gamma_grad",
+    Kind.PURE | Kind.ITERATES | Kind.DRAWS: "random_gamma random_poisson",
+    PLAIN | Kind.LINEAR | Kind.MESH_CAST: "pvary reshard sharding_constraint",
+    Kind.ENDS | Kind.LINEAR | Kind.SHARD_SUM: "psum_invariant",
+    Kind.PURE | Kind.ENDS | Kind.NEEDS_XLA: "dim_as_value",
+    Kind.ENDS | Kind.SWEEPS: "scan",
+    Kind.ENDS: "cond",
+    _CALLS: "call closed_call composite compute_on eval_jaxpr jit xla_metadata_call",
+    _CALLS | Kind.CHECKPOINT: "remat2",
+    _CALLS | Kind.FORWARD_RULE: "custom_jvp_call",
+    _CALLS | Kind.REVERSE_RULE: "custom_vjp_call",
+    Kind.HAS_IMPL: "custom_partitioning remat_opt run_state",
+    Kind.HAS_IMPL | Kind.ENDS: "custom_linear_solve linear_call",
+    Kind.HAS_IMPL | Kind.VMAP_RULE: "custom_vmap_call",
+    Kind.HIGH: "call_hi_primitive",
+    Kind.ONLY_TRANSPOSED: "call_hi_primitive_linearized custom_lin",
+    _CALLS_BACK: "pure_callback",
+    _CALLS_BACK | Kind.REPORTS: "debug_callback debug_print io_callback",
+    Kind.NEEDS_XLA: "ffi_call",
+}
+
+_table = {p: kind for kind, names in OF_JAX.items() for name in names.split() for p in _compat.primitives_named(name)}
+_libraries: list[Callable[[], dict[Primitive, Kind]]] = []
+
+
+def kind_of(primitive: Primitive) -> Kind:
+    if primitive not in _table:
+        for primitives in _libraries:
+            _table.update(primitives())
+    return _table.get(primitive, Kind.UNKNOWN)
+
+
+def register(primitive: Primitive, kind: Kind) -> None:
+    _table[primitive] = kind
+
+
+def register_library(primitives: Callable[[], dict[Primitive, Kind]]) -> None:
+    """For a library that the user may import later. `primitives` gives nothing until then."""
+    _libraries.append(primitives)
