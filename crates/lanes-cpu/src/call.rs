@@ -83,3 +83,9 @@ pub enum Error {
     #[error("the call was stopped")]
     Stopped,
 }
+
+impl From<lanes_routines::OutOfMemory> for Error {
+    fn from(lacking: lanes_routines::OutOfMemory) -> Self {
+        Self::OutOfMemory { bytes: lacking.bytes }
+    }
+}

@@ -1,6 +1,6 @@
 //! Cholesky and LU factors, and triangular and tridiagonal systems.
 
-use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::dyn_stack::MemStack;
 use faer::linalg::cholesky::llt::factor::{LltError, cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratch};
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_unit_lower_triangular_in_place};
@@ -11,53 +11,85 @@ use rustfft::num_traits::Float;
 use serde::{Deserialize, Serialize};
 
 use crate::dense::{Real, by_columns_mut, by_rows, by_rows_mut, dot, subtract, vectorized};
+use crate::memory::{self, Result};
 
 /// Up to this many columns, plain elimination is faster than faer's recursion into products.
 const NARROW: usize = 32;
 
 /// Of the lower triangle. Returns 0, or the place of the first pivot that is not positive, counted from 1.
-pub fn cholesky<T: Real>(size: usize, a: &mut [T]) -> usize {
-    let mut memory = MemBuffer::new(cholesky_in_place_scratch::<T>(size, Par::Seq, Default::default()));
-    let (a, stack) = (by_columns_mut(a, [size; 2]), MemStack::new(&mut memory));
-    let outcome = cholesky_in_place(a, Default::default(), Par::Seq, stack, Default::default());
-    outcome.err().map_or(0, |LltError::NonPositivePivot { index }| index + 1)
+pub fn cholesky<T: Real>(size: usize, a: &[T], factor: &mut [T]) -> Result<usize> {
+    let mut scratch = memory::scratch(cholesky_in_place_scratch::<T>(size, Par::Seq, Default::default()))?;
+    factor.copy_from_slice(a);
+    let (matrix, stack) = (by_columns_mut(factor, [size; 2]), MemStack::new(&mut scratch));
+    match cholesky_in_place(matrix, Default::default(), Par::Seq, stack, Default::default()) {
+        Ok(_) => Ok(0),
+        // faer refuses an infinite pivot, which LAPACK takes: it leaves its row out of the system.
+        Err(_) if a.iter().step_by(size + 1).any(|&entry| entry == T::infinity()) => {
+            factor.copy_from_slice(a);
+            Ok(vectorized(
+                #[inline(always)]
+                || cholesky_by_columns(size, factor),
+            ))
+        }
+        Err(LltError::NonPositivePivot { index }) => Ok(index + 1),
+    }
+}
+
+#[inline(always)]
+fn cholesky_by_columns<T: Real>(size: usize, a: &mut [T]) -> usize {
+    for k in 0..size {
+        let (done, rest) = a.split_at_mut(k * size);
+        let column = &mut rest[k..size];
+        for earlier in done.chunks_exact(size) {
+            subtract(column, &earlier[k..], earlier[k]);
+        }
+        let root = Float::sqrt(column[0]);
+        if root == T::zero() || Float::is_nan(root) {
+            return k + 1;
+        }
+        let inverse = Float::recip(root);
+        column.iter_mut().for_each(|entry| *entry *= inverse);
+        column[0] = root;
+    }
+    0
 }
 
 /// Pivots count from 1. Returns 0, or the place of the first pivot that is zero, counted alike.
-pub fn lu<T: Real>(shape: [usize; 2], a: &[T], factors: &mut [T], pivots: &mut [i32]) -> usize {
+pub fn lu<T: Real>(shape: [usize; 2], a: &[T], factors: &mut [T], pivots: &mut [i32]) -> Result<usize> {
     if shape[1] > NARROW {
         factors.copy_from_slice(a);
-        if lu_by_blocks(by_columns_mut(factors, shape), pivots) {
-            return 0;
+        if lu_by_blocks(by_columns_mut(factors, shape), pivots)? {
+            return Ok(0);
         }
     }
     factors.copy_from_slice(a);
-    vectorized(
+    Ok(vectorized(
         #[inline(always)]
         || eliminate(shape[0], factors, pivots),
-    )
+    ))
 }
 
 /// Returns whether it succeeded. faer divides by a pivot of zero, where LAPACK passes over it so that a determinant is
 /// 0 and not NaN.
-fn lu_by_blocks<T: Real>(mut a: MatMut<'_, T>, pivots: &mut [i32]) -> bool {
-    let (mut order, mut places) = (vec![0_usize; a.nrows()], vec![0_usize; a.nrows()]);
-    let mut memory =
-        MemBuffer::new(lu_in_place_scratch::<usize, T>(a.nrows(), a.ncols(), Par::Seq, Default::default()));
-    lu_in_place(a.rb_mut(), &mut order, &mut places, Par::Seq, MemStack::new(&mut memory), Default::default());
-    as_swaps(&order, pivots);
-    (0..pivots.len()).all(|k| Float::is_normal(a[(k, k)]))
+fn lu_by_blocks<T: Real>(mut a: MatMut<'_, T>, pivots: &mut [i32]) -> Result<bool> {
+    let (mut order, mut places) = (memory::zeros::<usize>(a.nrows())?, memory::zeros(a.nrows())?);
+    let room = lu_in_place_scratch::<usize, T>(a.nrows(), a.ncols(), Par::Seq, Default::default());
+    let mut scratch = memory::scratch(room)?;
+    lu_in_place(a.rb_mut(), &mut order, &mut places, Par::Seq, MemStack::new(&mut scratch), Default::default());
+    as_swaps(&order, pivots)?;
+    Ok((0..pivots.len()).all(|k| Float::is_normal(a[(k, k)])))
 }
 
 /// The exchanges, one for each row in turn, that put the rows in this order.
-fn as_swaps(order: &[usize], pivots: &mut [i32]) {
-    let (mut current, mut places): (Vec<_>, Vec<_>) = (0..order.len()).map(|row| (row, row)).unzip();
+fn as_swaps(order: &[usize], pivots: &mut [i32]) -> Result {
+    let (mut current, mut places) = (memory::collect(0..order.len())?, memory::collect(0..order.len())?);
     for (k, pivot) in pivots.iter_mut().enumerate() {
         let other = places[order[k]];
         current.swap(k, other);
         places[current[other]] = other;
         *pivot = other as i32 + 1;
     }
+    Ok(())
 }
 
 #[inline(always)]
@@ -140,10 +172,10 @@ impl Triangular {
 
 /// Gaussian elimination with row exchanges. Each diagonal has one entry for each row of `x`, which starts as the
 /// right-hand side. Returns 0, or the place of the first pivot that is zero, counted from 1.
-pub fn solve_tridiagonal<T: Real>([below, main, above]: [&[T]; 3], x: &mut [T]) -> usize {
+pub fn solve_tridiagonal<T: Real>([below, main, above]: [&[T]; 3], x: &mut [T]) -> Result<usize> {
     let (size, columns) = (main.len(), x.len() / main.len());
     // The three diagonals of the upper factor, row by row.
-    let mut upper = Vec::with_capacity(size);
+    let mut upper = memory::with_capacity(size)?;
     let mut row = [main[0], above[0], T::zero()];
     for k in 1..size {
         let mut next = [below[k], main[k], above[k]];
@@ -165,5 +197,5 @@ pub fn solve_tridiagonal<T: Real>([below, main, above]: [&[T]; 3], x: &mut [T]) 
             x[at] = (x[at] - known(2) - known(1)) * inverse;
         }
     }
-    upper.iter().position(|row| row[0] == T::zero()).map_or(0, |k| k + 1)
+    Ok(upper.iter().position(|row| row[0] == T::zero()).map_or(0, |k| k + 1))
 }

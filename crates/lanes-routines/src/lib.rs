@@ -9,19 +9,27 @@
 mod dense;
 mod factors;
 mod fourier;
+mod memory;
 mod packed;
 mod product;
 mod reflections;
 mod spectra;
+mod sums;
 
 pub use factors::Triangular;
 pub use fourier::Transform;
+pub use memory::OutOfMemory;
 pub use packed::{PackedMatrix, VectorWidth};
-pub use product::{Product, SumOfProducts};
+pub use product::Product;
+pub use sums::SumOfProducts;
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytemuck::{cast_slice as read, cast_slice_mut as write};
 use serde::{Deserialize, Serialize};
 
 use dense::Real;
+use memory::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Precision {
@@ -168,9 +176,9 @@ impl Method {
 }
 
 /// Fills the results of one member of the batch from its operands.
-type Member = Box<dyn Fn(&[&[u8]], &mut [&mut [u8]]) + Send + Sync>;
+type Member = Box<dyn Fn(&[&[u8]], &mut [&mut [u8]]) -> Result + Send + Sync>;
 
-/// A routine with the tables that it needs.
+/// A routine that keeps the tables that it needs from its first run on.
 pub struct Prepared {
     batch: usize,
     member: Member,
@@ -187,62 +195,72 @@ impl Routine {
 }
 
 impl Prepared {
+    /// Once `stop` is set, the rest of a batch is left unwritten.
+    ///
     /// # Panics
     /// If the arrays are misaligned, or have not the routine's [extents](Method::extents).
-    pub fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]]) {
+    pub fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]], stop: &AtomicBool) -> Result {
         if self.batch == 1 {
             return (self.member)(operands, results);
         }
-        for member in 0..self.batch {
+        for member in (0..self.batch).take_while(|_| !stop.load(Ordering::Relaxed)) {
             let part = |len: usize| member * (len / self.batch)..(member + 1) * (len / self.batch);
             let operands: Vec<_> = operands.iter().map(|bytes| &bytes[part(bytes.len())]).collect();
             let results = results.iter_mut().map(|bytes| (part(bytes.len()), bytes));
             let mut results: Vec<_> = results.map(|(part, bytes)| &mut bytes[part]).collect();
-            (self.member)(&operands, &mut results);
+            (self.member)(&operands, &mut results)?;
         }
+        Ok(())
     }
 }
 
 fn member<T: Real>(method: Method) -> Member {
-    use bytemuck::{cast_slice as read, cast_slice_mut as write};
     if let Method::Fourier(transform, len) = method {
-        let run = fourier::plan::<T>(transform, len);
-        return Box::new(move |operands, results| run(read(operands[0]), write(results[0])));
+        let plan = fourier::Plan::<T>::new(transform, len);
+        return Box::new(move |operands, results| plan.run(read(operands[0]), write(results[0])));
+    }
+    Box::new(move |operands, results| run_on_matrices::<T>(method, operands, results))
+}
+
+fn run_on_matrices<T: Real>(method: Method, operands: &[&[u8]], results: &mut [&mut [u8]]) -> Result {
+    if !matches!(method, Method::Tridiagonal { .. }) {
+        memory::reserve_packing()?;
     }
     let report = |info: &mut [u8], code: usize| info.copy_from_slice(&(code as i32).to_ne_bytes());
-    Box::new(move |operands, results| match (method, operands, results) {
+    match (method, operands, results) {
         (Method::Product(product), [a, b], [c]) => product.run::<T>(read(a), read(b), write(c)),
         (Method::Cholesky { size }, [a], [factor, info]) => {
-            factor.copy_from_slice(a);
-            report(info, factors::cholesky::<T>(size, write(factor)));
+            report(info, factors::cholesky::<T>(size, read(a), write(factor))?);
         }
         (Method::Lu { rows, columns }, [a], [lu, pivots, info]) => {
-            report(info, factors::lu::<T>([rows, columns], read(a), write(lu), write(pivots)));
+            report(info, factors::lu::<T>([rows, columns], read(a), write(lu), write(pivots))?);
         }
         (Method::Triangular(system), [a, b], [x]) => system.solve::<T>(read(a), read(b), write(x)),
         (Method::Tridiagonal { .. }, [below, main, above, b], [x, info]) => {
             x.copy_from_slice(b);
-            report(info, factors::solve_tridiagonal::<T>([read(below), read(main), read(above)], write(x)));
+            report(info, factors::solve_tridiagonal::<T>([read(below), read(main), read(above)], write(x))?);
         }
         (Method::Qr { rows, .. }, [a], [qr, scales]) => {
             qr.copy_from_slice(a);
-            reflections::qr::<T>(rows, write(qr), write(scales));
+            reflections::qr::<T>(rows, write(qr), write(scales))?;
         }
         (Method::FormQ { rows, .. }, [qr, scales], [q]) => {
-            reflections::form_q::<T>(rows, read(qr), read(scales), write(q))
+            reflections::form_q::<T>(rows, read(qr), read(scales), write(q))?;
         }
         (Method::ApplyQ { rows, transposed, .. }, [qr, scales, c], [product]) => {
             product.copy_from_slice(c);
-            reflections::apply_q::<T>(rows, read(qr), read(scales), transposed, write(product));
+            reflections::apply_q::<T>(rows, read(qr), read(scales), transposed, write(product))?;
         }
         (Method::Eigen { lower, vectors, .. }, [a], [u, values, info]) => {
-            let converged = spectra::eigen::<T>(lower, read(a), write(values), vectors.then(|| write(u)));
+            let converged =
+                spectra::eigen::<T>(lower, read(a), write(values), if vectors { write(u) } else { &mut [] })?;
             report(info, usize::from(!converged));
         }
         (Method::Singular { rows, columns, .. }, [a], [values, u, vt, info]) => {
-            let converged = spectra::singular::<T>([rows, columns], read(a), write(values), write(u), write(vt));
+            let converged = spectra::singular::<T>([rows, columns], read(a), write(values), write(u), write(vt))?;
             report(info, usize::from(!converged));
         }
         _ => panic!("the arrays are not those of {method:?}"),
-    })
+    }
+    Ok(())
 }

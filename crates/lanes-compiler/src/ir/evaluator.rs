@@ -1,5 +1,7 @@
 //! Runs a program on one element at a time, slowly and plainly: the oracle for every back end.
 
+use std::sync::atomic::AtomicBool;
+
 use bytemuck::allocation::try_zeroed_vec;
 use bytemuck::cast_slice_mut;
 
@@ -15,7 +17,7 @@ fn write_cell(bytes: &mut [u8], cell: Cell, index: usize, bits: u64) {
     bytes[index * cell.bytes()..][..cell.bytes()].copy_from_slice(&bits.to_le_bytes()[..cell.bytes()]);
 }
 
-/// The element took more loop steps than the evaluator was given.
+/// The element did not end: it took more loop steps than the evaluator was given, or a routine failed.
 #[derive(Debug, PartialEq, Eq)]
 pub struct StepLimit;
 
@@ -56,7 +58,8 @@ impl<'a> Evaluator<'a> {
         self.run_while(operands, results, &mut || steps.next().is_some(), &|_, _, _| false)
     }
 
-    /// As [`Evaluator::run`], asking before each step of a loop. It also stops if a plugin's handler fails.
+    /// As [`Evaluator::run`], asking before each step of a loop. It also stops if a plugin's handler fails, or if
+    /// a routine finds no memory.
     pub fn run_while(
         &mut self,
         operands: &[&[u8]],
@@ -128,8 +131,10 @@ impl<'a> Evaluator<'a> {
         element: &mut Element,
     ) -> Result<(), StepLimit> {
         // Routines want their arrays aligned.
-        let words = |id: &ArrayId| vec![0_u64; self.program.array(*id).bytes().div_ceil(8)];
-        let [mut given, mut made] = [operands, results].map(|ids| ids.iter().map(words).collect::<Vec<_>>());
+        let words =
+            |id: &ArrayId| try_zeroed_vec::<u64>(self.program.array(*id).bytes().div_ceil(8)).map_err(|()| StepLimit);
+        let all_words = |ids: &[ArrayId]| ids.iter().map(words).collect::<Result<Vec<_>, _>>();
+        let (mut given, mut made) = (all_words(operands)?, all_words(results)?);
         let [mut given, mut made] = [(&mut given, operands), (&mut made, results)].map(|(words, ids)| {
             let arrays = words.iter_mut().zip(ids);
             arrays.map(|(words, &id)| &mut cast_slice_mut(words)[..self.program.array(id).bytes()]).collect::<Vec<_>>()
@@ -137,7 +142,9 @@ impl<'a> Evaluator<'a> {
         given.iter_mut().zip(operands).for_each(|(bytes, &id)| bytes.copy_from_slice(self.bytes(id, element)));
         let given: Vec<_> = given.iter().map(|bytes| &**bytes).collect();
         match *callee {
-            Callee::Library(routine) => routine.prepare().run(&given, &mut made),
+            Callee::Library(routine) => {
+                routine.prepare().run(&given, &mut made, &AtomicBool::new(false)).map_err(|_| StepLimit)?
+            }
             Callee::Plugin { plugin } => {
                 (element.call_plugin)(plugin, &given, &mut made).then_some(()).ok_or(StepLimit)?
             }

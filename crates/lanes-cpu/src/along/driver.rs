@@ -27,6 +27,8 @@ const IN_FLIGHT_BYTES: usize = 512 << 10;
 /// But a block of fewer rows waits for its own sums, and most of a large element's memory is a tape, of which a step
 /// touches little. So this many go together if they fit in that much.
 const FULL_BLOCK: (usize, usize) = (6, 4 << 20);
+/// So many go through a packed matrix at once, which bounds their list and the time until a stop is seen.
+const MOST_VECTORS: usize = 1536;
 
 /// A program as machine code for one element at a time.
 pub struct Elements {
@@ -169,8 +171,7 @@ impl<'a> Worker<'a> {
             self.multiply(matrix, &mut together)?;
             together.drain(..).try_for_each(|(element, _)| self.advance(|_| element))?;
         }
-        self.terms.iter_mut().for_each(|(terms, total)| terms.settle(total));
-        Ok(())
+        Ok(self.terms.iter_mut().try_for_each(|(terms, total)| terms.settle(total))?)
     }
 
     fn start<'s: 'a>(&mut self, mut element: Share<'s>) -> Flying<'a> {
@@ -215,30 +216,31 @@ impl<'a> Worker<'a> {
                 });
             }
             match pause.action {
-                Action::Run(ref routine) => routine.run(&operands, &mut locals.results),
+                Action::Run(ref routine) => routine.run(&operands, &mut locals.results, flight.job.stop)?,
                 Action::Plugin(plugin) => {
                     flight.job.pool.call_plugin(plugin, element.number, &operands, &mut locals.results)?
                 }
-                Action::Add(sum) => self.add(sum, [operands[0], operands[1]], element.number),
+                Action::Add(sum) => self.add(sum, [operands[0], operands[1]], element.number)?,
                 Action::Multiply(_) => unreachable!("it waits"),
             }
         }
     }
 
-    fn add(&mut self, sum: usize, factors: [&[u8]; 2], element: usize) {
+    fn add(&mut self, sum: usize, factors: [&[u8]; 2], element: usize) -> Result<(), Error> {
         let Elements { program, routines, .. } = self.flight.elements;
         let Space::Sum(result) = program.array(routines.sums[sum].array).space else { unreachable!("it is a sum") };
         let (cells, (terms, total)) = (self.flight.job.sum(&self.sums, result, element), &mut self.terms[sum]);
         if !std::ptr::eq(cells, *total) {
-            terms.settle(std::mem::replace(total, cells));
+            terms.settle(std::mem::replace(total, cells))?;
         }
-        terms.add(factors, cells);
+        Ok(terms.add(factors, cells)?)
     }
 
     fn multiply(&self, matrix: usize, elements: &mut [(Flying<'a>, &'a Pause)]) -> Result<(), Error> {
         let ProductWith { product, precision, .. } = self.flight.elements.routines.matrices[matrix];
         let (mut vectors, mut results) = <(SmallVec<[&[u8]; 16]>, SmallVec<[&mut [u8]; 16]>)>::default();
         let [depth, columns] = [product.depth, product.columns].map(|entries| entries * precision.bytes());
+        let packed = self.flight.matrix(matrix)?;
         for (element, pause) in elements {
             let (locals, made) = (element.running.locals(), pause.results[0].clone());
             let (mut left, mut result) = match &pause.operands[0] {
@@ -251,8 +253,15 @@ impl<'a> Worker<'a> {
             while let Some((vector, row)) = left.split_off(..depth).zip(result.split_off_mut(..columns)) {
                 vectors.push(vector);
                 results.push(row);
+                if vectors.len() == MOST_VECTORS {
+                    packed.multiply(&std::mem::take(&mut vectors), &mut std::mem::take(&mut results));
+                    if self.flight.job.is_stopped() {
+                        return Err(Error::Stopped);
+                    }
+                }
             }
         }
-        self.flight.matrix(matrix).map(|packed| packed.multiply(&vectors, &mut results))
+        packed.multiply(&vectors, &mut results);
+        Ok(())
     }
 }

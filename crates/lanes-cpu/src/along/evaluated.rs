@@ -21,12 +21,14 @@ pub fn evaluate(program: &Program, job: &Job, shares: Shares) -> Result<(), Erro
                 .collect();
             results.iter_mut().for_each(|bytes| bytes.fill(0));
             let mut targets: Vec<_> = results.iter_mut().map(Vec::as_mut_slice).collect();
+            let has_failed = std::cell::Cell::new(false);
             let call = |plugin, operands: &[&[u8]], results: &mut [&mut [u8]]| {
-                job.pool.call_plugin(plugin, number, operands, results).is_ok()
+                has_failed.set(job.pool.call_plugin(plugin, number, operands, results).is_err());
+                !has_failed.get()
             };
             evaluator
                 .run_while(&operands, &mut targets, &mut || !job.is_stopped(), &call)
-                .map_err(|_| Error::Stopped)?;
+                .map_err(|_| if has_failed.get() || job.is_stopped() { Error::Stopped } else { no_room() })?;
             for (result, ((output, _), bytes)) in element.outputs.into_iter().zip(&results).enumerate() {
                 if !matches!(arrays[result].space, Space::Sum(_)) {
                     output.write_copy_of_slice(bytes);

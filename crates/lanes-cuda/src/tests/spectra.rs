@@ -20,13 +20,16 @@ const METHODS: [Method; 9] = [
 ];
 
 /// The matrices of the elements, by row and column. The last has no spectrum.
-const MATRICES: [fn(usize, usize) -> f64; 7] = [
+const MATRICES: [fn(usize, usize) -> f64; 10] = [
     |i, j| random(31 * i + j) as i64 as f64 / i64::MAX as f64,
     |i, j| 1e200 * ((1 + i) * (1 + j)) as f64,
     |i, j| 1e-200 / (1 + i + j) as f64,
     |i, j| f64::from(i == j),
     |_, _| 0.0,
     |_, _| 1.0,
+    |i, j| f64::from((random(i) & random(j) & 3).count_ones()),
+    |i, j| (random(i * j) % 7) as f64 * 1e-9_f64.powi((i + j) as i32),
+    |i, j| f64::from(i % 3 == j % 3),
     |i, j| if i + j == 0 { f64::INFINITY } else { 1.0 },
 ];
 
@@ -102,8 +105,8 @@ fn vectors_are_orthonormal_and_give_the_matrix_back() {
         let mut case = case(method, team);
         host::run(&case.job(), &mut case.buffers, 0);
         let (infos, results) = case.buffers[1..].split_last().unwrap();
-        assert_eq!(infos.iter().step_by(4).collect::<Vec<_>>(), [&0, &0, &0, &0, &0, &0, &1]);
-        for (element, &matrix) in MATRICES[..6].iter().enumerate() {
+        assert_eq!(infos.iter().step_by(4).collect::<Vec<_>>(), [&0, &0, &0, &0, &0, &0, &0, &0, &0, &1]);
+        for (element, &matrix) in MATRICES[..9].iter().enumerate() {
             let own = |bytes: &Vec<u8>| {
                 let (numbers, len) = (bytes.as_chunks().0, bytes.len() / 8 / MATRICES.len());
                 numbers[element * len..][..len].iter().copied().map(f64::from_ne_bytes).collect()

@@ -1,0 +1,70 @@
+//! Working memory whose lack is an error, where `vec!` and faer's constructors would end the process.
+
+use std::cell::Cell;
+use std::hint::black_box;
+
+use bytemuck::Zeroable;
+use faer::dyn_stack::{MemBuffer, StackReq};
+use faer::linalg::matmul::matmul;
+use faer::{Accum, Mat, Par};
+
+use crate::dense::Real;
+
+/// What faer's products keep on each thread: two to four times a last-level cache, of which 32 MiB is usual.
+const PACKING_BYTES: usize = 128 << 20;
+
+/// A routine could not have this much memory. Its results may be partly unwritten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OutOfMemory {
+    pub bytes: usize,
+}
+
+pub type Result<T = ()> = std::result::Result<T, OutOfMemory>;
+
+fn lacking<T>(len: usize) -> OutOfMemory {
+    OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) }
+}
+
+pub fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
+    let mut entries = Vec::new();
+    entries.try_reserve_exact(len).map_err(|_| lacking::<T>(len))?;
+    Ok(entries)
+}
+
+pub fn collect<T>(entries: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut collected = with_capacity(entries.len())?;
+    collected.extend(entries);
+    Ok(collected)
+}
+
+pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| lacking::<T>(len))
+}
+
+pub fn matrix<T: Real>([rows, columns]: [usize; 2], entry: impl FnMut(usize, usize) -> T) -> Result<Mat<T>> {
+    let mut matrix = Mat::new();
+    matrix.try_reserve(rows, columns).map_err(|_| lacking::<T>(rows.saturating_mul(columns)))?;
+    matrix.resize_with(rows, columns, entry);
+    Ok(matrix)
+}
+
+pub fn scratch(request: StackReq) -> Result<MemBuffer> {
+    MemBuffer::try_new(request).map_err(|_| OutOfMemory { bytes: request.size_bytes() })
+}
+
+/// Finds out whether a library that cannot fail would get so much memory now. No page of it is touched.
+pub fn check_room(bytes: usize) -> Result {
+    with_capacity::<u8>(bytes).map(|room| drop(black_box(room)))
+}
+
+/// faer allocates a thread's packing buffers in its first product. This has it do so while there is room.
+pub fn reserve_packing() -> Result {
+    thread_local!(static IS_RESERVED: Cell<bool> = const { Cell::new(false) });
+    if !IS_RESERVED.get() {
+        let (factor, mut product) = (matrix([32; 2], |_, _| 0.0_f32)?, matrix([32; 2], |_, _| 0.0)?);
+        check_room(PACKING_BYTES)?;
+        matmul(&mut product, Accum::Replace, &factor, &factor, 1.0, Par::Seq);
+        IS_RESERVED.set(true);
+    }
+    Ok(())
+}

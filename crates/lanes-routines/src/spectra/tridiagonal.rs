@@ -1,0 +1,123 @@
+//! The implicit QL iteration on a symmetric tridiagonal matrix, after LAPACK's `steqr`.
+//!
+//! faer's own always starts from the same end and keeps links down to the smallest float. On a graded matrix, which is
+//! what one of low rank becomes, its bulge then underflows and it never converges.
+
+use rustfft::num_traits::Float;
+
+use crate::dense::{Real, vectorized};
+
+const STEPS_PER_VALUE: usize = 30;
+
+/// Leaves the eigenvalues, ascending, in `main`, and turns the columns of `vectors` alike, if it has any. Link `k` of
+/// `beside` joins entries `k` and `k + 1`. The largest entry must be near 1. Says whether it converged.
+pub fn diagonalize<T: Real>(main: &mut [T], beside: &mut [T], vectors: &mut [T]) -> bool {
+    let mut band = Band { rows: vectors.len() / main.len(), main, beside, vectors };
+    let converged = vectorized(
+        #[inline(always)]
+        || band.converge(),
+    );
+    band.sort();
+    converged
+}
+
+struct Band<'a, T> {
+    main: &'a mut [T],
+    beside: &'a mut [T],
+    vectors: &'a mut [T],
+    rows: usize,
+}
+
+impl<T: Real> Band<'_, T> {
+    #[inline(always)]
+    fn converge(&mut self) -> bool {
+        let (size, mut start) = (self.main.len(), 0);
+        let mut steps = 0..STEPS_PER_VALUE * size;
+        while start < size {
+            let end = self.first_gap(start, size - 1);
+            if Float::abs(self.main[end]) < Float::abs(self.main[start]) {
+                self.reverse(start, end);
+            }
+            for near in start..end {
+                while let far = self.first_gap(near, end)
+                    && far > near
+                {
+                    if steps.next().is_none() {
+                        return false;
+                    }
+                    self.step(near, far);
+                }
+            }
+            start = end + 1;
+        }
+        true
+    }
+
+    /// The first entry whose link to the next is negligible, which it clears, or else the last.
+    #[inline(always)]
+    fn first_gap(&mut self, first: usize, last: usize) -> usize {
+        let rounding = Float::powi(T::epsilon() / (T::one() + T::one()), 2);
+        let is_gap = |&k: &usize| {
+            let bound = rounding * Float::abs(self.main[k] * self.main[k + 1]) + T::min_positive_value();
+            self.beside[k] * self.beside[k] <= bound
+        };
+        (first..last).find(is_gap).inspect(|&k| self.beside[k] = T::zero()).unwrap_or(last)
+    }
+
+    /// One step with Wilkinson's shift, which chases a bulge from `far` up to `near`.
+    #[inline(always)]
+    fn step(&mut self, near: usize, far: usize) {
+        let Self { main, beside, vectors, rows } = self;
+        let tilt = (main[near + 1] - main[near]) / (beside[near] + beside[near]);
+        let mut lead = main[far] - main[near] + beside[near] / (tilt + Float::copysign(length(tilt, T::one()), tilt));
+        let (mut sin, mut cos, mut lift) = (T::one(), T::one(), T::zero());
+        for k in (near..far).rev() {
+            let (bulge, kept) = (sin * beside[k], cos * beside[k]);
+            let link = length(lead, bulge);
+            (cos, sin) = if link == T::zero() { (T::one(), T::zero()) } else { (lead / link, bulge / link) };
+            if k + 1 < far {
+                beside[k + 1] = link;
+            }
+            let lowered = main[k + 1] - lift;
+            let mixed = (main[k] - lowered) * sin + (kept + kept) * cos;
+            lift = sin * mixed;
+            main[k + 1] = lowered + lift;
+            lead = cos * mixed - kept;
+            let (left, right) = vectors[k * *rows..][..2 * *rows].split_at_mut(*rows);
+            for (x, y) in left.iter_mut().zip(right) {
+                (*x, *y) = (cos * *x - sin * *y, sin * *x + cos * *y);
+            }
+        }
+        main[near] -= lift;
+        beside[near] = lead;
+    }
+
+    /// Turns a block round, so that it converges at its small end.
+    fn reverse(&mut self, first: usize, last: usize) {
+        self.beside[first..last].reverse();
+        (0..(last - first).div_ceil(2)).for_each(|k| self.swap(first + k, last - k));
+    }
+
+    fn sort(&mut self) {
+        for k in 0..self.main.len() {
+            let least = (k..self.main.len()).fold(k, |best, j| if self.main[j] < self.main[best] { j } else { best });
+            if least > k {
+                self.swap(k, least);
+            }
+        }
+    }
+
+    fn swap(&mut self, earlier: usize, later: usize) {
+        self.main.swap(earlier, later);
+        let (before, after) = self.vectors.split_at_mut(later * self.rows);
+        before[earlier * self.rows..][..self.rows].swap_with_slice(&mut after[..self.rows]);
+    }
+}
+
+/// The slow `hypot` is only needed where a square overflows, or may have underflowed and mattered.
+#[inline(always)]
+fn length<T: Real>(x: T, y: T) -> T {
+    let square = x * x + y * y;
+    let is_safe = square > T::min_positive_value() / T::epsilon() && square < T::infinity();
+    if is_safe { Float::sqrt(square) } else { Float::hypot(x, y) }
+}
