@@ -14,23 +14,17 @@ pub struct Band<'a, 'f> {
 }
 
 impl<'f> Band<'_, 'f> {
-    /// Takes steps while any work is left, with the entries scaled to about 1. Gives `info`, which is not 0 if an entry
-    /// is NaN or the steps run out.
+    /// Takes steps while any work is left. The band must come from a [normalised](normalize) matrix. Gives `info`,
+    /// which is not 0 if an entry is NaN or the steps run out.
     pub fn iterate(self, is_open: &dyn Fn() -> Term<'f>, step: &dyn Fn()) -> Term<'f> {
         let w = self.main.workspace;
         let size_of = |vector: &Matrix<'f>| vector.sum(0, vector.rows, |i| vector.at(i).abs().into()).re;
         let size = size_of(self.main) + size_of(self.beside);
-        let (shrink, grow) = scale_for(size);
-        let rescale =
-            |vector: &Matrix<'f>, factor| w.for_each(0, vector.rows, |i| vector.set(i, 0, vector.at(i) * factor));
-        rescale(self.main, shrink);
-        rescale(self.beside, shrink);
         let steps_left = w.variable(w.index(STEPS_PER_VALUE * self.main.rows).unless(size.is_nan(), 0));
         w.repeat_while(&|| is_open() & steps_left.real().gt(0), &|| {
             steps_left.set(steps_left.real() - 1);
             step();
         });
-        rescale(self.main, grow);
         is_open().select(w.index(1), 0)
     }
 
@@ -63,6 +57,18 @@ impl<'f> Band<'_, 'f> {
             followers.iter().for_each(|columns| columns.transposed().swap_rows(i, best.real()));
         });
     }
+}
+
+/// Scales a matrix, or its lower triangle, to about 1, so that its reduction to a band neither overflows nor loses
+/// digits to underflow. Gives what scales its values back.
+pub fn normalize<'f>(a: &Matrix<'f>, is_triangle: bool) -> impl Fn(&Matrix<'f>) + use<'f> {
+    let (w, size) = (a.workspace, a.workspace.variable(a.zero().re));
+    let end = |i: Term<'f>| if is_triangle { i + 1 } else { w.index(a.columns) };
+    // Row by row, so that the additions do not all wait for one another.
+    w.for_each(0, a.rows, |i| size.set(size.real() + a.sum(0, end(i), |j| a.get(i, j).size().into()).re));
+    let (shrink, grow) = scale_for(size.real());
+    w.for_each(0, a.rows, |i| w.for_each(0, end(i), |j| a.update(i, j, |entry| entry.scaled(shrink))));
+    move |values| w.for_each(0, values.rows, |i| values.set(i, 0, values.at(i) * grow))
 }
 
 /// The gap between 1 and the next float, and a number near the smallest normal one.

@@ -1,6 +1,6 @@
 //! The LAPACK routines as jaxlib calls them: their operands, options and results, for one matrix of a batch.
 
-use super::band::Band;
+use super::band::{Band, normalize};
 use super::matrix::Matrix;
 use super::{Options, Routine, eigen, elimination, householder, singular};
 use crate::formula::Term;
@@ -119,9 +119,11 @@ fn sytrd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>
 
 fn syevd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>>> {
     let (a, view) = (square(&operands[0])?, from_lower(is(options, "uplo", b'L')?));
+    let scale_back = normalize(&view(a), true);
     let [main, beside, taus] = householder::tridiagonalize(&view(a));
     let (values, vectors) = (view(&main), a.diagonal(a.dtype, [a.rows, a.rows], 1));
     let info = eigen::diagonalize(Band { main: &values, beside: &view(&beside) }, &vectors);
+    scale_back(&values);
     householder::apply_q(&view(a).without_first_row(), &taus, &view(&vectors).without_first_row(), false);
     Some(vec![Entries(vectors), Entries(values), Info(info)])
 }
@@ -130,7 +132,9 @@ fn gesdd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>
     let (a, is_thin) = (&operands[0], !is(options, "mode", b'A')?);
     let side = |len: usize| a.diagonal(a.dtype, [len, if is_thin { a.rows.min(a.columns) } else { len }], 1);
     let (u, v) = (side(a.rows), side(a.columns));
+    let scale_back = normalize(a, false);
     let (values, info) = singular::decompose(a, [&u, &v]);
+    scale_back(&values);
     let [u, vt] = if is(options, "mode", b'N')? { [Unspecified, Unspecified] } else { [u, v.adjoint()].map(Entries) };
     Some(vec![Entries(a.clone()), Entries(values), u, vt, Info(info)])
 }
