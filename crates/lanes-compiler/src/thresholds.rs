@@ -86,6 +86,10 @@ impl BranchPrice {
     }
 }
 
+/// Invariants of so many instructions on one entry are only computed if their loop takes a step: about 0.1 ms, beside
+/// which a branch is free. They cannot leave a loop around that branch, so directly inside one it takes about 20 ms.
+pub const GUARDED_WORK: [f64; 2] = [1e6, 2e8];
+
 /// A smaller operand is copied to its result. XLA would spend more than that on a copy of its own, where it needs one.
 pub const LEAST_UPDATED_BYTES: usize = 1024;
 

@@ -13,6 +13,7 @@ mod selects;
 mod sums;
 pub mod updates;
 mod verify;
+mod work;
 
 pub use format::{Attributes, Module};
 pub use kind::{Axis, Convolution, Dot, Indexing, Kind, ScalarOp, Slide};
@@ -164,7 +165,7 @@ impl<'m> Graph<'m> {
         sums::accumulate_in_place(&mut graph);
         products::join(&mut graph);
         flow::prune(&mut graph);
-        hoist::hoist(&mut graph.main, &graph.types);
+        hoist::hoist(&mut graph);
         selects::make_branches(&mut graph, BranchPrice::of(way));
         graph.prefixes = prefixes::find(&graph);
         graph.reread = rereads::find(&graph);

@@ -2,13 +2,12 @@
 //! own: it computes `where(done, reset(key), stepped)`, and so a new world on every step.
 
 mod conditions;
-mod work;
 
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Graph, Id, Ids, Kind, Op, Region, TensorType};
+use super::{Graph, Id, Ids, Kind, Op, Region, TensorType, work};
 use crate::limits;
 use crate::thresholds::BranchPrice;
 use conditions::Uniform;

@@ -1,6 +1,6 @@
 //! What an operation costs, from its shapes alone, in simple instructions on one entry each.
 
-use crate::hlo::{Id, Kind, Op, Region, TensorType};
+use super::{Id, Kind, Op, Region, TensorType};
 use crate::thresholds::prices;
 
 /// What a sort, a transform or a factorisation takes for each entry, at the least.
