@@ -86,11 +86,12 @@ impl Scopes {
         self.known.insert(expression, result);
     }
 
-    /// Starts a loop, and returns its parameters. One that polls for a stop is long, and keeps its instructions.
-    pub fn begin_loop(&mut self, init: &[Reg], polls: bool) -> Vec<Reg> {
+    /// Starts a loop, and returns its parameters. If it `polls`, each step looks whether the call was stopped.
+    /// One that is not `counted` keeps its instructions.
+    pub fn begin_loop(&mut self, init: &[Reg], counted: bool, polls: bool) -> Vec<Reg> {
         let params: Vec<_> =
             init.iter().map(|&first| self.emit(Kind::Copy, self.registers[first.0].0, &[first])).collect();
-        self.open_scope(!polls);
+        self.open_scope(counted);
         params.iter().for_each(|param| self.depths[param.0] += 1);
         self.push(Kind::Control(Control::Loop { polls }), &[], &params);
         params

@@ -128,6 +128,26 @@ fn an_endless_loop_can_be_stopped() {
           %2: i32 = add %1, 1
           yield %2; again if true
         output0[0] = %0";
+    assert_stops(text);
+}
+
+#[test]
+fn a_long_nest_of_counted_loops_can_be_stopped() {
+    for [outer, inner] in [[2_000_000_000, 3], [1_000_000, 1_000_000], [3, 2_000_000_000]] {
+        assert_stops(&format!(
+            "output0: i32[1]
+             %0: i32 = each %i < {outer} (%1) from (0) by (xor):
+               %2: i32 = each %j < {inner} (%3) from (%1) by (xor):
+                 %4: i32 = mul %i, %j
+                 %5: i32 = xor %3, %4
+                 yield %5
+               yield %2
+             output0[0] = %0"
+        ));
+    }
+}
+
+fn assert_stops(text: &str) {
     let program: Program = text.parse().unwrap();
     for (name, engine) in engines(&program) {
         let pool = Impatient(AtomicBool::new(false));

@@ -1,6 +1,6 @@
 //! Switches, and loops that take one step at a time.
 
-use lanes_compiler::ir::{Block, ForEach, Loop, Switch, Type, Value, count};
+use lanes_compiler::ir::{Block, ForEach, Inst, Loop, Switch, Type, Value, count};
 
 use super::{Counter, Groups, Held, Writer};
 use crate::machine::body::{Address, Class, Control, General, Kind, Reg, Test};
@@ -10,6 +10,10 @@ use crate::machine::select::Shape;
 /// A loop of at most so many steps, and so many instructions in all, is written out.
 const UNROLLED: [usize; 2] = [4, 96];
 
+/// A counted loop of more instructions than the first, about a millisecond, polls for a stop if a step has at least the
+/// second, beside which a poll costs nothing. From the third on it polls however short its steps are.
+const POLLED: [f64; 3] = [(1 << 22) as f64, 256.0, (1 << 30) as f64];
+
 /// The values that a loop carries or a switch gives.
 pub(super) type State = Vec<Groups>;
 
@@ -17,6 +21,20 @@ type Step<'a, W> = dyn FnMut(&mut W, Counter, State) -> State + 'a;
 
 pub(super) fn size(block: &Block) -> usize {
     count(&block.insts, |_| true)
+}
+
+fn polls(each: &ForEach) -> bool {
+    let step = work(&each.body);
+    step * each.count as f64 >= if step >= POLLED[1] { POLLED[0] } else { POLLED[2] }
+}
+
+/// How many instructions a block may run on single entries. A loop of unknown length polls, so it counts as one step.
+fn work(block: &Block) -> f64 {
+    let of = |inst: &Inst| {
+        let steps = if let Inst::ForEach(each) = inst { each.count } else { 1 };
+        steps as f64 * inst.blocks().iter().map(work).fold(1.0, f64::max)
+    };
+    block.insts.iter().map(of).sum()
 }
 
 impl Writer<'_> {
@@ -77,7 +95,7 @@ impl Writer<'_> {
                 return state;
             }
             let init = this.registers(&mut state);
-            let params = refilled(state, &this.selector.code.begin_loop(&init, true));
+            let params = refilled(state, &this.selector.code.begin_loop(&init, false, true));
             let mut state = this.block(&repeat.params, params, &repeat.body);
             let (again, yields) = (this.scalar(repeat.again), this.registers(&mut state));
             refilled(state, &this.selector.code.end_loop(Test::Truth, again.parts[0], &yields))
@@ -100,16 +118,23 @@ impl Writer<'_> {
         let results = if each.count <= UNROLLED[0] && each.count * size(&each.body) <= UNROLLED[1] {
             (0..each.count).fold(init, |state, offset| step(self, Counter { register: None, offset }, state))
         } else {
-            self.count(each.count, 1, init, step)
+            self.count(each, each.count, 1, init, step)
         };
         self.define_all(&each.results, results);
     }
 
-    /// A loop whose counter goes from 0 up to `end`, which is not 0.
-    pub(super) fn count(&mut self, end: usize, stride: usize, mut state: State, step: &mut Step<Self>) -> State {
+    /// A loop whose counter goes from 0 up to `end`, which is not 0, for steps of `each`.
+    pub(super) fn count(
+        &mut self,
+        each: &ForEach,
+        end: usize,
+        stride: usize,
+        mut state: State,
+        step: &mut Step<Self>,
+    ) -> State {
         let zero = self.selector.code.load(Class::GENERAL, Address::Constant { bits: 0, wide: true });
         let init = [self.registers(&mut state), vec![zero]].concat();
-        let params = self.selector.code.begin_loop(&init, false);
+        let params = self.selector.code.begin_loop(&init, true, polls(each));
         let counter = params[params.len() - 1];
         let mut state = step(self, Counter { register: Some(counter), offset: 0 }, refilled(state, &params));
         let mut yields = self.registers(&mut state);

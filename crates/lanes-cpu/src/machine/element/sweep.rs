@@ -28,8 +28,9 @@ impl Writer<'_> {
         let stride = groups * lanes;
         let looped = if each.count < 2 * stride { 0 } else { each.count / stride * stride };
         if looped > 0 {
-            state =
-                self.count(looped, stride, state, &mut |this, counter, state| this.strip(each, counter, stride, state));
+            state = self.count(each, looped, stride, state, &mut |this, counter, state| {
+                this.strip(each, counter, stride, state)
+            });
         }
         for offset in (looped..each.count).step_by(stride) {
             state = self.strip(each, Counter { register: None, offset }, stride.min(each.count - offset), state);
