@@ -26,9 +26,10 @@ pub fn choose(
     pool: Pool<'_>,
     scratch: &mut Scratch,
 ) -> Result<()> {
-    let plan = validate(&index, choices.iter().map(|choice| &**choice), &out, axis)?;
+    let mut plan = validate(&index, choices.iter().map(|choice| &**choice), &out, axis)?;
+    let mode = adapt_to_booleans(&index, &mut plan, mode);
     let (count, indices) = (plan.count(), integers(&index)?);
-    let buffers = scratch.filled_with(choices.len(), |choice| choices[choice].bytes())?;
+    let buffers = scratch.filled_with(choices.len().min(count), |choice| choices[choice].bytes())?;
     let level = Level::detect().map_err(Error::invalid_argument)?;
     let job = Job::new(plan, &*indices, buffers, element_bytes(&out)?, mode, level, scratch)?;
 
@@ -97,6 +98,15 @@ fn validate<'a>(
     ensure!(plan.count() > 0, "expected at least one choice");
     check::dims(out, &together)?;
     Ok(plan)
+}
+
+/// Any byte but 0 is true, and a NumPy view can hold such bytes. Clipped to the first two choices, each picks the second.
+fn adapt_to_booleans(index: &BufferInfo<'_>, plan: &mut Plan, mode: Mode) -> Mode {
+    if index.dtype() != DType::Bool || plan.count() < 2 {
+        return mode;
+    }
+    plan.truncate(2);
+    Mode::Clip
 }
 
 fn element_bytes(buffer: &BufferInfo<'_>) -> Result<usize> {

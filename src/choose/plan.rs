@@ -60,6 +60,14 @@ impl Plan {
         }
     }
 
+    /// Forgets all but the first choices.
+    pub fn truncate(&mut self, most: usize) {
+        match &mut self.choices {
+            Choices::Listed(layout_of) => layout_of.truncate(most),
+            Choices::Stacked { count, .. } => *count = most.min(*count),
+        }
+    }
+
     /// The length of the last axis, if one index picks all of it and it is dense in every choice, like a pixel's
     /// channels.
     pub fn tuple_len(&self) -> Option<usize> {

@@ -12,7 +12,7 @@ use xla_ffi::{BufferInfo, DType, Result, State, check, handler, shape};
 
 use self::kernel::{Choose, IndexType};
 use super::mode::{Mode, out_of_range};
-use super::{bad_index, element_bytes, not_integers, validate};
+use super::{adapt_to_booleans, bad_index, element_bytes, not_integers, validate};
 use crate::cuda::{Device, Planned, Room};
 
 /// As [`super::choose`].
@@ -60,6 +60,7 @@ fn run<'a>(
     room: Room<'a>,
 ) -> Result<()> {
     let mut plan = validate(&index, choices.iter().map(|choice| &**choice), &out, axis)?;
+    let mode = adapt_to_booleans(&index, &mut plan, mode);
     let (index_type, mut item_bytes) = (index_type(&index)?, element_bytes(&out)?);
     if out.is_empty() {
         return Ok(());
@@ -68,7 +69,7 @@ fn run<'a>(
         plan.fold_tuples();
         item_bytes *= len;
     }
-    let operands = [&[index], choices].concat();
+    let operands = [&[index], &choices[..choices.len().min(plan.count())]].concat();
     let addresses = operands.iter().fold(out.ptr().address(), |bits, operand| bits | operand.ptr().address());
     let alignment = 1 << (addresses | WIDEST_ACCESS as u64).trailing_zeros();
     let device = Device::of(stream)?;
