@@ -156,22 +156,15 @@ def damped(table, a):
 
 @pytest.mark.usefixtures("_with_nvrtc")
 @pytest.mark.parametrize(
-    ("f", "shapes", "wanted"),
-    [
-        (top_vector, [(3, 3)], "native"),
-        (top_vector, [(32, 32)], "vmap"),
-        (lambda a, b: (top_vector(a), jnp.linalg.eigvalsh(b)), [(3, 3), (12, 12)], "native"),
-        (lambda a, b: (top_vector(a), top_vector(b)), [(3, 3), (12, 12)], "vmap"),
-        (damped, [(5000,), (12, 12)], "native"),
-    ],
-    ids=["small", "large", "values of a large one", "a large one in one pass", "too costly for XLA"],
+    ("f", "shapes", "is_pinned"),
+    [(top_vector, [(3, 3)], True), (top_vector, [(32, 32)], False), (damped, [(5000,), (12, 12)], True)],
+    ids=["small", "large, so its signs are recorded", "in a loop, past the record"],
 )
-def test_the_passes_of_a_derivative_find_vectors_in_the_same_way(f, shapes, wanted):
+def test_the_passes_of_a_derivative_find_vectors_in_the_engine_unless_that_is_slow(f, shapes, is_pinned):
     run = jax.jit(jax.grad(lambda *xs: sum((y**4).sum() for y in jax.tree.leaves(lanes.vmap(f)(*xs))) ** 2))
     with plan.noting() as notes:
         run.trace(*(jax.ShapeDtypeStruct((1000, *shape), "f4") for shape in shapes)).lower(lowering_platforms=("cuda",))
-    assert [chosen.way for *_, chosen in notes] == [wanted] * 2
-    assert all("signs" in chosen.reason for *_, chosen in notes)
+    assert ["round alike" in chosen.reason for *_, chosen in notes] == [is_pinned] * 2
 
 
 @pytest.mark.usefixtures("_with_nvrtc")

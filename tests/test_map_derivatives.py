@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 import jax_lanes as lanes
-from map_support import assert_same, native, native_calls, reference, root
+from map_support import assert_same, native, reference, root
 
 XS = np.linspace(0.5, 40, 13)
 
@@ -36,7 +36,9 @@ def test_three_orders_through_a_while_loop():
 
 def test_value_and_gradient_go_through_the_loop_once():
     run = jax.value_and_grad(total(root, lanes.map))
-    assert native_calls(run, XS) == 1
+    # The way back through the loop stands in a branch, for slopes that are out of range.
+    calls = [eqn.params["call"] for eqn in jax.make_jaxpr(run)(XS).eqns if eqn.primitive.name == "lanes_map"]
+    assert ["while" in str(call.jaxpr) for call in calls] == [True, False]
     assert_same(run(XS), (np.sqrt(XS).sum(), XS**-0.5 / 2), rtol=1e-8)
 
 

@@ -3,6 +3,7 @@
 import json
 import socket
 
+import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -84,18 +85,17 @@ def test_each_dimension_of_a_grid_keeps_its_own_axis(kind):
     assert_same((got, gradients), (want, (want.sum(1) / 2 / scales, want.sum(0) / 2 / xs)), rtol=1e-8)
 
 
-def test_the_function_sees_no_mesh():
-    """Libraries compare types, and fail if only some of them have one."""
+@KINDS
+def test_a_library_that_compares_types_works_on_a_mesh(kind):
+    def solve(rate, end):
+        term, steps = diffrax.ODETerm(lambda t, y, rate: -rate * y), diffrax.PIDController(1e-9, 1e-9)
+        return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0, end, 0.1, 1.0, rate, stepsize_controller=steps).ys[0]
 
-    @jax.jit
-    def f(x):
-        assert jax.typeof(x + jnp.ones((), int)).sharding.mesh.empty
-        return collatz(x)
-
-    mesh = make_mesh(AxisType.Explicit, 4)
+    mesh = make_mesh(kind, 4)
     with jax.set_mesh(mesh):
-        starts = place(STARTS, mesh, "a")
-        assert_same(lanes.vmap(f)(starts), native(f, starts))
+        total = jax.value_and_grad(lambda rate, ends: lanes.vmap(solve, (None, 0))(rate, ends).sum())
+        got = run_without_gathering(total, 0.5, place(TABLE, mesh, "a"))
+    assert_same(got, (np.exp(-TABLE / 2).sum(), -(TABLE * np.exp(-TABLE / 2)).sum()), rtol=1e-6)
 
 
 def test_an_uneven_split_runs_no_padding():

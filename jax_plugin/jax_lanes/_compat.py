@@ -98,6 +98,12 @@ def no_mesh() -> Iterator[None]:
         yield
 
 
+def mesh_of(avals: Sequence[Any]) -> AbstractMesh:
+    """The mesh that these types name, if any does."""
+    meshes = (aval.sharding.mesh for aval in avals if isinstance(aval, jax.core.ShapedArray))
+    return max((mesh for mesh in meshes if not mesh.empty), key=lambda mesh: len(mesh.manual_axes), default=NO_MESH)
+
+
 def manual_mesh(ctx: mlir.LoweringRuleContext) -> AbstractMesh | None:
     """Inside a `shard_map`, its mesh, with the axes that it has taken marked as manual."""
     context = ctx.module_context.axis_context

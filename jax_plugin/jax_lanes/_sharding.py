@@ -95,7 +95,7 @@ def align(operands: Sequence[Any], dims: Sequence[Dims]) -> list[Any]:
     Call it before binding a primitive. JAX then transposes these casts, so that each cotangent has its primal's type.
     """
     avals = [jax.typeof(x) for x in operands]
-    mesh = _typed_mesh(avals)
+    mesh = _compat.mesh_of(avals)
     if mesh.empty:
         return list(operands)
     varying = _varying(avals)
@@ -116,7 +116,7 @@ def result_types(
 ) -> list[Any]:
     """The body of an abstract evaluation: `results`, which need a shape and a dtype, sharded like the operands."""
     plain = [jax.core.ShapedArray(r.shape, r.dtype, getattr(r, "weak_type", False)) for r in results]
-    mesh = _typed_mesh(operands)
+    mesh = _compat.mesh_of(operands)
     if mesh.empty:
         return plain
     layout = Layout.of([*operands, *plain], [*operand_dims, *result_dims])
@@ -130,7 +130,7 @@ def result_types(
 
 def _outer_mesh(ctx: mlir.LoweringRuleContext, guess: bool) -> AbstractMesh:
     devices = _compat.device_count(ctx)
-    for mesh in (_typed_mesh(ctx.avals_in), jax.sharding.get_abstract_mesh()):
+    for mesh in (_compat.mesh_of(ctx.avals_in), jax.sharding.get_abstract_mesh()):
         if not mesh.empty and mesh.size == devices:
             return mesh
     # `jit(in_shardings=...)` puts no mesh in the types. Axes of size 2 can express any sharding of 2^k devices.
@@ -138,11 +138,6 @@ def _outer_mesh(ctx: mlir.LoweringRuleContext, guess: bool) -> AbstractMesh:
     if guess and devices == 1 << halvings:
         return AbstractMesh((2,) * halvings, tuple(f"half{k}" for k in range(halvings)), (AxisType.Auto,) * halvings)
     return _compat.NO_MESH
-
-
-def _typed_mesh(avals: Sequence[Any]) -> AbstractMesh:
-    meshes = [aval.sharding.mesh for aval in avals if not aval.sharding.mesh.empty]
-    return max(meshes, key=lambda mesh: len(mesh.manual_axes), default=_compat.NO_MESH)
 
 
 def _varying(avals: Sequence[Any]) -> frozenset[str]:

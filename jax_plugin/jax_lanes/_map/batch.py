@@ -23,7 +23,7 @@ from jax_lanes._errors import UnsupportedError
 from jax_lanes._map import equinox, fallback, jaxprs, primitive, surroundings, tracing
 from jax_lanes._map.autodiff import custom
 from jax_lanes._map.element import Call, Settings
-from jax_lanes._map.jaxprs import bounded, dependence, lockstep, normal
+from jax_lanes._map.jaxprs import bounded, dependence, lockstep, normal, refs
 from jax_lanes._map.jaxprs.cutting import Cut
 
 
@@ -54,7 +54,7 @@ def reaching_out(closed: ClosedJaxpr, settings: Settings) -> jaxprs.Equations:
     found = custom.with_collective_in_rule(closed)
     if not settings.is_map:
         found |= equinox.reductions_for_results(closed)
-    if normal.gives_ref_to_rule(closed) or any(map(surroundings.is_outer_effect, closed.effects)):
+    if refs.are_given_to_rule(closed) or any(map(surroundings.is_outer_effect, closed.effects)):
         found |= frozenset(filter(surroundings.reaches_out, jaxprs.walk(closed)))
     return found
 

@@ -33,9 +33,10 @@ class Settings(NamedTuple):
     """Whether, in reverse mode, a cotangent of zero stays zero even where a slope is infinite."""
     is_map: bool = False
     """Whether the last dimension of the grid is that of `map`. Every other is that of a `jax.vmap`."""
-    is_pinned: bool = False
-    """Whether it is a pass of a derivative, which must round as the other passes do, and so runs in the engine."""
+    pinned_on: frozenset[str] = frozenset()
+    """The platforms on which it runs in the engine, as a pass of a derivative that must round like the other passes."""
     is_backward: bool = False
+    """Whether it is the backward pass of a derivative."""
 
 
 class Element:
@@ -112,7 +113,7 @@ class Call:
     progress: bool = False
     keeps_zeros: bool = False
     is_map: bool = False
-    is_pinned: bool = False
+    pinned_on: frozenset[str] = frozenset()
     is_backward: bool = False
 
     @property

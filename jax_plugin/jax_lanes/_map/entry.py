@@ -44,18 +44,19 @@ def per_element(f: F, settings: Settings, *, out_axes: Any = 0, may_change_argum
 
     @_named_after(f)
     def call(*args: Any, **kwargs: Any) -> Any:
+        leaves, tree = jax.tree.flatten((args, kwargs))
+
         @_named_after(f)
-        def applied() -> Any:
-            if may_change_arguments:
-                return f(*args, **kwargs)
-            leaves, tree = jax.tree.flatten((args, kwargs))
+        def applied(*leaves: Any) -> Any:
             copies = jax.tree.unflatten(tree, leaves)
             results = f(*copies[0], **copies[1])
-            arguments.check_unchanged(_origin(f), leaves, copies)
+            if not may_change_arguments:
+                arguments.check_unchanged(_origin(f), leaves, copies)
             return results
 
-        closed, finish = staging.stage(applied, run_alone, counts_steps=settings.max_steps is not None)
-        if not closed.eqns or _is_best_left_on_its_mesh(closed, settings):
+        counts_steps = settings.max_steps is not None
+        closed, finish, sees_mesh = staging.stage(applied, leaves, run_alone, counts_steps=counts_steps)
+        if not closed.eqns or (sees_mesh and _is_best_left_on_its_mesh(closed, settings)):
             return finish(jaxpr_as_fun(closed)())
         values = batch.run(closed, _origin(f), settings)
         return finish(_unmapped_where_asked(closed, values, finish, out_axes))
@@ -93,12 +94,7 @@ def _map(closed: ClosedJaxpr, xs: Sequence[Any], origin: str, settings: Settings
     if (reason := _why_in_turn(closed, origin)) is not None:
         fallback.allow(reason, settings)
         return finish(lax.map(lambda element: jaxpr_as_fun(closed)(*element), xs))
-
-    def run(*element: Any) -> list[Any]:
-        given = zip([*closed.constvars, *closed.invars], [*closed.consts, *element], strict=True)
-        return batch.run(jaxprs.with_inputs(closed, list(given), []), origin, settings)
-
-    return finish(jax.vmap(run)(*xs))
+    return finish(jax.vmap(lambda *element: batch.run(jaxprs.bound(closed, element), origin, settings))(*xs))
 
 
 def _why_in_turn(closed: ClosedJaxpr, origin: str) -> str | None:
@@ -119,12 +115,9 @@ def _is_best_left_on_its_mesh(closed: ClosedJaxpr, settings: Settings) -> bool:
     def has_flow(closed: ClosedJaxpr) -> bool:
         return any(map(jaxprs.is_flow, jaxprs.walk(closed)))
 
-    def is_placed(aval: Any) -> bool:
-        return isinstance(aval, jax.core.ShapedArray) and any(aval.sharding.spec)
-
     if settings._replace(engine="auto") != Settings() or settings.engine == "native":
         return False
-    is_split = _compat.visible_batch().spmd_name or any(is_placed(var.aval) for var in closed.constvars)
+    is_split = _compat.visible_batch().spmd_name or any(map(staging.is_split, closed.consts))
     is_split = is_split or (not jax.sharding.get_abstract_mesh().manual_axes and jaxprs.has(closed, Kind.MESH_CAST))
     return bool(is_split) and not has_flow(closed) and not custom.rules_hold(closed, has_flow)
 

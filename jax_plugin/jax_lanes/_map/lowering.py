@@ -72,9 +72,7 @@ def _run(whole: Call, chosen: plan.Plan, shard: _sharding.Shard, operands: Seque
         call, operands = call.hoisted.call, call.hoisted.operands(operands)
 
     def run_piece(piece: ClosedJaxpr) -> list[Any]:
-        settings = Settings(
-            chosen.engine, batch_size=call.batch_size, is_pinned=call.is_pinned and chosen.engine == "auto"
-        )
+        settings = Settings(chosen.engine, batch_size=call.batch_size, pinned_on=call.pinned_on)
         return tracing.apply(piece, [], call.element.origin, settings)
 
     def run(operands: Sequence[jax.Array]) -> Arrays:

@@ -28,6 +28,8 @@ _USUAL_SIZE = 1 << 16
 _MARGIN = 1.3
 # The bytes that a thread of a GPU holds without going to memory.
 _IN_REGISTERS = 1024
+# The entries of a matrix whose spectrum the engine finds faster than a GPU's library, whatever else it has to do.
+_SPECTRUM_OF_A_THREAD = 64
 # A bar moves at most this often, and no sooner than so many nanoseconds, where that takes slices.
 _MOST_REPORTS, _BETWEEN_REPORTS = 100, 20e6
 
@@ -69,11 +71,16 @@ def is_plain_vmap(call: Call, grid: Sequence[Any]) -> bool:
     return is_plain and bool(planner.noted(chosen))
 
 
-def may_pin(call: Call, grid: Sequence[Any]) -> bool:
-    """Whether the passes of its derivative may be kept in the engine. A GPU's tensor cores are too good to lose."""
-    if call.engine == "xla" or (platform := native.default_platform()) not in native.BACKENDS:
+def may_pin(call: Call, grid: Sequence[Any], platform: str) -> bool:
+    """Whether the passes of its derivative may be kept in the engine, which on a GPU is far slower at some work."""
+    if call.engine == "xla" or platform not in native.BACKENDS:
         return False
-    return platform == "cpu" or not costs_of(call, min(jaxprs.count(grid), _USUAL_SIZE), platform).is_mostly_products()
+    if platform == "cpu":
+        return True
+    spectra = (eqn for eqn in jaxprs.walk(call.element.portable) if jaxprs.is_a(eqn, Kind.SPECTRUM))
+    if any(jaxprs.size(eqn.invars[0].aval) > _SPECTRUM_OF_A_THREAD for eqn in spectra):
+        return False
+    return not costs_of(call, min(jaxprs.count(grid), _USUAL_SIZE), platform).is_mostly_products()
 
 
 _notes = contextvars.ContextVar[list[tuple[Call, Costs, Plan]] | None]("plans", default=None)
@@ -120,7 +127,11 @@ class _Planner:
             return [self._native(self._program, 'engine="native" was asked for')]
         if form.batched_calls:
             return self._around(form.batched_calls, form.why_batched, is_fallback=form.has_batched_call_in_loop)
-        if call.is_pinned and not isinstance(self._program, str) and (self._on_gpu or self._program.has_machine_code):
+        if (
+            self._platform in call.pinned_on
+            and not isinstance(self._program, str)
+            and (self._on_gpu or self._program.has_machine_code)
+        ):
             return [self._native(self._program, "the passes of a derivative must round alike")]
         if self._is_nothing_to_gain():
             return [self._vmap("no element has control flow of its own, and jax.vmap fuses with its neighbours")]
@@ -174,7 +185,7 @@ class _Planner:
         may_decline = (
             call.engine == "auto"
             and not call.element.too_costly
-            and not (call.is_pinned and jaxprs.has(call.element.portable, Kind.SPECTRUM))
+            and not (self._platform in call.pinned_on and jaxprs.has(call.element.portable, Kind.SPECTRUM))
         )
         if not isinstance(program, native.Program) or not may_decline or not limit:
             return program

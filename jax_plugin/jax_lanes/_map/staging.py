@@ -31,21 +31,49 @@ class Staged(NamedTuple):
     """It has no arguments. Its constants are the values that it reads, mapped or not."""
     finish: Callable[[Sequence[Any]], Any]
     """From its results to those of the function."""
+    sees_mesh: bool
 
 
-def stage(f: Callable[[], Any], run_alone: RunAlone, *, counts_steps: bool) -> Staged:
+def stage(f: Callable[..., Any], operands: Sequence[Any], run_alone: RunAlone, *, counts_steps: bool) -> Staged:
     """A loop that needs nothing mapped is `run_alone` if it may be differentiated, or if it `counts_steps`."""
+    attempt = functools.partial(_stage, f, operands, run_alone, counts_steps)
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.manual_axes or (mesh.empty and not any(map(_is_on_mesh, operands))):
+        return attempt(sees_mesh=True)
+    # Libraries compare types, and fail if only some name a mesh. But `f` may place its own arrays on one.
+    is_placed = bool(_compat.visible_batch().spmd_name) or any(map(is_split, operands))
+    try:
+        return attempt(sees_mesh=is_placed)
+    except Exception:
+        return attempt(sees_mesh=not is_placed)
+
+
+def is_split(x: Any) -> bool:
+    """Whether it is an array that is sharded over Explicit axes."""
+    return _is_on_mesh(x) and any(jax.typeof(x).sharding.spec)
+
+
+def _is_on_mesh(x: Any) -> bool:
+    return isinstance(x, jax.Array) and not _compat.mesh_of([jax.typeof(x)]).empty
+
+
+def _stage(
+    f: Callable[..., Any], operands: Sequence[Any], run_alone: RunAlone, counts_steps: bool, *, sees_mesh: bool
+) -> Staged:
+    """Unless it `sees_mesh`, each operand that is on one is staged, whole and in a type that names none."""
     caller, batch, found = _compat.current_trace(), _compat.visible_batch(), list[Any]()
+    arrays = {k: x for k, x in enumerate(operands) if not sees_mesh and _is_on_mesh(x)}
 
     @functools.wraps(f, updated=())  # JAX's errors then name the user's function.
-    def flat() -> list[Any]:
-        staging = _compat.current_trace()
+    def flat(*values: Any) -> list[Any]:
+        staging, given = _compat.current_trace(), dict(zip(arrays, values, strict=True))
         with set_current_trace(_Router(caller, staging, batch, run_alone, counts_steps)):
-            results, tree = jax.tree.flatten(f())
+            results, tree = jax.tree.flatten(f(*(given.get(k, x) for k, x in enumerate(operands))))
         found[:] = tree, [_STAGED if _compat.belongs_to(y, staging) else y for y in results]
         return [y for y in results if _compat.belongs_to(y, staging)]
 
-    jaxpr = jaxprs.trace_users(flat, [], keep_mesh=True)[0]
+    avals = [_compat.without_mesh(jax.typeof(x)) for x in arrays.values()]
+    closed = jaxprs.bound(jaxprs.trace_users(flat, avals, keep_mesh=sees_mesh)[0], list(arrays.values()))
     tree, results = found
     found.clear()
 
@@ -53,7 +81,7 @@ def stage(f: Callable[[], Any], run_alone: RunAlone, *, counts_steps: bool) -> S
         left = iter(values)
         return jax.tree.unflatten(tree, [next(left) if y is _STAGED else y for y in results])
 
-    return Staged(jaxprs.without_unused_equations(jaxpr), finish)
+    return Staged(jaxprs.without_unused_equations(closed), finish, sees_mesh)
 
 
 _STAGED = object()

@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
-from jax_lanes._map.jaxprs import dependence, interpreter, normal
+from jax_lanes._map.jaxprs import dependence, interpreter, refs
 
 Finish = Callable[[Sequence[Any]], list[Any]]
 
@@ -31,8 +31,8 @@ def shared_write(closed: ClosedJaxpr) -> str | None:
     """After `as_operands`, why the elements must run in order, if they must."""
     if not any(jaxprs.is_ref(var.aval) for var in closed.constvars):
         return None
-    opened, refs = jaxprs.opened(closed, lambda x: jaxprs.is_ref(jax.typeof(x)))
-    flags = zip(opened.invars, _compat.written_refs(opened), _compat.visible_batch().flags(refs), strict=False)
+    opened, outer = jaxprs.opened(closed, lambda x: jaxprs.is_ref(jax.typeof(x)))
+    flags = zip(opened.invars, _compat.written_refs(opened), _compat.visible_batch().flags(outer), strict=False)
     shared = {var for var, is_written, is_mapped in flags if is_written and not is_mapped}
     user = next((eqn for eqn in opened.eqns if shared.intersection(jaxprs.variables(eqn.invars))), None)
     return complaint(user) if user else None
@@ -49,26 +49,25 @@ def as_operands(closed: ClosedJaxpr, *, may_write: bool = True) -> tuple[ClosedJ
     """
     if any(map(_compat.is_collective_effect, closed.effects)):
         closed = _with_indices_first(closed)
-    opened, refs = jaxprs.opened(closed, lambda x: jaxprs.is_ref(jax.typeof(x)))
-    if not refs or normal.gives_ref_to_rule(closed):
+    opened, outer = jaxprs.opened(closed, lambda x: jaxprs.is_ref(jax.typeof(x)))
+    if not outer or refs.are_given_to_rule(closed):
         return closed, list
-    is_written, count = _compat.written_refs(opened)[: len(refs)], len(closed.out_avals)
+    is_written, count = _compat.written_refs(opened)[: len(outer)], len(closed.out_avals)
     if any(is_written) and not may_write:
         return closed, list
-    whole, consts = jaxprs.opened(normal.without_refs(opened), lambda _: True)
-    values, batch = [*consts, *(ref[...] for ref in refs)], _compat.visible_batch()
+    whole, consts = jaxprs.opened(refs.discharged(opened), lambda _: True)
+    values, batch = [*consts, *(ref[...] for ref in outer)], _compat.visible_batch()
     flags = [*batch.flags(values), *[True] * len(closed.in_avals)]
-    differ = zip(dependence.of_results(whole, flags)[count:], is_written, batch.flags(refs), strict=True)
+    differ = zip(dependence.of_results(whole, flags)[count:], is_written, batch.flags(outer), strict=True)
     if any(differs and written and not is_mapped for differs, written, is_mapped in differ):
         return closed, list
 
     def finish(results: Sequence[Any]) -> list[Any]:
-        for ref, value in itertools.compress(zip(refs, results[count:], strict=True), is_written):
+        for ref, value in itertools.compress(zip(outer, results[count:], strict=True), is_written):
             ref[...] = value
         return list(results[:count])
 
-    given = list(zip(whole.invars, values, strict=False))
-    return jaxprs.with_inputs(whole, given, whole.invars[len(values) :]), finish
+    return jaxprs.bound(whole, values), finish
 
 
 def _is_index(eqn: JaxprEqn) -> bool:

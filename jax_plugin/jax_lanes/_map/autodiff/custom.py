@@ -13,11 +13,12 @@ from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.autodiff.partial import Partial, pick, varying
-from jax_lanes._map.jaxprs import dependence, normal
+from jax_lanes._map.jaxprs import dependence, linearity
 from jax_lanes._primitives import Kind
 
 _MAY_BEND = Kind.REVERSE_RULE | Kind.HIGH
 """What may do anything with a cotangent, and so can tell one element's from the sum of all."""
+_SHARD_SUMS = dependence.Analysis(lambda eqn, _: jaxprs.is_a(eqn, Kind.SHARD_SUM) or None, steers=False)
 
 
 def rules_hold(jaxpr: ClosedJaxpr, wanted: Callable[[ClosedJaxpr], bool], known: frozenset[Any] = frozenset()) -> bool:
@@ -33,15 +34,28 @@ def rules_hold(jaxpr: ClosedJaxpr, wanted: Callable[[ClosedJaxpr], bool], known:
 
 
 def with_collective_in_rule(closed: ClosedJaxpr) -> jaxprs.Equations:
-    """The equations that use a named axis only in their derivatives."""
+    """The equations that use a named axis only in their derivatives.
+
+    So does a reverse rule on a value that all shards of a `shard_map` share, since it sees the sum of their cotangents.
+    """
+    inputs = [var.aval for var in [*closed.constvars, *closed.invars] if isinstance(var.aval, jax.core.ShapedArray)]
+    axes = frozenset().union(*(aval.manual_axis_type.varying for aval in inputs))
+
+    def follows_sum(eqn: JaxprEqn) -> bool:
+        results: list[Any] = [var.aval for var in eqn.outvars if jaxprs.is_inexact(var.aval)]
+        return jaxprs.is_a(eqn, _MAY_BEND) and any(axes - aval.manual_axis_type.varying for aval in results)
 
     def has_collective(derivative: ClosedJaxpr) -> bool:
         collectives = [eqn for eqn in jaxprs.walk(derivative) if _is_collective(eqn)]
         are_casts = all(jaxprs.is_a(eqn, Kind.SHARD_SUM) for eqn in collectives)
-        return bool(collectives) and not (are_casts and normal.may_sum_shards_last(derivative))
+        return bool(collectives) and not (are_casts and _may_sum_shards_last(derivative))
 
     ruled = filter(_has_rule, jaxprs.outside_rules(closed)) if _compat.has_named_axes() else ()
-    return frozenset(eqn for eqn in ruled if rules_hold(jaxprs.alone(eqn, [None] * len(eqn.invars)), has_collective))
+    return frozenset(
+        eqn
+        for eqn in ruled
+        if follows_sum(eqn) or rules_hold(jaxprs.alone(eqn, [None] * len(eqn.invars)), has_collective)
+    )
 
 
 def on_shared_values(closed: Any, mapped: Sequence[bool], moving: Sequence[bool]) -> Iterator[tuple[JaxprEqn, bool]]:
@@ -76,6 +90,22 @@ def rules_suit_vmap(closed: ClosedJaxpr, mapped: Sequence[bool]) -> bool:
 
     found = dependence.walk(closed, mapped, dependence.OF_VALUES)
     return all(suits(eqn, flags) for eqn, flags, _ in found if _has_rule(eqn))
+
+
+def _may_sum_shards_last(closed: ClosedJaxpr) -> bool:
+    """Whether each sum over shards only adds to the cotangent of a value that all shards share.
+
+    A call casts such an operand to a varying one, and the transpose of that cast takes the sum after the call.
+    """
+    flags = [False] * len(closed.in_avals)
+    reached = (eqn for eqn, given, _ in dependence.walk(closed, flags, _SHARD_SUMS) if any(given))
+    is_cast_back = any(_varies_more(eqn) for eqn in reached if jaxprs.is_a(eqn, Kind.MESH_CAST))
+    return not is_cast_back and linearity.keeps_linear(closed, flags, _SHARD_SUMS)
+
+
+def _varies_more(eqn: JaxprEqn) -> bool:
+    before, after = (getattr(atoms[0].aval, "manual_axis_type", None) for atoms in (eqn.invars, eqn.outvars))
+    return before != after
 
 
 def _has_rule(eqn: JaxprEqn) -> bool:

@@ -30,6 +30,7 @@ from jax_lanes._map.autodiff.partial import (
 from jax_lanes._map.element import Call, Dims, Element
 from jax_lanes._map.jaxprs import is_inexact, normal
 from jax_lanes._map.primitive import apply, map_p
+from jax_lanes._map.run import native
 from jax_lanes._primitives import Kind
 
 Placed = list[tuple[Any, Dims]]
@@ -90,11 +91,13 @@ def _with_point(call: Call, partial: Partial, operands: Sequence[Any]) -> _Passe
     element, count = call.element, len(call.result_dims)
     first = again = element.jaxpr
     if partial.outputs:
-        may_pin = plan.may_pin(call, call.grid(operands))
-        first, again, needs_engine = decisions.record(element.jaxpr, may_pin=may_pin)
-        # Each library finds its own vectors for a repeated eigenvalue.
+        may_pin = functools.partial(plan.may_pin, call, call.grid(operands))
+        first, again, needs_engine = decisions.record(element.jaxpr, may_pin=may_pin(native.default_platform()))
+        # The record has no place for the vectors of a repeated eigenvalue, and a sign that it lacks is no mere tie.
         has_vectors = jaxprs.has(first, Kind.SPECTRUM) and signs.are_read_in(first)
-        call = dataclasses.replace(call, is_pinned=call.is_pinned or (needs_engine and may_pin) or has_vectors)
+        if needs_engine or has_vectors:
+            pinned = {name for name in native.BACKENDS if (needs_engine and has_vectors) or may_pin(name)}
+            call = dataclasses.replace(call, pinned_on=call.pinned_on | pinned)
     if has_custom_rules(first):
         first = normal.differentiable(
             (partial if first is element.jaxpr else Partial.of(first, partial.inputs)).value()

@@ -4,6 +4,7 @@ from jax_lanes._map.jaxprs.counters import surely_ends
 from jax_lanes._map.jaxprs.editing import (
     alone,
     as_function,
+    bound,
     calling,
     named_like,
     opened,
@@ -71,6 +72,7 @@ __all__ = [
     "always_ends",
     "as_function",
     "bodies",
+    "bound",
     "callee",
     "calling",
     "count",

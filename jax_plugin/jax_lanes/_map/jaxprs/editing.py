@@ -135,7 +135,8 @@ def rewrite(
 def without_mesh(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same computation with no mesh in its types, so that it can be lowered anywhere.
 
-    A sum over shards becomes a copy, which is right only if `normal.may_sum_shards_last`.
+    A sum over shards becomes a copy. It can only be the transpose of a cast, since any other is cut out of the function,
+    and the cast of the call's whole operand makes up for it.
     """
     defined = [*closed.constvars, *closed.invars, *(var for eqn in closed.eqns for var in eqn.outvars)]
     if all(var.aval.sharding.mesh.empty for var in defined if hasattr(var.aval, "sharding")):
@@ -155,6 +156,12 @@ def with_inputs(jaxpr: Any, consts: Sequence[tuple[Var, Any]], invars: Sequence[
     """`jaxpr` with its inputs divided anew into constants and arguments."""
     divided = _compat.bare(jaxpr).replace(constvars=[var for var, _ in consts], invars=list(invars))
     return _compat.with_consts(divided, [value for _, value in consts])
+
+
+def bound(closed: ClosedJaxpr, values: Sequence[Any]) -> ClosedJaxpr:
+    """The same computation with these values as constants, in place of its leading arguments."""
+    given = zip([*closed.constvars, *closed.invars], [*closed.consts, *values], strict=False)
+    return with_inputs(closed, list(given), closed.invars[len(values) :])
 
 
 def piece(eqns: Sequence[JaxprEqn], results: Sequence[Var], values: Mapping[Var, Any]) -> ClosedJaxpr:

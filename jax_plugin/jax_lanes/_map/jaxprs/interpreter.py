@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jax import lax
+from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
 from jax_lanes import _compat
@@ -27,7 +28,9 @@ def evaluate(
         return [constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
     for eqn in jaxpr.eqns:
-        values.update(zip(eqn.outvars, rule(eqn, read(eqn.invars)), strict=True))
+        # What the rule binds is ascribed to the user's line.
+        with source_info_util.user_context(eqn.source_info.traceback):
+            values.update(zip(eqn.outvars, rule(eqn, read(eqn.invars)), strict=True))
     return read(jaxpr.outvars)
 
 

@@ -106,7 +106,7 @@ def _through_keys(*operands: Any, on_keys: _OnKeys, **params: Any) -> list[Any]:
     return on_plain_arrays(f, on_keys.operands)(*operands)
 
 
-def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], **params: Any) -> Any:
+def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], /, **params: Any) -> Any:
     return _compat.batched(functools.partial(_through_keys, **params), axis, operands, dims)
 
 

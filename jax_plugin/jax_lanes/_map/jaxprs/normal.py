@@ -11,16 +11,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn, jaxpr_as_fun, primitives
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._errors import UnsupportedError
-from jax_lanes._map.jaxprs import dependence, editing, keys, linearity, structure
+from jax_lanes._map.jaxprs import editing, keys, refs, structure
 from jax_lanes._primitives import Kind
 
 _CARRY_RULES = Kind.FORWARD_RULE | Kind.REVERSE_RULE | Kind.HAS_IMPL | Kind.REDUCES_BATCH | Kind.REFUSES_BATCH
-_SHARD_SUMS = dependence.Analysis(lambda eqn, _: structure.is_a(eqn, Kind.SHARD_SUM) or None, steers=False)
 
 
 def differentiable(closed: ClosedJaxpr) -> ClosedJaxpr:
@@ -36,16 +34,7 @@ def differentiable(closed: ClosedJaxpr) -> ClosedJaxpr:
 
     if structure.has(closed, Kind.VMAP_RULE | Kind.HIGH):
         closed = editing.rewrite(closed, edit)
-    return closed if gives_ref_to_rule(closed) else _without_own_refs(closed)
-
-
-def gives_ref_to_rule(closed: ClosedJaxpr) -> bool:
-    """A rule may use the `Ref` after the function has ended, so no array can stand for it."""
-    effects = closed.effects
-    may_have_refs = any(map(_compat.makes_ref, effects)) or any(structure.is_ref(v.aval) for v in closed.constvars)
-    return may_have_refs and any(
-        structure.hides_its_derivative(eqn) and structure.touches_ref(eqn) for eqn in structure.walk(closed)
-    )
+    return closed if refs.are_given_to_rule(closed) else refs.without_own(closed)
 
 
 def portable(closed: ClosedJaxpr) -> ClosedJaxpr:
@@ -55,47 +44,7 @@ def portable(closed: ClosedJaxpr) -> ClosedJaxpr:
 
 def as_written(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same with its keys and its rules, and with what sees a batch."""
-    closed = _without_own_refs(_compat.low(closed))
-    if structure.has(closed, Kind.SHARD_SUM) and not may_sum_shards_last(closed):
-        raise UnsupportedError("map: a derivative rule uses a sum over the shards of a shard_map; move it out of f")
-    return editing.without_mesh(closed)
-
-
-def may_sum_shards_last(closed: ClosedJaxpr) -> bool:
-    """Whether each sum over shards only adds to the cotangent of a value that all shards share.
-
-    A call casts such an operand to a varying one, and the transpose of that cast takes the sum after the call.
-    """
-    flags = [False] * len(closed.in_avals)
-    reached = (eqn for eqn, given, _ in dependence.walk(closed, flags, _SHARD_SUMS) if any(given))
-    is_cast_back = any(_varies_more(eqn) for eqn in reached if structure.is_a(eqn, Kind.MESH_CAST))
-    return not is_cast_back and linearity.keeps_linear(closed, flags, _SHARD_SUMS)
-
-
-def _varies_more(eqn: JaxprEqn) -> bool:
-    before, after = (getattr(atoms[0].aval, "manual_axis_type", None) for atoms in (eqn.invars, eqn.outvars))
-    return before != after
-
-
-def _without_own_refs(closed: ClosedJaxpr) -> ClosedJaxpr:
-    return without_refs(closed) if any(map(_compat.makes_ref, closed.effects)) else closed
-
-
-def without_refs(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """Plain arrays for the `Ref`s that it makes or takes. The last values of those that it takes follow its results."""
-
-    def edit(eqn: JaxprEqn) -> JaxprEqn:
-        """JAX cannot discharge through every kind of call."""
-        called = structure.callee(eqn)
-        if not called or not (structure.touches_ref(eqn) or any(map(_compat.makes_ref, eqn.effects))):
-            return eqn
-        if structure.has_custom_rule(eqn) and not structure.touches_ref(eqn):
-            effects = {effect for effect in eqn.effects if not _compat.makes_ref(effect)}
-            return eqn.replace(params=eqn.params | {"call_jaxpr": _compat.discharged(called)}, effects=effects)
-        is_known = eqn.primitive is primitives.jit_p or structure.is_a(eqn, Kind.CHECKPOINT)
-        return eqn if is_known else editing.calling(eqn, called)
-
-    return editing.named_like(_compat.discharged(editing.rewrite(closed, edit)), closed)
+    return editing.without_mesh(refs.without_own(_compat.low(closed)))
 
 
 def _as_custom_vjp(eqn: JaxprEqn) -> JaxprEqn:

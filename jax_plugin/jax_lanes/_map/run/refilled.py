@@ -88,7 +88,7 @@ def _loop(
         return lax.while_loop(lambda state: state[0].sum() > least, advance, (is_live, carry))
 
     if slots == size:
-        return settle(consts, enters, carries, 0)[1]
+        return _if_any(enters, lambda: settle(consts, enters, carries, 0)[1], carries)
     queue, count = _queue(enters, size)
 
     def refill(state: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -102,7 +102,7 @@ def _loop(
 
     # A slot that never gets an element has a row past the end.
     first = jnp.full(slots, size, queue.dtype), jnp.zeros(slots, bool), jnp.zeros_like(count), carries
-    return lax.while_loop(lambda state: state[2] < count, refill, first)[3]
+    return _if_any(enters, lambda: lax.while_loop(lambda state: state[2] < count, refill, first)[3], carries)
 
 
 def _branch(eqn: JaxprEqn, operands: list[_Operand], size: int, slots: int, apply: Any) -> list[jax.Array]:
@@ -117,9 +117,13 @@ def _branch(eqn: JaxprEqn, operands: list[_Operand], size: int, slots: int, appl
 
     def in_batches(branch: Any, takes: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
         queue, count = _queue(takes, size)
-        return lax.fori_loop(
-            0, -(-count // slots), lambda k, ys: some(branch, queue, count, k * slots, slots, ys), results
-        )
+
+        def batches() -> list[jax.Array]:
+            return lax.fori_loop(
+                0, -(-count // slots), lambda k, ys: some(branch, queue, count, k * slots, slots, ys), results
+            )
+
+        return _if_any(takes, batches, results)
 
     def in_one_batch(branch: Any, takes: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
         """Python is slow to start and may be slow on each row, so it gets the smallest of a few sizes that will do."""
@@ -149,6 +153,11 @@ def _branch(eqn: JaxprEqn, operands: list[_Operand], size: int, slots: int, appl
     for number in itertools.compress(range(len(branches)), calls_python):
         results = in_one_batch(branches[number], which.value == number, results)
     return results
+
+
+def _if_any(flags: jax.Array, loop: Callable[[], list[jax.Array]], unchanged: list[jax.Array]) -> list[jax.Array]:
+    """XLA runs the invariant work of a loop even if that takes no step, and such work may never end."""
+    return lax.cond(flags.any(), loop, lambda: unchanged)
 
 
 def _lent(is_live: jax.Array, operands: Sequence[_Operand]) -> list[_Operand]:
