@@ -194,7 +194,8 @@ def transparent() -> Iterator[None]:
 def has_forward_rule(eqn: JaxprEqn) -> bool:
     """For a primitive of hijax, which may have only a reverse rule."""
     base = getattr(hijax, "HiPrim", None) or getattr(hijax, "VJPHiPrimitive")  # noqa: B009
-    return type(eqn.params["_prim"]).jvp is not base.jvp
+    primitive = eqn.params["_prim"]
+    return type(primitive).jvp is not base.jvp and not isinstance(primitive, hijax.CustomVJPTraced)
 
 
 def variables_of(dim: Any) -> dict[str, Any]:
@@ -318,11 +319,11 @@ def consume_keys(closed: ClosedJaxpr, operands: Sequence[Any]) -> None:
                 key_reuse.consume(inputs[sink.idx])
 
 
-def axis_names(effect: object) -> tuple[Any, ...]:
-    """The named axes of a collective's effect."""
-    if not isinstance(effect, core.NamedAxisEffect):
-        return ()
-    return effect.name if isinstance(effect.name, tuple) else (effect.name,)
+def axis_names(eqn: JaxprEqn) -> set[Any]:
+    """The named axes that an equation's effects or its parameters speak of."""
+    names = [effect.name for effect in eqn.effects if isinstance(effect, core.NamedAxisEffect)]
+    names += [eqn.params["axis_name"]] if "axis_name" in eqn.params else []
+    return {name for group in names for name in (group if isinstance(group, tuple) else [group])}
 
 
 def is_callback_effect(effect: object) -> bool:
@@ -361,6 +362,20 @@ def checkify_as(primitive: Primitive, f: Callable[..., Sequence[Any]]) -> None:
         return checker(*arguments[:start], jaxpr, enabled, error, *operands)
 
     checkify.error_checks[primitive] = rule
+
+
+def call_params(closed: ClosedJaxpr, name: str) -> dict[str, Any]:
+    """The parameters of a `jit` equation that calls the jaxpr."""
+    params, counts = _params_of_identity(), (len(closed.in_avals), len(closed.out_avals))
+    sides = ("in_shardings", "in_layouts", "donated_invars"), ("out_shardings", "out_layouts")
+    repeated = {key: params[key] * count for keys, count in zip(sides, counts, strict=True) for key in keys}
+    return params | repeated | {"jaxpr": closed, "name": name}
+
+
+@functools.cache
+def _params_of_identity() -> dict[str, Any]:
+    with no_mesh(), jax.disable_jit(False):
+        return jax.make_jaxpr(jax.jit(lambda x: ~x))(jax.ShapeDtypeStruct((), bool)).eqns[0].params
 
 
 def scan_counts(eqn: JaxprEqn) -> tuple[int, int]:

@@ -67,6 +67,8 @@ class Kind(enum.Flag):
     """It changes only what a type says about the mesh."""
     SHARD_SUM = enum.auto()
     """A sum over shards, which is also the transpose of a cast."""
+    COLLECTIVE = enum.auto()
+    """It uses a named axis, though it may declare no effect for that."""
     COPY = enum.auto()
     REDUCES_BATCH = enum.auto()
     """It is the identity on one element's scalar, but reduces over the batch under `jax.vmap`."""
@@ -139,6 +141,7 @@ OF_JAX: dict[Kind, str] = {
     _CALLS_BACK: "pure_callback",
     _CALLS_BACK | Kind.REPORTS: "debug_callback debug_print io_callback",
     Kind.NEEDS_XLA: "ffi_call",
+    Kind.COLLECTIVE: "all_gather all_to_all axis_index pbroadcast ppermute precv psend ragged_all_to_all reduce_scatter",
 }
 
 _table = {p: kind for kind, names in OF_JAX.items() for name in names.split() for p in _compat.primitives_named(name)}

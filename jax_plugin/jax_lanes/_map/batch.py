@@ -23,7 +23,7 @@ from jax_lanes._errors import UnsupportedError
 from jax_lanes._map import equinox, fallback, jaxprs, primitive, surroundings, tracing
 from jax_lanes._map.autodiff import custom
 from jax_lanes._map.element import Call, Settings
-from jax_lanes._map.jaxprs import bounded, dependence, lockstep, normal, refs
+from jax_lanes._map.jaxprs import bounded, dependence, lockstep, normal
 from jax_lanes._map.jaxprs.cutting import Cut
 
 
@@ -54,7 +54,7 @@ def reaching_out(closed: ClosedJaxpr, settings: Settings) -> jaxprs.Equations:
     found = custom.with_collective_in_rule(closed)
     if not settings.is_map:
         found |= equinox.reductions_for_results(closed)
-    if refs.are_given_to_rule(closed) or any(map(surroundings.is_outer_effect, closed.effects)):
+    if surroundings.may_reach_out(closed):
         found |= frozenset(filter(surroundings.reaches_out, jaxprs.walk(closed)))
     return found
 
@@ -62,7 +62,7 @@ def reaching_out(closed: ClosedJaxpr, settings: Settings) -> jaxprs.Equations:
 def _needs_all_elements(eqn: JaxprEqn) -> bool:
     """A check does not, nor does a collective over some other axis."""
     batch = _compat.visible_batch()
-    names = {name for effect in eqn.effects for name in _compat.axis_names(effect)}
+    names = _compat.axis_names(eqn)
     if jaxprs.touches_ref(eqn) or not surroundings.reaches_out(eqn):
         return True
     return batch.name in names if batch.size is not None else bool(names)
@@ -111,7 +111,7 @@ def _cut(apart: jaxprs.Equations, together: jaxprs.Filter, origin: str, settings
 
 
 def _describe(eqn: JaxprEqn) -> str:
-    if any(map(_compat.is_collective_effect, eqn.effects)):
+    if surroundings.is_collective(eqn):
         return "a collective over a named axis"
     if jaxprs.has_custom_rule(eqn):
         return "a custom rule with a collective or a Ref"

@@ -15,7 +15,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import primitives
 from jax.interpreters import xla
 
 from jax_lanes import _compat
@@ -109,7 +108,7 @@ def _history(outline: Hashable) -> _History:
 
 def _constants(closed: Any) -> Iterator[tuple[Site, Any, Any]]:
     # A jitted function gets its numbers as arguments already.
-    for site, aval, value in constants(closed, lambda eqn: eqn.primitive is not primitives.jit_p):
+    for site, aval, value in constants(closed, lambda eqn: not jaxprs.is_users_jit(eqn)):
         if jaxprs.is_small_host_array(value) and aval.dtype != jax.dtypes.float0:
             yield site, aval, value
 

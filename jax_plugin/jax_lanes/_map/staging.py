@@ -17,7 +17,7 @@ from jax.extend.core import Primitive, jaxprs_in_params, primitives, set_current
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
-from jax_lanes._map.jaxprs import interpreter
+from jax_lanes._map.jaxprs import interpreter, rules
 from jax_lanes._primitives import PLAIN, Kind, kind_of
 
 RunAlone = Callable[[ClosedJaxpr], Sequence[Any]]
@@ -95,6 +95,7 @@ class _Summary(NamedTuple):
     is_cheap: bool
     has_while: bool
     has_loop: bool
+    has_collective: bool
 
 
 @_compat.weak_cache
@@ -108,13 +109,13 @@ def _summary(primitive: Primitive, params: dict[str, Any]) -> _Summary:
     is_jit, is_while = primitive is primitives.jit_p, primitive is primitives.while_p
     is_plain = is_jit or (PLAIN in kind and not kind & _NOT_REPEATED)
     is_cheap = is_jit or not kind & (Kind.SWEEPS | Kind.SUMS | Kind.SCATTERS)
-    own = _Summary(is_plain, is_cheap, is_while, is_while or primitive is primitives.scan_p)
+    own = _Summary(is_plain, is_cheap, is_while, is_while or primitive is primitives.scan_p, Kind.COLLECTIVE in kind)
     return _joined([own, *map(_summary_of_jaxpr, inner)])
 
 
 def _joined(parts: Sequence[_Summary]) -> _Summary:
-    plain, cheap, whiles, loops = zip(_Summary(True, True, False, False), *parts, strict=True)
-    return _Summary(all(plain), all(cheap), any(whiles), any(loops))
+    plain, cheap, *others = zip(_Summary(True, True, False, False, False), *parts, strict=True)
+    return _Summary(all(plain), all(cheap), *map(any, others))
 
 
 class _Router(_compat.Trace):
@@ -163,12 +164,13 @@ class _Router(_compat.Trace):
 
     def _call_with_rules(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Sequence[Any]:
         """The function may close over a mapped value, which shows only once it is traced."""
-        if any(map(self._is_mapped, operands)):
-            return self._stage(lambda *xs: primitive.bind(*xs, **params), operands)
         with set_current_trace(self.parent_trace):
             closed = jaxprs.trace(lambda: primitive.bind(*operands, **params), [], keep_mesh=True)[0]
 
         def rule(eqn: Any, operands: list[Any]) -> Sequence[Any]:
+            closure = operands[: eqn.params.get("num_consts", 0)]
+            if jaxprs.has_custom_rule(eqn) and any(map(self._is_mapped, closure)):
+                return self._stage(rules.with_closure_as_operands(eqn, closure), operands)
             return self._route(lambda *xs: _compat.evaluate(eqn, xs), operands, eqn.primitive, eqn.params)
 
         return interpreter.evaluate(closed, [], rule)
@@ -179,7 +181,7 @@ class _Router(_compat.Trace):
         if any(map(self._is_mapped, operands)):
             return self._stage(bind, operands)
         summary = _summary(primitive, params)
-        if not summary.is_plain and self._must_be_staged(primitive, operands, params):
+        if summary.has_collective or (not summary.is_plain and self._must_be_staged(primitive, operands, params)):
             return self._stage(bind, operands)
         is_traced = any(isinstance(x, jax.core.Tracer) for x in operands)
         with set_current_trace(self._caller):

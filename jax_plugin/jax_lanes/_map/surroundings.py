@@ -15,16 +15,22 @@ from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.jaxprs import dependence, interpreter, refs
+from jax_lanes._primitives import Kind
 
 Finish = Callable[[Sequence[Any]], list[Any]]
 
 
-def is_outer_effect(effect: object) -> bool:
-    return _compat.is_collective_effect(effect) or _compat.is_ref_effect(effect)
-
-
 def reaches_out(eqn: JaxprEqn) -> bool:
-    return jaxprs.touches_ref(eqn) or any(map(is_outer_effect, eqn.effects))
+    return jaxprs.touches_ref(eqn) or is_collective(eqn) or any(map(_compat.is_ref_effect, eqn.effects))
+
+
+def is_collective(eqn: JaxprEqn) -> bool:
+    return jaxprs.is_a(eqn, Kind.COLLECTIVE) or any(map(_compat.is_collective_effect, eqn.effects))
+
+
+def may_reach_out(closed: ClosedJaxpr) -> bool:
+    has_effect = any(_compat.is_collective_effect(effect) or _compat.is_ref_effect(effect) for effect in closed.effects)
+    return has_effect or jaxprs.has(closed, Kind.COLLECTIVE) or refs.are_given_to_rule(closed)
 
 
 def shared_write(closed: ClosedJaxpr) -> str | None:
@@ -64,7 +70,8 @@ def as_operands(closed: ClosedJaxpr, *, may_write: bool = True) -> tuple[ClosedJ
 
     def finish(results: Sequence[Any]) -> list[Any]:
         for ref, value in itertools.compress(zip(outer, results[count:], strict=True), is_written):
-            ref[...] = value
+            # Without an index, older versions take the batch axes of the two for the same.
+            ref[slice(None) if ref.ndim else ...] = value
         return list(results[:count])
 
     return jaxprs.bound(whole, values), finish

@@ -11,7 +11,7 @@ from jax.extend.core import JaxprEqn
 
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._map import jaxprs
+from jax_lanes._map import jaxprs, surroundings
 from jax_lanes._map.autodiff.partial import Partial, pick, varying
 from jax_lanes._map.jaxprs import dependence, linearity
 from jax_lanes._primitives import Kind
@@ -113,7 +113,7 @@ def _has_rule(eqn: JaxprEqn) -> bool:
 
 
 def _is_collective(eqn: JaxprEqn) -> bool:
-    return any(map(_compat.is_collective_effect, eqn.effects)) and not any(jaxprs.inner_jaxprs(eqn))
+    return surroundings.is_collective(eqn) and not any(jaxprs.inner_jaxprs(eqn))
 
 
 def _source(eqn: JaxprEqn) -> Any:

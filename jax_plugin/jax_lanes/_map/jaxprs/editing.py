@@ -15,8 +15,18 @@ from jax.sharding import NamedSharding
 
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._map.jaxprs.structure import Filter, is_a, is_vmapped_while, split_while_operands, touches_ref, variables
+from jax_lanes._map.jaxprs.structure import (
+    Filter,
+    is_a,
+    is_or_holds,
+    is_vmapped_while,
+    split_while_operands,
+    touches_ref,
+    variables,
+)
 from jax_lanes._primitives import Kind
+
+_CALL = "lanes_call"
 
 
 def trace(f: Callable[..., Any], avals: Sequence[Any], *, keep_mesh: bool = False) -> tuple[ClosedJaxpr, Any]:
@@ -58,7 +68,11 @@ def as_function(eqn: JaxprEqn) -> ClosedJaxpr:
 def calling(eqn: JaxprEqn, closed: ClosedJaxpr) -> JaxprEqn:
     """An equation that gets the same results from the same operands by calling a jaxpr."""
     closed = closed if hasattr(closed, "consts") else _compat.with_consts(closed, [])
-    return eqn.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": closed})
+    return eqn.replace(primitive=primitives.jit_p, params=_compat.call_params(closed, _CALL))
+
+
+def is_users_jit(eqn: JaxprEqn) -> bool:
+    return eqn.primitive is primitives.jit_p and eqn.params["name"] != _CALL
 
 
 def with_scalar_test(eqn: JaxprEqn) -> JaxprEqn:
@@ -169,8 +183,11 @@ def piece(eqns: Sequence[JaxprEqn], results: Sequence[Var], values: Mapping[Var,
     defined = {var for eqn in eqns for var in eqn.outvars}
     free = list(dict.fromkeys(var for eqn in eqns for var in variables(eqn.invars) if var not in defined))
     effects = {effect for eqn in eqns for effect in eqn.effects}
+    is_high = any(is_or_holds(eqn, lambda inner: is_a(inner, Kind.HIGH)) for eqn in eqns)
     info = DebugInfo("map", "a piece of the function", None, None)
-    return _compat.with_consts(Jaxpr(free, [], list(results), list(eqns), effects, info), [values[var] for var in free])
+    return _compat.with_consts(
+        Jaxpr(free, [], list(results), list(eqns), effects, info, is_high), [values[var] for var in free]
+    )
 
 
 def alone(eqn: JaxprEqn, operands: Sequence[Any]) -> ClosedJaxpr:

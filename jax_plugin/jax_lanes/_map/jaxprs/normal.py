@@ -7,18 +7,15 @@ the planner and the ways see. A piece of either is in that form already, so cutt
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
 
-import jax
-from jax.extend.core import JaxprEqn, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, primitives
 
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._map.jaxprs import editing, keys, refs, structure
+from jax_lanes._map.jaxprs import editing, keys, refs, rules, structure
 from jax_lanes._primitives import Kind
 
-_CARRY_RULES = Kind.FORWARD_RULE | Kind.REVERSE_RULE | Kind.HAS_IMPL | Kind.REDUCES_BATCH | Kind.REFUSES_BATCH
+_OPENED = Kind.CALL | Kind.HAS_IMPL | Kind.REDUCES_BATCH | Kind.REFUSES_BATCH
 
 
 def differentiable(closed: ClosedJaxpr) -> ClosedJaxpr:
@@ -29,7 +26,7 @@ def differentiable(closed: ClosedJaxpr) -> ClosedJaxpr:
             # `sequential_vmap` asks for what each element gets anyway, and fails when only tangents are batched.
             return editing.calling(eqn, eqn.params["call"])
         if structure.is_a(eqn, Kind.HIGH) and not _compat.has_forward_rule(eqn):
-            return _as_custom_vjp(eqn)
+            return rules.with_reverse_rule(eqn)
         return eqn
 
     if structure.has(closed, Kind.VMAP_RULE | Kind.HIGH):
@@ -39,7 +36,7 @@ def differentiable(closed: ClosedJaxpr) -> ClosedJaxpr:
 
 def portable(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same values, with no mesh, `Ref`, typed key or rule, and nothing that sees a batch."""
-    return keys.without_keys(_without_rules(as_written(closed)))
+    return keys.without_keys(_opened(as_written(closed)))
 
 
 def as_written(closed: ClosedJaxpr) -> ClosedJaxpr:
@@ -47,25 +44,19 @@ def as_written(closed: ClosedJaxpr) -> ClosedJaxpr:
     return editing.without_mesh(refs.without_own(_compat.low(closed)))
 
 
-def _as_custom_vjp(eqn: JaxprEqn) -> JaxprEqn:
-    """An element is differentiated forward first, which a `custom_vjp` allows and a bare reverse rule does not."""
+def _opened(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """With a `jit` in place of every other call, and of all that only carries rules."""
 
-    def bound(*operands: Any) -> Sequence[Any]:
-        return list(_compat.evaluate(eqn, operands))
+    def is_closed(eqn: JaxprEqn) -> bool:
+        is_plain = eqn.primitive is primitives.jit_p or structure.is_a(eqn, Kind.CHECKPOINT)
+        return structure.is_a(eqn, _OPENED) and not is_plain
 
-    expanded = _compat.low(editing.traced_like(eqn, bound))
-    f = jax.custom_vjp(lambda *operands: jaxpr_as_fun(expanded)(*operands))
-    f.defvjp(functools.partial(jax.vjp, bound), lambda pull, cotangents: pull(cotangents))
-    return editing.calling(eqn, editing.traced_like(eqn, f))
-
-
-def _without_rules(closed: ClosedJaxpr) -> ClosedJaxpr:
     def edit(eqn: JaxprEqn) -> JaxprEqn:
-        if not structure.is_a(eqn, _CARRY_RULES):
+        if not is_closed(eqn):
             return eqn
-        if structure.has_custom_rule(eqn):
-            return editing.calling(eqn, structure.callee(eqn))
+        if called := structure.callee(eqn):
+            return editing.calling(eqn, called)
         impl = editing.traced_like(eqn, functools.partial(eqn.primitive.impl, **eqn.params))
-        return editing.calling(eqn, _without_rules(as_written(impl)))
+        return editing.calling(eqn, _opened(as_written(impl)))
 
-    return editing.rewrite(closed, edit) if structure.has(closed, _CARRY_RULES) else closed
+    return editing.rewrite(closed, edit) if any(map(is_closed, structure.walk(closed))) else closed

@@ -1,0 +1,93 @@
+"""Restates a call with custom derivative rules as a `custom_jvp` or a `custom_vjp` that an element can hold."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
+
+from jax_lanes import _compat
+from jax_lanes._map.jaxprs import editing, structure
+from jax_lanes._primitives import Kind
+
+Function = Callable[..., list[Any]]
+
+
+def with_reverse_rule(eqn: JaxprEqn) -> JaxprEqn:
+    """For a primitive of hijax. An element is differentiated forward first, which a bare reverse rule does not allow."""
+    bound = editing.as_function(eqn)
+    f = _custom_vjp(jaxpr_as_fun(_compat.low(bound)), jaxpr_as_fun(bound), ())
+    return editing.calling(eqn, editing.traced_like(eqn, f))
+
+
+def with_closure_as_operands(eqn: JaxprEqn, closure: Sequence[Any]) -> Function:
+    """The call as a function whose rules find, in its leading operands, the tracers that they close over.
+
+    A rule is traced only when it is needed, and by then those tracers stand for nothing.
+    """
+
+    def bound(*operands: Any) -> list[Any]:
+        return list(_compat.evaluate(eqn, operands))
+
+    restate = _custom_jvp if structure.is_a(eqn, Kind.FORWARD_RULE) else _custom_vjp
+    return restate(jaxpr_as_fun(structure.callee(eqn)), bound, closure)
+
+
+def _custom_jvp(value: Function, ruled: Function, closure: Sequence[Any]) -> Function:
+    def rule(operands: Sequence[Any], tangents: Sequence[Any]) -> Any:
+        moves = [not isinstance(tangent, SymbolicZero) for tangent in tangents]
+        moving, pushed = (list(itertools.compress(xs, moves)) for xs in (operands, tangents))
+        return _closed_over(closure, operands, lambda: jax.jvp(_varying(ruled, operands, moves), moving, pushed))
+
+    with _compat.transparent():
+        f = jax.custom_jvp(lambda *operands: value(*operands))
+    f.defjvp(rule, symbolic_zeros=True)
+    return f
+
+
+def _custom_vjp(value: Function, ruled: Function, closure: Sequence[Any]) -> Function:
+    def linearized(operands: Sequence[Any], moves: Sequence[bool], used: Sequence[bool] | None = None) -> Any:
+        f = _varying(ruled, operands, moves)
+        part = f if used is None else lambda *xs: list(itertools.compress(f(*xs), used))
+        return _closed_over(closure, operands, lambda: jax.vjp(part, *itertools.compress(operands, moves)))
+
+    def forward(*primals: Any) -> Any:
+        operands, moves = [x.value for x in primals], tuple(x.perturbed for x in primals)
+        results, pull = linearized(operands, moves)
+        return results, (jax.tree_util.Partial(functools.partial(backward, moves)), pull, operands)
+
+    def backward(moves: Sequence[bool], pull: Any, operands: Sequence[Any], cotangents: Sequence[Any]) -> Any:
+        used = [not isinstance(cotangent, SymbolicZero) for cotangent in cotangents]
+        if not all(used):  # A zero must reach the rule as one.
+            pull = linearized(operands, moves, used)[1]
+        pulled = iter(pull(list(itertools.compress(cotangents, used))))
+        return tuple(next(pulled) if flag else None for flag in moves)
+
+    with _compat.transparent():
+        f = jax.custom_vjp(lambda *operands: value(*operands))
+    f.defvjp(forward, lambda kept, cotangents: kept[0](*kept[1:], cotangents), symbolic_zeros=True)
+    return f
+
+
+def _varying(f: Function, operands: Sequence[Any], moves: Sequence[bool]) -> Function:
+    def of_moving(*xs: Any) -> list[Any]:
+        given = iter(xs)
+        return f(*(next(given) if flag else x for x, flag in zip(operands, moves, strict=True)))
+
+    return of_moving
+
+
+def _closed_over(closure: Sequence[Any], operands: Sequence[Any], f: Callable[[], Any]) -> Any:
+    """What `f` gives with the leading operands in place of the tracers of `closure`."""
+    if not closure:
+        return f()
+    closed, shapes = editing.trace(f, [], keep_mesh=True)
+    current = {id(old): new for old, new in zip(closure, operands, strict=False)}
+    opened, consts = editing.opened(closed, lambda _: True)
+    results = jaxpr_as_fun(opened)(*(current.get(id(x), x) for x in consts))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
