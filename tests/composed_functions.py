@@ -1,4 +1,4 @@
-"""Seeded random element functions that combine JAX's features, with NaN, infinity and endless loops in what is skipped."""
+"""Seeded random element functions that combine JAX's features, with NaN and endless loops in what is skipped."""
 
 import functools
 import random
@@ -32,7 +32,7 @@ def _on_host(x):
 
 
 def _own_ref(a):
-    scratch = jax.new_ref(jnp.zeros(2, a.dtype) + 0 * lax.stop_gradient(a[None] > 9))
+    scratch = jax.new_ref(jnp.zeros(2, a.dtype) * (a > 9))
     scratch[1] = jnp.sin(a)
     return scratch[...].sum()
 
@@ -81,6 +81,8 @@ _LEAVES = {
         k < 0, lambda: a * lax.while_loop(lambda n: n >= 0, lambda n: n % 2, k), lambda: a / 2
     ),
 }
+# For a reference, since JAX itself cannot take a `Ref` through every call and derivative.
+_WITHOUT_REF = {"own ref": jnp.sin, "blank ref": jnp.cos}
 _CALLS = {
     "jit": jax.jit,
     "checkpoint": jax.checkpoint,
@@ -121,8 +123,8 @@ def _run(tree, repeat, w, k, key, a):
     name, shift, *parts = tree
     if name == "steep":
         return _steep(a)
-    if name == "blank ref" and repeat is not as_while:
-        return jnp.cos(a)  # JAX itself cannot always differentiate it.
+    if name in _WITHOUT_REF and repeat is not as_while:
+        return _WITHOUT_REF[name](a)
     if name in _LEAVES:
         return _LEAVES[name](w, k, key, a)
 
@@ -130,9 +132,7 @@ def _run(tree, repeat, w, k, key, a):
         return functools.reduce(lambda a, part: _run(part, repeat, w, k, key, a), parts, a)
 
     if name in _CALLS:
-        # JAX itself cannot take a `Ref` through the unfamiliar call.
-        call = jax.jit if name == "unfamiliar call" and repeat is not as_while else _CALLS[name]
-        return call(inner)(w, k, key, a)
+        return _CALLS[name](inner)(w, k, key, a)
     step, choice = functools.partial(inner, w, k, key), k >> shift
     if name == "cond":
         return lax.cond(choice % 2 == 0, step, jnp.cos, a)

@@ -25,10 +25,15 @@ def reference(f, *xs):
 
 
 def assert_same(got, want, rtol=1e-10):
-    """One structure, with equal shapes and dtypes; integers exactly, floats within `rtol`."""
+    """One structure, with equal shapes and dtypes; integers exactly, floats within `rtol`.
+
+    In 32-bit mode `want` is narrowed as JAX would narrow it, and no `rtol` but 0 asks for more than `float32` gives.
+    """
     assert jax.tree.structure(got) == jax.tree.structure(want)
+    if rtol and not jax.config.jax_enable_x64:
+        rtol = max(rtol, 1e-4)
     for g, w in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
-        g, w = np.asarray(g), np.asarray(w)
+        g, w = (np.asarray(x).astype(jax.dtypes.canonicalize_dtype(np.asarray(x).dtype)) for x in (g, w))
         assert (g.shape, g.dtype) == (w.shape, w.dtype)
         if w.dtype.kind in "biu":
             np.testing.assert_array_equal(g, w)
@@ -74,9 +79,10 @@ def counting_compilations():
 
 
 def start_python(source, *args):
-    """Another interpreter, in 64-bit mode, that can import this module."""
+    """Another interpreter, in this one's mode, that can import this module."""
     path = [Path(__file__).parent, Path(lanes.__file__).parents[1], *sys.path]
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path)), "JAX_ENABLE_X64": "1", "JAX_PLATFORMS": "cpu"}
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path)), "JAX_PLATFORMS": "cpu"}
+    env["JAX_ENABLE_X64"] = str(int(jax.config.jax_enable_x64))
     command = [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
     return subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
@@ -99,7 +105,11 @@ def collatz(start):
 
 def root(x):
     """The square root by Heron's method, whose derivatives of every order are known."""
-    return lax.while_loop(lambda r: jnp.abs(r * r - x) > 1e-14 * x, lambda r: (r + x / r) / 2, 1 + x)
+    return lax.while_loop(
+        lambda r: jnp.abs(r * r - x) > 50 * jnp.finfo(jnp.result_type(x, float)).eps * x,
+        lambda r: (r + x / r) / 2,
+        1 + x,
+    )
 
 
 def halve(x):

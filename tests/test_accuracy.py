@@ -8,6 +8,8 @@ from jax import lax
 
 import jax_lanes as lanes
 
+pytestmark = pytest.mark.bits(64)
+
 # The function, its reference, the bound in units of the last place, and for each argument the ranges that matter most.
 FUNCTIONS = {
     "exp": (lax.exp, mpmath.exp, 1.5, [(-750, 750), (-90, 90), (-1, 1)]),

@@ -10,6 +10,8 @@ from jax import lax
 import jax_lanes as lanes
 from _against_xla import assert_agree, combinations, identical, within
 
+pytestmark = pytest.mark.bits(64)
+
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 COMPLEX = ["complex64", "complex128"]

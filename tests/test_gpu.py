@@ -14,7 +14,7 @@ from jax import lax
 import jax_lanes as lanes
 from map_support import assert_same, collatz, native, output_of, reference, start_python
 
-pytestmark = pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX sees no GPU")
+pytestmark = [pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX sees no GPU"), pytest.mark.bits(64)]
 rng = np.random.default_rng(0)
 
 

@@ -10,6 +10,8 @@ from jax.experimental.ode import odeint
 
 from map_support import assert_same, native, reference
 
+pytestmark = pytest.mark.bits(64)
+
 STEPS = diffrax.PIDController(rtol=1e-8, atol=1e-10)
 
 

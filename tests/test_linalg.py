@@ -13,7 +13,7 @@ from jax.lax import linalg
 import jax_lanes as lanes
 from _against_xla import assert_agree, map_on_cpu, within
 
-pytestmark = pytest.mark.usefixtures("way")
+pytestmark = [pytest.mark.usefixtures("way"), pytest.mark.bits(64)]
 
 # The last two are too large to unroll, so they run as loops over memory or in a library.
 SIZES = [("float64", 1), ("float64", 2), ("float32", 3), ("complex64", 4), ("float64", 25), ("complex128", 16)]

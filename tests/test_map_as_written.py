@@ -13,6 +13,8 @@ import jax_lanes as lanes
 from jax_lanes._map import plan
 from map_support import assert_same, halve, reference
 
+pytestmark = pytest.mark.bits(64)
+
 STARTS = np.linspace(0.5, 2, 9)
 
 

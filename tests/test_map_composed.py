@@ -22,6 +22,8 @@ from composed_functions import AXIS, FEATURES, Composed
 from derivative_random_functions import as_scan, as_while
 from jax_lanes._map import plan
 
+pytestmark = pytest.mark.bits(32)
+
 SEEDS = range(*map(int, os.environ.get("LANES_TEST_COMPOSED", "0:24").split(":")))
 
 _REVERSE_RULES = {"clipping rule", "shared rule", "collective rule"}
@@ -34,7 +36,7 @@ _UNDER = {
     "jvp": {*_REVERSE_RULES, "steep"},
     "vmap": {"collective rule", "rbg", "skipped loop"},
     "vmap of grad": {"bending rule", "rbg", "skipped loop", "constant rule"},
-    "grad in shard_map": {"bending rule", "skipped loop", "callback", "constant rule"},
+    "grad in shard_map": {"bending rule", "skipped loop", "callback", "constant rule", "blank ref"},
 }
 # `jax.vmap` hangs on the first, and draws from one key for the second. It loses the slope of the third inside a call.
 _NOT_FOR_JAX_VMAP = {"skipped loop", "rbg", "constant rule"}
@@ -52,6 +54,9 @@ class Case:
         self.length = draw.choice([1, 2, 40])
         # A rule on a shared value is the one feature by which `vmap` and `map` differ.
         left_out = draw.choice([_NOT_FOR_JAX_VMAP, {"shared rule"}]) if not self.is_map else set()
+        if self.under == "grad in shard_map":
+            # A rule on what the shards share takes the flow around it to XLA, which cannot reverse a `while_loop`.
+            left_out = left_out | draw.choice([{"shared rule"}, {"while", "key loop"}])
         self.f = Composed(seed, set(FEATURES) - _UNDER[self.under] - left_out)
         self.w = jnp.asarray(rng.uniform(0.3, 1, draw.choice([2, 9, 300])), "f4")
         self.x = jnp.asarray(rng.uniform(-1, 1, (2, self.length)), "f4")

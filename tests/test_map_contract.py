@@ -186,6 +186,21 @@ def test_per_element_under_flax():
     assert native_calls(functools.partial(run, f), xs) == 1
 
 
+def test_flax_makes_a_layer_s_weights_inside_the_function():
+    linen = pytest.importorskip("flax.linen", exc_type=ImportError)
+
+    def initialised(vmap):
+        class Model(linen.Module):
+            @linen.compact
+            def __call__(self, xs):
+                layer = linen.Dense(1)
+                return vmap(lambda x: halve(layer(x)[0]))(xs)
+
+        return Model().init_with_output(jax.random.key(0), XS.reshape(6, 2))
+
+    assert_same(initialised(functools.partial(lanes.vmap, engine="native")), initialised(jax.vmap))
+
+
 def test_numpyro_s_handlers_see_the_function_once():
     numpyro = pytest.importorskip("numpyro")
 

@@ -13,6 +13,8 @@ from jax import lax
 import jax_lanes as lanes
 from derivative_random_functions import as_scan, as_while, random_function
 
+pytestmark = pytest.mark.bits(64)
+
 SEEDS = range(int(os.environ.get("LANES_TEST_SEEDS", "4")))
 
 

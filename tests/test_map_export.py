@@ -12,6 +12,8 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from map_support import assert_same, collatz, native, output_of, reference, root, start_python
 
+pytestmark = pytest.mark.bits(64)
+
 FIXTURES = Path(__file__).with_name("fixtures")
 ALLOWED = [export.DisabledSafetyCheck.custom_call("lanes_map")]
 TABLE, STARTS = np.linspace(1, 2, 8), np.arange(1, 41)

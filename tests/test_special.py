@@ -9,6 +9,8 @@ from jax.scipy import special
 import jax_lanes as lanes
 from _against_xla import assert_agree, within
 
+pytestmark = pytest.mark.bits(64)
+
 # Each takes its arguments from: any real number, two positive ones, and one between 0 and 1.
 GROUPS = {
     "errors": "erf:x erfc:x erfcx:x erfinv:p erfcinv:p ndtr:x log_ndtr:x ndtri:p dawsn:x owens_t:xa fresnel:x",

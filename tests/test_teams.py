@@ -7,6 +7,8 @@ from jax import lax
 
 from map_support import assert_same, forcing, native, reference
 
+pytestmark = pytest.mark.bits(64)
+
 rng = np.random.default_rng(0)
 
 

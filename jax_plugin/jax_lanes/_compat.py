@@ -168,10 +168,7 @@ def belongs_to(x: Any, trace: Any) -> bool:
 
 
 def has_staged_effect(trace: Any) -> bool:
-    """Whether an equation that the trace has staged so far has a side effect, or may use a `Ref`."""
-    eqns = trace.frame.tracing_eqns
-    operands = (x for eqn in eqns for x in eqn.in_tracers)
-    return any(eqn.effects for eqn in eqns) or any(isinstance(x.aval, state.AbstractRef) for x in operands)
+    return any(eqn.effects for eqn in trace.frame.tracing_eqns)
 
 
 def physical(aval: Any) -> Any:

@@ -42,7 +42,7 @@ def per_element(f: F, settings: Settings, *, out_axes: Any = 0, may_change_argum
         engine = "auto" if settings.engine == "native" else settings.engine
         return batch.run(closed, _origin(f), settings._replace(engine=engine, progress=False))
 
-    @_named_after(f)
+    @_named_after(f, with_fields=True)
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, tree = jax.tree.flatten((args, kwargs))
 
@@ -122,10 +122,16 @@ def _is_best_left_on_its_mesh(closed: ClosedJaxpr, settings: Settings) -> bool:
     return bool(is_split) and not has_flow(closed) and not custom.rules_hold(closed, has_flow)
 
 
-def _named_after(f: Any) -> Callable[[F], F]:
-    """JAX's errors then name the user's function. Any other callable may have fields, which are not to be copied."""
+def _named_after(f: Any, *, with_fields: bool = False) -> Callable[[F], F]:
+    """JAX's errors then name the user's function. A module that has been transformed may have no proper name."""
     names = [name for name in functools.WRAPPER_ASSIGNMENTS if isinstance(getattr(f, name, None), str)]
-    return cast(Callable[[F], F], functools.wraps(f) if inspect.isfunction(f) else functools.wraps(f, names, ()))
+    fields = {name: value for name, value in getattr(f, "__dict__", {}).items() if not name.startswith("__")}
+
+    def rename(wrapper: F) -> F:
+        vars(wrapper).update(fields if with_fields else {})
+        return cast(F, functools.update_wrapper(wrapper, f, names, ()))
+
+    return rename
 
 
 def _origin(f: Any) -> str:

@@ -90,7 +90,7 @@ class Form:
 
     @functools.cached_property
     def is_fitted_to_vmap(self) -> bool:
-        """Whether `jax.vmap` may get it as it was written. In a backward pass, a step past an element's last adds NaN."""
+        """Whether `jax.vmap` may get it as written. In a backward pass, a step past an element's last may add NaN."""
         call = self._original
         if call.has_status or call.element.effects or any(call.summed) or call.is_backward or not self._uses_equinox:
             return False

@@ -193,14 +193,15 @@ class _Router(_compat.Trace):
         return results
 
     def _must_be_staged(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> bool:
-        """Each element has its own new `Ref` and its own index, and effects keep their order."""
+        """Each element has its own `Ref`s and its own index, and effects keep their order."""
         avals = list(map(jax.typeof, operands))
+        if primitive.ref_allocating or any(map(jaxprs.is_ref, avals)):
+            return True
         is_call = Kind.CALL in kind_of(primitive)
         effects = next(jaxprs_in_params(params)).effects if is_call else primitive.abstract_eval(*avals, **params)[1]
-        if primitive.ref_allocating or any(map(_compat.is_collective_effect, effects)):
+        if any(map(_compat.is_collective_effect, effects)):
             return True
-        is_ordered = any(map(jaxprs.is_ref, avals)) or not all(map(_compat.makes_ref, effects))
-        return is_ordered and _compat.has_staged_effect(self.parent_trace)
+        return not all(map(_compat.makes_ref, effects)) and _compat.has_staged_effect(self.parent_trace)
 
     def _is_worth_repeating(self, summary: _Summary, operands: Sequence[Any], results: Sequence[Any]) -> bool:
         tables = [x for x in operands if jaxprs.is_table(x)]

@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
-from jax_lanes._map.jaxprs import dependence, interpreter, refs
+from jax_lanes._map.jaxprs import interpreter, refs
 from jax_lanes._primitives import Kind
 
 Finish = Callable[[Sequence[Any]], list[Any]]
@@ -51,7 +51,7 @@ def complaint(eqn: JaxprEqn) -> str:
 def as_operands(closed: ClosedJaxpr, *, may_write: bool = True) -> tuple[ClosedJaxpr, Finish]:
     """The function with values in place of axis indices and `Ref`s, and what finishes its results.
 
-    The `Ref`s stay if a rule takes one, or if the elements would write different values to one that they share.
+    The `Ref`s stay if a rule takes one, or if the elements write to one that they share.
     """
     if any(map(_compat.is_collective_effect, closed.effects)):
         closed = _with_indices_first(closed)
@@ -59,13 +59,8 @@ def as_operands(closed: ClosedJaxpr, *, may_write: bool = True) -> tuple[ClosedJ
     if not outer or refs.are_given_to_rule(closed):
         return closed, list
     is_written, count = _compat.written_refs(opened)[: len(outer)], len(closed.out_avals)
-    if any(is_written) and not may_write:
-        return closed, list
-    whole, consts = jaxprs.opened(refs.discharged(opened), lambda _: True)
-    values, batch = [*consts, *(ref[...] for ref in outer)], _compat.visible_batch()
-    flags = [*batch.flags(values), *[True] * len(closed.in_avals)]
-    differ = zip(dependence.of_results(whole, flags)[count:], is_written, batch.flags(outer), strict=True)
-    if any(differs and written and not is_mapped for differs, written, is_mapped in differ):
+    is_mapped = _compat.visible_batch().flags(outer)
+    if any(written and not (may_write and flag) for written, flag in zip(is_written, is_mapped, strict=True)):
         return closed, list
 
     def finish(results: Sequence[Any]) -> list[Any]:
@@ -74,7 +69,7 @@ def as_operands(closed: ClosedJaxpr, *, may_write: bool = True) -> tuple[ClosedJ
             ref[slice(None) if ref.ndim else ...] = value
         return list(results[:count])
 
-    return jaxprs.bound(whole, values), finish
+    return jaxprs.bound(refs.discharged(opened), [ref[...] for ref in outer]), finish
 
 
 def _is_index(eqn: JaxprEqn) -> bool:

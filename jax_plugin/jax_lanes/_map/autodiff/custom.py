@@ -78,7 +78,7 @@ def on_shared_values(closed: Any, mapped: Sequence[bool], moving: Sequence[bool]
 
 
 def rules_suit_vmap(closed: ClosedJaxpr, mapped: Sequence[bool]) -> bool:
-    """Whether `jax.vmap` gives each rule what one element would: all its results are mapped, or it is linear and shared."""
+    """Whether `jax.vmap` gives each rule what one element would: its results are mapped, or it is a shared jvp."""
 
     def suits(eqn: JaxprEqn, flags: dependence.Flags) -> bool:
         if not any(flags):

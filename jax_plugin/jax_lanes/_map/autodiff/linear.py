@@ -88,7 +88,7 @@ class Tangent(Element):
 
 
 class Stored(Tangent):
-    """The same with the function's Jacobian after its operands. Those are needed only where the Jacobian is out of range."""
+    """The same with the function's Jacobian after its operands, which are read only where that is out of range."""
 
     @property
     def point_avals(self) -> list[Any]:

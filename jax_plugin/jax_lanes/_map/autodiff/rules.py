@@ -54,6 +54,9 @@ def markers(call: Call, operands: Sequence[Any], dims: Sequence[Dims]) -> Placed
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[list[Any], list[Any]]:
     element = call.element
+    if not element.is_lazy and (plain := normal.with_plain_calls(element.jaxpr)) is not element.jaxpr:
+        element = Element(plain, element.origin, element.too_costly)
+        call = dataclasses.replace(call, element=element)
     moving = [k for k, t in enumerate(tangents) if type(t) is not ad.Zero and is_inexact(element.in_avals[k])]
     if f := recast.preferred(call, primals, moving):
         results, reached = push(

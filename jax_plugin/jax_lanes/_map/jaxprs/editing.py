@@ -149,8 +149,8 @@ def rewrite(
 def without_mesh(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same computation with no mesh in its types, so that it can be lowered anywhere.
 
-    A sum over shards becomes a copy. It can only be the transpose of a cast, since any other is cut out of the function,
-    and the cast of the call's whole operand makes up for it.
+    A sum over shards becomes a copy. It can only be the transpose of a cast, since any other is cut out of the
+    function, and the cast of the call's whole operand makes up for it.
     """
     defined = [*closed.constvars, *closed.invars, *(var for eqn in closed.eqns for var in eqn.outvars)]
     if all(var.aval.sharding.mesh.empty for var in defined if hasattr(var.aval, "sharding")):

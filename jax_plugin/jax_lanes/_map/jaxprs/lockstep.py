@@ -1,7 +1,7 @@
 """Ends the loops of idle elements where all elements must take a branch or a loop together.
 
-An element is idle in a branch that it has not chosen, and after its last step. An operation on the whole batch may still
-read what it computes there, so it goes on as under `jax.vmap`, but only for as long as that is no hang.
+An element is idle in a branch that it has not chosen, and after its last step. An operation on the whole batch may
+still read what it computes there, so it goes on as under `jax.vmap`, but only for as long as that is no hang.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The normal form of an element's function, in two steps.
 
-`differentiable` keeps every derivative rule, and is what a call holds. `portable` keeps only the values, and is all that
-the planner and the ways see. A piece of either is in that form already, so cutting always shrinks.
+`differentiable` keeps every derivative rule, and is what a call holds. `portable` keeps only the values, and is all
+that the planner and the ways see. A piece of either is in that form already, so cutting always shrinks.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def differentiable(closed: ClosedJaxpr) -> ClosedJaxpr:
 
 def portable(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same values, with no mesh, `Ref`, typed key or rule, and nothing that sees a batch."""
-    return keys.without_keys(_opened(as_written(closed)))
+    return keys.without_keys(_opened(as_written(closed), lambda eqn: structure.is_a(eqn, _OPENED)))
 
 
 def as_written(closed: ClosedJaxpr) -> ClosedJaxpr:
@@ -44,12 +44,16 @@ def as_written(closed: ClosedJaxpr) -> ClosedJaxpr:
     return editing.without_mesh(refs.without_own(_compat.low(closed)))
 
 
-def _opened(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """With a `jit` in place of every other call, and of all that only carries rules."""
+def with_plain_calls(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """With a `jit` for each call that only gives XLA a hint. JAX lacks some of a derivative's steps for those."""
+    return _opened(closed, lambda eqn: structure.is_a(eqn, Kind.CALL) and not structure.has_custom_rule(eqn))
+
+
+def _opened(closed: ClosedJaxpr, picks: structure.Filter) -> ClosedJaxpr:
+    """With a `jit` of its value in place of each equation that is picked."""
 
     def is_closed(eqn: JaxprEqn) -> bool:
-        is_plain = eqn.primitive is primitives.jit_p or structure.is_a(eqn, Kind.CHECKPOINT)
-        return structure.is_a(eqn, _OPENED) and not is_plain
+        return picks(eqn) and eqn.primitive is not primitives.jit_p and not structure.is_a(eqn, Kind.CHECKPOINT)
 
     def edit(eqn: JaxprEqn) -> JaxprEqn:
         if not is_closed(eqn):
@@ -57,6 +61,6 @@ def _opened(closed: ClosedJaxpr) -> ClosedJaxpr:
         if called := structure.callee(eqn):
             return editing.calling(eqn, called)
         impl = editing.traced_like(eqn, functools.partial(eqn.primitive.impl, **eqn.params))
-        return editing.calling(eqn, _opened(as_written(impl)))
+        return editing.calling(eqn, _opened(as_written(impl), picks))
 
     return editing.rewrite(closed, edit) if any(map(is_closed, structure.walk(closed))) else closed

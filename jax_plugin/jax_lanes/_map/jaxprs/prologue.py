@@ -65,7 +65,7 @@ def split(
 
 
 def needs_own_cotangent(eqn: JaxprEqn) -> bool:
-    """Whether its derivative, its jaxprs aside, is not known to be linear. If it is, one pass serves a sum of cotangents."""
+    """Whether its derivative, its jaxprs aside, is not known to be linear, and so to serve a sum of cotangents."""
     kind = structure.kind(eqn)
     is_flow = eqn.primitive in (primitives.scan_p, primitives.cond_p)
     is_linear = is_flow or bool(kind & (Kind.PURE | Kind.PLUGIN | Kind.CALL | Kind.CALLBACK | Kind.MAP))

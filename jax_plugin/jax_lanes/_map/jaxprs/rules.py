@@ -19,7 +19,7 @@ Function = Callable[..., list[Any]]
 
 
 def with_reverse_rule(eqn: JaxprEqn) -> JaxprEqn:
-    """For a primitive of hijax. An element is differentiated forward first, which a bare reverse rule does not allow."""
+    """For a primitive of hijax. An element is differentiated forward first, which a bare reverse rule forbids."""
     bound = editing.as_function(eqn)
     f = _custom_vjp(jaxpr_as_fun(_compat.low(bound)), jaxpr_as_fun(bound), ())
     return editing.calling(eqn, editing.traced_like(eqn, f))
