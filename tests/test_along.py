@@ -320,6 +320,7 @@ def test_an_element_may_hold_more_than_16_mib():
     assert native(history(3 << 20), np.array([1, 5, 101])).tolist() == [1, 11, 5051]
 
 
+@pytest.mark.bits(64)
 def test_an_element_that_no_memory_holds_is_an_error_that_passes():
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"RESOURCE_EXHAUSTED.*(could not|cannot) allocate \d+ bytes"):
         native(history(1 << 47), np.array([1, 5])).block_until_ready()

@@ -44,6 +44,7 @@ def test_the_oracle_is_numpy():
 
 
 @pytest.mark.parametrize("mode", ["wrap", "clip"])
+@pytest.mark.bits(64)
 def test_every_pair_of_types(mode):
     indices = [np.concatenate([random_bits(40, t), rng.integers(0, 5, 99).astype(t)]) for t in INDEX_TYPES]
     indices.append(rng.random(139) < 0.5)
@@ -60,6 +61,7 @@ def test_every_pair_of_types(mode):
     dtype=st.sampled_from(VALUE_TYPES),
     mode=st.sampled_from(["wrap", "clip"]),
 )
+@pytest.mark.bits(64)
 def test_random_broadcasts(shapes, dtype, mode):
     index_shape, *choice_shapes = shapes.input_shapes
     index, choices = rng.integers(-7, 12, index_shape), [random_bits(shape, dtype) for shape in choice_shapes]
@@ -69,6 +71,7 @@ def test_random_broadcasts(shapes, dtype, mode):
 
 
 @pytest.mark.parametrize("shapes", [[(0,), (0,)], [(1,), (3, 0)], [(), ()], [(300_001,), (300_001,)]], ids=str)
+@pytest.mark.bits(64)
 def test_empty_scalar_and_threaded_sizes(shapes):
     index, choices = rng.integers(0, 3, shapes[0]), [rng.random(shapes[1]) for _ in range(3)]
     assert_same_bits(lanes.choose(index, choices), np.asarray(np.choose(index, choices)))
@@ -106,6 +109,7 @@ def test_pixels_split_across_threads():
     assert_same_bits(lanes.choose(labels, layers), np.choose(labels, layers))
 
 
+@pytest.mark.bits(64)
 def test_ten_thousand_choices_and_a_longer_table():
     rows, index = rng.random((10_000, 3)), np.array([9_999, 0, 5_000])
     assert_same_bits(lanes.choose(index, list(rows)), rows[index, range(3)])

@@ -35,6 +35,7 @@ def cubed_sum(choose):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+@pytest.mark.bits(64)
 def test_derivatives_equal_those_of_jnp_choose(layout):
     index, choices = rng.integers(-9, 20, (4, 6)), random_choices(layout)
 
@@ -117,6 +118,7 @@ def mesh(request):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+@pytest.mark.bits(64)
 def test_each_device_keeps_its_shard(mesh, layout):
     choices = random_choices(layout)
     index = rng.integers(0, len(choices), (4, 6))
@@ -156,6 +158,7 @@ def test_a_bad_index_on_one_shard_fails_on_all(mesh):
 
 
 @pytest.mark.parametrize("layout", [[(), ()], [(), (), ()], (9,)], ids=str)
+@pytest.mark.bits(64)
 def test_shard_map_with_shared_choices(layout):
     if jax.device_count() < 4:
         pytest.skip("needs four devices")
@@ -209,6 +212,7 @@ def test_raise_cannot_be_exported_for_a_platform_without_a_handler():
 
 
 @pytest.mark.parametrize("mode", ["raise", "wrap", "clip"])
+@pytest.mark.bits(64)
 def test_inside_map(mode):
     table, rows, xs = rng.random(5), rng.random((5, 3)), rng.random(50)
     index = rng.integers(0, 5, 50) if mode == "raise" else rng.integers(-9, 9, 50)
@@ -232,6 +236,7 @@ def test_a_bad_index_inside_map_fails_only_where_it_is_reached():
         guarded(9)
 
 
+@pytest.mark.bits(64)
 def test_the_gradient_of_a_table_inside_map():
     index, table = rng.integers(0, 5, 50), rng.random(5)
     got = jax.grad(lambda t: lanes.map(lambda i: lanes.choose(i, t) ** 3, index, engine="native").sum())(table)

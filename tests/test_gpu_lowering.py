@@ -55,6 +55,7 @@ def is_watched(f, xs):
 
 
 @pytest.mark.usefixtures("_with_nvrtc")
+@pytest.mark.bits(64)
 def test_only_a_call_that_may_run_long_is_watched():
     def halved(most):
         return lambda x: lax.while_loop(lambda s: (s[0] != 1) & (s[1] < most), lambda s: (s[0] // 2, s[1] + 1), (x, 0))

@@ -89,6 +89,7 @@ def test_an_update_in_a_loop_copies_nothing():
     assert len(re.findall(r"^local\d+:", listing(f, counts), re.MULTILINE)) == 1
 
 
+@pytest.mark.bits(64)
 def test_an_update_of_a_row_copies_nothing_whatever_reads_it():
     uses = [
         lambda k, old, new: lax.cond(k % 2 == 0, lambda: new.at[k // 2, 3].add(1), lambda: new),

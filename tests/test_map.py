@@ -148,6 +148,7 @@ def test_an_eager_call_compiles_once_and_is_never_stale():
     assert run(two) == [32, 24]
 
 
+@pytest.mark.bits(64)
 def test_eager_calls_that_differ_in_a_constant_are_told_apart():
     for scale in (0.0, -0.0, np.array([1.0, 2.0]), np.array([1.0, 3.0])):
         got = native(lambda x, scale=scale: x * scale, np.ones(1))

@@ -238,6 +238,7 @@ def test_spmd_axis_name_with_a_constraint_in_the_function(f):
     assert f is not jnp.sin or got.sharding.is_equivalent_to(NamedSharding(mesh, P("a", "b")), 2)
 
 
+@pytest.mark.bits(64)
 def test_a_barrier_stops_folding_and_fusing():
     def error_of_product(x, y):
         return lax.optimization_barrier(x * x) - y

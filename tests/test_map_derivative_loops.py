@@ -162,6 +162,7 @@ def test_what_is_the_same_on_every_step_is_not_taped():
 
 
 @pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.bits(64)
 def test_the_shared_part_of_a_scan_is_reversed_once(reverse):
     def loss(mapper, matrix, rows):
         def step(state, row):

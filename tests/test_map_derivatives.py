@@ -43,6 +43,7 @@ def test_value_and_gradient_go_through_the_loop_once():
 
 
 @pytest.mark.parametrize("engine", ["native", "xla"])
+@pytest.mark.bits(64)
 def test_untaken_branches_and_finished_elements_add_no_nan(engine):
     def loss(w, xs):
         def f(x):
@@ -70,6 +71,7 @@ def test_a_long_loop_is_replayed_and_a_carry_that_only_steers_adds_no_nan():
     assert_same(jax.grad(total(f))(vs, steps), jax.jacfwd(total(f, reference))(vs, steps))
 
 
+@pytest.mark.bits(64)
 def test_a_custom_vjp_inside_a_while_loop_is_honoured():
     def f(x):
         return lax.while_loop(lambda v: v < 10, lambda v: clipped(v) * 3, x)

@@ -26,6 +26,7 @@ def test_values(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.bits(64)
 def test_derivatives_to_second_order(seed):
     table, x, y, k = inputs(seed, 9)
     f = random_function(seed, smooth=True, depth=1)

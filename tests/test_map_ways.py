@@ -85,6 +85,7 @@ def test_a_callback_between_loops_is_called_once(rtol):
     assert native_calls(run, XS) == 2
 
 
+@pytest.mark.bits(64)
 def test_a_callback_in_a_branch_gets_batches_of_just_those_that_take_it():
     seen = []
     got = lanes.map(lambda x: lax.cond(x > 0, lambda: on_host(x, seen), lambda: halve(-x)), XS)
@@ -155,6 +156,7 @@ def test_batch_size_changes_no_value_and_no_sum(batch_size):
     assert_same(run(ours, np.arange(5.0), XS[:17]), run(jnp.vectorize, np.arange(5.0), XS[:17]))
 
 
+@pytest.mark.bits(64)
 def test_batch_size_bounds_memory_also_with_a_symbolic_length():
     def run(xs):
         return lanes.map(lambda x: jnp.sort(jnp.sin(x * jnp.arange(4096)))[7], xs, engine="xla", batch_size=10)
@@ -206,6 +208,7 @@ def test_the_planner_weighs_the_work():
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the prices are a CPU's")
+@pytest.mark.bits(64)
 def test_the_planner_weighs_products_and_transforms_in_xla():
     def way(step, shape):
         def f(x):

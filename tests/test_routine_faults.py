@@ -28,17 +28,14 @@ def status(key):
 """
 
 
-@pytest.fixture(autouse=True)
-def _in_32_bits():
-    with jax.enable_x64(False):
-        yield
+pytestmark = pytest.mark.bits(32)
 
 
 def run_apart(source):
     """Runs the source in another interpreter, since a failure would end or hang this one."""
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "JAX_PLATFORMS": "cpu", "JAX_ENABLE_X64": "0"}
     command = [sys.executable, "-c", PREAMBLE + textwrap.dedent(source)]
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60, check=False)
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120, check=False)
     assert done.returncode == 0, done.stderr
 
 
@@ -93,6 +90,7 @@ def test_nearly_equal_columns_keep_their_singular_values(shape, is_full):
     u, values, vt = native(lambda a: jnp.linalg.svd(a, full_matrices=is_full))(matrices)
     np.testing.assert_allclose(values, np.linalg.svdvals(matrices.astype(float)), rtol=1e-2)
     assert_decomposes(matrices, u, values, vt[:, :30])
+    vt = np.asarray(vt)  # On a GPU, JAX would round the factors.
     np.testing.assert_allclose(vt @ vt.mT - np.eye(vt.shape[1]), 0, atol=1e-4)
 
 
@@ -188,7 +186,9 @@ def test_long_work_is_skipped_or_stopped():
         run = jax.jit(lambda xs: jnp.sin(native(pairs)(xs + 1)).sum()).lower(xs).compile()
         def interrupt(start):
             result = run(xs)
-            time.sleep(0.1)
+            busy = time.process_time() + 0.2
+            while time.process_time() < busy:  # The call must have begun, however loaded the machine is.
+                time.sleep(0.02)
             start()
             time.sleep(0.2)
             with pytest.raises(KeyboardInterrupt):

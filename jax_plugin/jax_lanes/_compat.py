@@ -16,7 +16,20 @@ import jax.experimental.custom_partitioning
 import jax.experimental.xla_metadata
 import jax.export
 import numpy as np
-from jax._src import callback, checkify, config, core, debugging, effects, ffi, hijax, sharding_impls, state, util
+from jax._src import (
+    callback,
+    checkify,
+    config,
+    core,
+    debugging,
+    effects,
+    ffi,
+    hijax,
+    linear_util,
+    sharding_impls,
+    state,
+    util,
+)
 from jax._src import mesh as mesh_lib
 from jax._src.interpreters import ad, batching, partial_eval
 from jax._src.lax import lax
@@ -169,6 +182,19 @@ def belongs_to(x: Any, trace: Any) -> bool:
 
 def has_staged_effect(trace: Any) -> bool:
     return any(eqn.effects for eqn in trace.frame.tracing_eqns)
+
+
+def forget_function_if_rule_ran(f: Any, rule: Any) -> None:
+    """The traces around a call with a custom rule expect to hear from just one of the two."""
+
+    def is_filled(store: Any) -> bool:
+        with contextlib.suppress(linear_util.StoreException):
+            return store is not None and store.val is not None
+        return False
+
+    if any(map(is_filled, rule.stores)):
+        for store in filter(is_filled, f.stores):
+            store.reset()
 
 
 def physical(aval: Any) -> Any:

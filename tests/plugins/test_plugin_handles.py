@@ -10,6 +10,8 @@ import pytest
 
 import jax_lanes as lanes
 
+pytestmark = pytest.mark.bits(64)
+
 XS, YS = np.array([2.0, 0, 1]), np.array([5.0, 0, 1])
 
 

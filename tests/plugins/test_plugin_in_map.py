@@ -13,6 +13,8 @@ import jax_lanes as lanes
 from jax_lanes._plugins import derivatives, routines
 from map_support import assert_same, native, native_calls, reference
 
+pytestmark = pytest.mark.bits(64)
+
 rng = np.random.default_rng(0)
 SIGNED = rng.uniform(-50, 50, 300)
 

@@ -4,6 +4,8 @@ import jax
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.bits(64)
+
 XS = [np.array([1.0, 2.0]), np.ones((2, 0)), np.array([[3.0], [4.0]]), np.array(5.0)]
 
 

@@ -61,6 +61,7 @@ def test_a_library_that_is_no_usable_plugin(tmp_path, capsys, manifest, message)
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.bits(64)
 def test_two_plugins_may_have_a_function_of_one_name(gallery, linalg):
     assert gallery.cholesky(9.0).tolist() == 3
     assert linalg.cholesky([[9.0]]).tolist() == [[3]]

@@ -45,10 +45,12 @@ def test_the_cache_tells_apart_attributes_that_compare_equal(gallery):
 
 
 @pytest.mark.parametrize("value", [True, -3, 2.5, 1 - 2j, np.uint8(200), np.float32(0.1), np.complex64(3j)])
+@pytest.mark.bits(64)
 def test_a_scalar_keeps_its_type(gallery, value):
     same(gallery.full(shape=(2, 3), value=value), np.full((2, 3), value))
 
 
+@pytest.mark.bits(64)
 def test_axes_count_from_either_end(gallery):
     x = np.arange(24.0).reshape(2, 3, 4)
     same(gallery.sum(x), x.sum(-1))
@@ -96,6 +98,7 @@ def test_a_donated_in_place_buffer_is_reused(gallery):
     assert jax.jit(lambda x: gallery.sort(x, 0), donate_argnums=0)(x).unsafe_buffer_pointer() == address
 
 
+@pytest.mark.bits(64)
 def test_result_shapes_and_dtypes_follow_their_rules(gallery):
     same(gallery.cast(F3), F3)
     same(gallery.cast(F3, dtype=float), np.float64(F3))
@@ -109,6 +112,7 @@ def test_result_shapes_and_dtypes_follow_their_rules(gallery):
 
 
 @pytest.mark.parametrize("batches", [((5, 1), (4,)), ((), (3,)), ((2, 1, 3), (2, 4, 1)), ((0,), (1,)), ((40_000,), ())])
+@pytest.mark.bits(64)
 def test_batches_broadcast(gallery, batches):
     matrix, x = rng.random((*batches[0], 2, 3)), rng.random((*batches[1], 3))
     assert_allclose(gallery.affine(matrix, x), (matrix @ x[..., None])[..., 0], strict=True)
@@ -152,6 +156,7 @@ def test_python_scalars_take_the_dtype_of_arrays(gallery):
         (lambda p: p.missing, AttributeError, "no function missing; it has add_into, affine"),
     ],
 )
+@pytest.mark.bits(64)
 def test_a_wrong_call_names_the_argument(gallery, call, error, message):
     with pytest.raises(error, match=message):
         call(gallery)
@@ -184,6 +189,7 @@ def test_an_operand_aliased_to_a_result_keeps_its_values(gallery):
     ("value", "message"),
     [(-1, "INVALID_ARGUMENT: checked_sqrt: -1 is negative"), (np.nan, "INTERNAL: checked_sqrt: panicked: NaN was not")],
 )
+@pytest.mark.bits(64)
 def test_errors_and_panics_name_the_first_element(gallery, value, message):
     x = np.ones((3, 100_000))
     x[1, 70_000:] = value

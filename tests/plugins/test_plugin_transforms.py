@@ -9,6 +9,8 @@ from jax.sharding import PartitionSpec as P
 from jax.test_util import check_grads
 from numpy.testing import assert_allclose
 
+pytestmark = pytest.mark.bits(64)
+
 rng = np.random.default_rng(0)
 
 

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.bits(64)
+
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_halves(features, dtype):

@@ -173,7 +173,9 @@ class _Router(_compat.Trace):
                 return self._stage(rules.with_closure_as_operands(eqn, closure), operands)
             return self._route(lambda *xs: _compat.evaluate(eqn, xs), operands, eqn.primitive, eqn.params)
 
-        return interpreter.evaluate(closed, [], rule)
+        results = interpreter.evaluate(closed, [], rule)
+        _compat.forget_function_if_rule_ran(*params["subfuns"][:2])
+        return results
 
     def _route(
         self, bind: Callable[..., Sequence[Any]], operands: Sequence[Any], primitive: Primitive, params: dict[str, Any]

@@ -125,7 +125,9 @@ def pull(jacobian: Sequence[Any], cotangents: Sequence[Any], avals: Sequence[Any
 def _scaled(slopes: Any, weights: Any) -> Any:
     """Their product, but NaN for the caller to find where a large weight meets a slope that may have underflowed."""
     product, limits = zeros.product(slopes, weights), jnp.finfo(slopes.dtype)
-    return jnp.where((slopes == 0) & (abs(weights) > 1 / limits.eps), jnp.nan, product).astype(product.dtype)
+    return jnp.where((abs(slopes) < limits.tiny) & (abs(weights) > 1 / limits.eps), jnp.nan, product).astype(
+        product.dtype
+    )
 
 
 def _units(aval: Any) -> list[complex]:

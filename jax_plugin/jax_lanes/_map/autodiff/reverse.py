@@ -44,7 +44,7 @@ class Reverse:
         """The cotangents of the inputs, from those of the outputs."""
         if self._goes_forward(partial):
             jacobian = forward.with_jacobian(partial, *operands)[-len(partial.outputs) :]
-            return forward.pull(jacobian, cotangents, partial.in_avals)
+            return list(map(_summed_like, forward.pull(jacobian, cotangents, partial.in_avals), partial.in_avals))
         if not partial.inputs or not partial.outputs:
             return [jnp.zeros_like(operands[k]) for k in partial.inputs]
         f = varying(self._sealed(partial), operands, partial.inputs)
@@ -120,6 +120,12 @@ def finished(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
         return eqn.params["seal"].eqn.replace(invars=eqn.invars, outvars=eqn.outvars)
 
     return normal.differentiable(jaxprs.without_dead_code(jaxprs.rewrite(jaxprs.without_dead_code(jaxpr), edit)))
+
+
+def _summed_like(cotangent: Any, aval: Any) -> Any:
+    """Inside `shard_map`, the cotangent of a value that shards share is their sum."""
+    axes = jax.typeof(cotangent).manual_axis_type.varying - aval.manual_axis_type.varying
+    return lax.psum(cotangent, tuple(axes)) if axes else cotangent
 
 
 def _without_rules_on(jaxpr: ClosedJaxpr, tangents: Sequence[int]) -> ClosedJaxpr:

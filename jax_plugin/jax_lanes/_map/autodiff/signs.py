@@ -41,7 +41,8 @@ def of(eqn: JaxprEqn, results: Sequence[Any]) -> list[Any]:
     signs = []
     for k, axis in _places(eqn).items():
         vectors = jnp.moveaxis(lax.stop_gradient(results[k]), axis, -1)
-        along = (vectors * np.random.default_rng(0).uniform(1, 2, vectors.shape[-1]).astype(vectors.dtype)).sum(-1)
+        direction = np.random.default_rng(0).uniform(1, 2, vectors.shape[-1]).astype(vectors.dtype)
+        along = (vectors * jnp.broadcast_to(direction, vectors.shape)).sum(-1)
         signs.append(jnp.where(along == 0, 1, jnp.sign(along)))
     return signs
 
