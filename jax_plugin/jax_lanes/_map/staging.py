@@ -92,7 +92,6 @@ class _Summary(NamedTuple):
 
     is_plain: bool
     """Whether all of it is plain arithmetic."""
-    is_cheap: bool
     has_while: bool
     has_loop: bool
     has_collective: bool
@@ -108,14 +107,13 @@ def _summary(primitive: Primitive, params: dict[str, Any]) -> _Summary:
     inner = [params["call"].jaxpr] if Kind.MAP in kind else jaxprs_in_params(params)
     is_jit, is_while = primitive is primitives.jit_p, primitive is primitives.while_p
     is_plain = is_jit or (PLAIN in kind and not kind & _NOT_REPEATED)
-    is_cheap = is_jit or not kind & (Kind.SWEEPS | Kind.SUMS | Kind.SCATTERS)
-    own = _Summary(is_plain, is_cheap, is_while, is_while or primitive is primitives.scan_p, Kind.COLLECTIVE in kind)
+    own = _Summary(is_plain, is_while, is_while or primitive is primitives.scan_p, Kind.COLLECTIVE in kind)
     return _joined([own, *map(_summary_of_jaxpr, inner)])
 
 
 def _joined(parts: Sequence[_Summary]) -> _Summary:
-    plain, cheap, *others = zip(_Summary(True, True, False, False, False), *parts, strict=True)
-    return _Summary(all(plain), all(cheap), *map(any, others))
+    plain, *others = zip(_Summary(True, False, False, False), *parts, strict=True)
+    return _Summary(all(plain), *map(any, others))
 
 
 class _Router(_compat.Trace):
@@ -127,7 +125,7 @@ class _Router(_compat.Trace):
         super().__init__()
         self.parent_trace, self.requires_low = staging, False
         self._caller, self._batch, self._run_alone, self._counts_steps = caller, batch, run_alone, counts_steps
-        # Constants and small shared values are staged as well, where the compiler can fold and fuse them.
+        # What comes of constants and small shared values is staged as well, where the compiler can fold and fuse them.
         self._twins: dict[int, tuple[weakref.ref[Any], Any]] = {}
 
     def __getattr__(self, name: str) -> Any:
@@ -190,7 +188,7 @@ class _Router(_compat.Trace):
             if (summary.has_while and is_traced) or (summary.has_loop and self._counts_steps):
                 return self._run_alone(jaxprs.trace(lambda: bind(*operands), [], keep_mesh=True)[0])
             results = bind(*operands)
-        if summary.is_plain and self._is_worth_repeating(summary, operands, results):
+        if summary.is_plain and all(self._twin(x) is not x for x in operands if jaxprs.is_table(x)):
             self._note_twins(results, self._stage(bind, operands))
         return results
 
@@ -204,12 +202,6 @@ class _Router(_compat.Trace):
         if any(map(_compat.is_collective_effect, effects)):
             return True
         return not all(map(_compat.makes_ref, effects)) and _compat.has_staged_effect(self.parent_trace)
-
-    def _is_worth_repeating(self, summary: _Summary, operands: Sequence[Any], results: Sequence[Any]) -> bool:
-        tables = [x for x in operands if jaxprs.is_table(x)]
-        if summary.is_cheap:
-            return all(self._twin(x) is not x for x in tables)
-        return not tables and not any(map(jaxprs.is_table, results))
 
     def _stage(self, bind: Callable[..., Sequence[Any]], operands: Sequence[Any]) -> Sequence[Any]:
         with set_current_trace(self.parent_trace):
