@@ -122,6 +122,27 @@ def test_a_rule_may_read_a_ref_on_the_way_back():
     assert_same(got, 3 * reference(halve, XS) / XS)
 
 
+def test_a_rule_may_close_over_a_ref():
+    scale = jax.new_ref(jnp.array(3.0))
+    scaled = with_pull(lambda cotangent: cotangent * scale[...])
+    gradient = jax.grad(lambda xs: native(lambda x: halve(scaled(x)), xs).sum())
+    for got in (gradient(XS), jax.jit(gradient)(XS)):
+        assert_same(got, 3 * reference(halve, XS) / XS)
+
+
+@pytest.mark.parametrize("mode", ["jvp", "vjp"])
+def test_a_custom_vmap_function_that_only_a_rule_calls_sees_the_batch(mode):
+    centred = jax.custom_batching.custom_vmap(lambda x: 0 * x)
+    centred.def_vmap(lambda size, batched, x: (x - x.mean(), True))
+    ruled = getattr(jax, f"custom_{mode}")(lambda x: x)
+    if mode == "jvp":
+        ruled.defjvp(lambda xs, ts: (xs[0], ts[0] * centred(xs[0])))
+    else:
+        ruled.defvjp(lambda x: (x, x), lambda x, cotangent: (cotangent * centred(x),))
+    got = jax.grad(lambda xs: lanes.vmap(lambda x: halve(ruled(x)), engine="native")(xs).sum())(XS)
+    assert_same(got, (XS - XS.mean()) * reference(halve, XS) / XS)
+
+
 def test_a_primitive_of_hijax_may_have_only_a_reverse_rule():
     class Halve(getattr(hijax, "HiPrim", None) or hijax.VJPHiPrimitive):
         def __init__(self, aval):

@@ -197,6 +197,7 @@ def test_long_work_is_skipped_or_stopped():
             with pytest.raises(jax.errors.JaxRuntimeError, match="CANCELLED"):
                 result.block_until_ready()
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
         interrupt(lambda: None)
         # A notebook ignores the signal between cells, and sets Python's handler anew for each.
         signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -13,6 +13,7 @@ from jax.extend.core import JaxprEqn
 
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._errors import UnsupportedError
 from jax_lanes._map import jaxprs
 from jax_lanes._map.jaxprs import interpreter, refs
 from jax_lanes._primitives import Kind
@@ -70,6 +71,17 @@ def as_operands(closed: ClosedJaxpr, *, may_write: bool = True) -> tuple[ClosedJ
         return list(results[:count])
 
     return jaxprs.bound(refs.discharged(opened), [ref[...] for ref in outer]), finish
+
+
+def with_refs_read(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """For a derivative whose rules close over `Ref`s: what those hold now, in their place."""
+    opened, outer = jaxprs.opened(closed, lambda x: jaxprs.is_ref(jax.typeof(x)))
+    if not outer:
+        return closed
+    if any(_compat.written_refs(opened)[: len(outer)]):
+        raise UnsupportedError("map: a derivative rule writes to a Ref that it closes over; pass it as an argument")
+    read = jaxprs.bound(refs.discharged(opened), [ref[...] for ref in outer])
+    return jaxprs.replaced(read, outvars=read.outvars[: len(closed.outvars)])
 
 
 def _is_index(eqn: JaxprEqn) -> bool:

@@ -15,7 +15,8 @@ import jax.numpy as jnp
 from jax.interpreters import ad
 
 from jax_lanes import _compat
-from jax_lanes._map import jaxprs, plan
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._map import jaxprs, plan, surroundings
 from jax_lanes._map.autodiff import checked, decisions, forward, recast, reverse, signs, zeros
 from jax_lanes._map.autodiff.linear import Stored, Tangent, silenced
 from jax_lanes._map.autodiff.partial import (
@@ -30,7 +31,7 @@ from jax_lanes._map.autodiff.partial import (
 from jax_lanes._map.element import Call, Dims, Element
 from jax_lanes._map.jaxprs import is_inexact, normal
 from jax_lanes._map.primitive import apply, map_p
-from jax_lanes._map.run import native
+from jax_lanes._map.run import at_once, native
 from jax_lanes._primitives import Kind
 
 Placed = list[tuple[Any, Dims]]
@@ -39,11 +40,25 @@ Placed = list[tuple[Any, Dims]]
 
 def apply_derived(call: Call, element: Element, operands: Placed, dims: Sequence[Dims]) -> list[Any]:
     """Applies another function over the grid of `call`."""
-    # Tracers that a custom rule closes over have only now come to light. They become shared operands.
-    jaxpr, shared = jaxprs.opened(element.jaxpr, is_traced)
-    if shared:
+    # What a custom rule closes over has only now come to light. Its tracers and `Ref`s become shared operands.
+    jaxpr, shared = jaxprs.opened(read := surroundings.with_refs_read(element.jaxpr), is_traced)
+    if shared or read is not element.jaxpr:
         element, operands = Element(jaxpr, element.origin, element.too_costly), [*((x, ()) for x in shared), *operands]
-    return apply(call.of(element, [along for _, along in operands], dims), [x for x, _ in operands])
+    derived = call.of(element, [along for _, along in operands], dims)
+    return (_on_the_batch if _has_vmap_rule(call, element.jaxpr) else apply)(derived, [x for x, _ in operands])
+
+
+def _has_vmap_rule(call: Call, closed: ClosedJaxpr) -> bool:
+    """Whether a derivative rule has brought in a `custom_vmap` function, whose own rule is to see the batch."""
+    may_have = call.rank and not call.is_map and jaxprs.has(closed, Kind.VMAP_RULE)
+    return bool(may_have) and any(map(jaxprs.has_vmap_rule, jaxprs.walk(closed)))
+
+
+def _on_the_batch(call: Call, operands: Sequence[Any]) -> list[Any]:
+    """Lets `jax.vmap` give the call its grid again, and so cut it."""
+    element = Element(call.jaxpr, call.element.origin, call.element.too_costly)
+    alone = call.of(element, [()] * len(operands), [()] * len(call.result_dims))
+    return at_once.vmapped(call, lambda *xs: apply(alone, xs), operands)
 
 
 def markers(call: Call, operands: Sequence[Any], dims: Sequence[Dims]) -> Placed:
@@ -71,7 +86,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
         return results, with_zeros(results, {})
     placed = [*point, *((tangents[k], call.operand_dims[k]) for k in moving)]
     linear = call.of(tangent, [dims for _, dims in placed], pick(call.result_dims, outputs))
-    pushed = apply(linear, [x for x, _ in placed])
+    pushed = (_on_the_batch if _has_vmap_rule(call, partial.jvp) else apply)(linear, [x for x, _ in placed])
     return results, with_zeros(results, dict(zip(outputs, pushed, strict=True)))
 
 
