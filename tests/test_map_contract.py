@@ -181,7 +181,7 @@ def test_per_element_under_flax():
     def run(f, xs):
         return nnx.vmap(f, in_axes=(None, 0))(nnx.Linear(2, 1, rngs=nnx.Rngs(0)), xs)
 
-    f, xs = lanes.per_element(lambda model, x: guarded(model(x)[0])), XS.reshape(6, 2) - 400
+    f, xs = lanes.per_element(lambda model, x: guarded(model(x)[0]), engine="native"), XS.reshape(6, 2) - 400
     assert_same(run(f, xs), reference(guarded, run(lambda model, x: model(x)[0], xs)))
     assert native_calls(functools.partial(run, f), xs) == 1
 

@@ -41,6 +41,13 @@ def test_a_tangent_that_overflows_spoils_no_gradient(size, steps):
     assert np.isfinite(jax.jvp(lambda rates: native(grown, rates), (rates,), (rates / 1e9,))[1]).all()
 
 
+@pytest.mark.parametrize("around", [lambda f: f, jax.jit, jax.vmap], ids=["eager", "jit", "vmap"])
+def test_a_checked_pullback_is_still_linear(around):
+    pull = jax.vjp(lambda xs: native(halve, xs), XS)[1]
+    rows = np.stack([XS, XS]) if around is jax.vmap else XS
+    assert_same(jax.linear_transpose(around(pull), rows)((rows,))[0], rows / XS * reference(halve, XS))
+
+
 def test_a_tangent_that_underflows_spoils_no_gradient():
     starts = np.full(4, 1e30, "f4")
     got = jax.grad(lambda xs: jnp.log(native(lambda x: lax.fori_loop(0, 1000, lambda _, v: v * 0.9, x), xs)).sum())(

@@ -13,7 +13,7 @@ from jax import lax
 from jax.experimental import io_callback, xla_metadata
 
 import jax_lanes as lanes
-from map_support import assert_same, guarded, halve, native, native_calls, reference
+from map_support import assert_same, counting_compilations, guarded, halve, native, native_calls, reference
 
 XS = np.linspace(1.5, 900, 12)
 JIT_OR_EAGER = pytest.mark.parametrize("jit", [jax.jit, lambda f: f], ids=["jit", "eager"])
@@ -45,6 +45,38 @@ def test_constants_still_reach_the_compiler(jit):
     (call,) = [eqn for eqn in jax.make_jaxpr(lanes.vmap(f))(XS).eqns if eqn.primitive.name == "lanes_map"]
     assert len(call.invars) == 1
     assert_same(jit(lanes.vmap(f))(XS), reference(f, XS))
+
+
+@pytest.mark.parametrize("size", [3, 300])
+def test_a_numpy_array_is_read_as_it_is_at_each_use(size):
+    def f(x):
+        buffer, results = np.zeros(size, "f4"), []
+        for k in range(2):
+            buffer[k] = 1
+            results += [jnp.array(buffer) * halve(x), jax.block_until_ready(jnp.sin(buffer)) * x, buffer * x]
+        return results
+
+    rows = np.tri(2, size, dtype="f4")[:, None]
+    want = [
+        y for row in rows for y in (row * reference(halve, XS)[:, None], np.sin(row) * XS[:, None], row * XS[:, None])
+    ]
+    assert_same(lanes.vmap(f, engine="native")(XS), want, rtol=1e-6)
+
+
+def test_an_unmapped_array_may_be_donated_or_go_through_numpy_or_a_shard_map():
+    bump = jax.jit(lambda w: w + 1, donate_argnums=0)
+    on_host = jax.custom_vjp(lambda w: jnp.asarray(np.square(w)))
+    on_host.defvjp(lambda w: (on_host(w), None), lambda _, cotangent: (2 * cotangent,))
+    mesh = jax.make_mesh((2,), ("d",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu")[:2])
+    total = jax.shard_map(lambda w: lax.psum(w.sum(), "d"), mesh=mesh, in_specs=jax.P("d"), out_specs=jax.P())
+
+    def run(g, w):
+        return lanes.vmap(lambda x, w: halve(x) * w[0] * g(w).sum(), (0, None))(XS, w).sum()
+
+    halves = reference(halve, XS).sum()
+    assert_same(run(bump, jnp.ones(2)), 4 * halves)
+    assert_same(run(total, np.ones(2)), 2 * halves)
+    assert_same(jax.grad(functools.partial(run, on_host))(np.ones(2))[1], 2 * halves)
 
 
 def test_a_loop_on_unmapped_values_keeps_its_gradient_and_its_bound():
@@ -154,6 +186,8 @@ def test_elements_in_lockstep_do_not_hang_on_what_they_skip(kind):
         return lax.while_loop(lambda x: x < 100, step, x)
 
     def before(x):
+        if kind == "collective":  # It would read the endless loop.
+            return lax.while_loop(lambda x: x < 100, lambda x: 2 * x, step(x))
         return step(lax.while_loop(lambda x: x < 50, lambda x: 2 * x, x))
 
     def f(x):
@@ -166,9 +200,19 @@ def test_elements_in_lockstep_do_not_hang_on_what_they_skip(kind):
 @pytest.mark.filterwarnings("ignore::jax_lanes.FallbackWarning")
 def test_a_collective_in_a_branch_still_sees_the_loops_of_those_that_skip_it():
     def f(x):
-        return lax.cond(x > 400, lambda: lax.psum(halve(x), "i"), lambda: x)
+        def counted():
+            return lax.psum(lax.while_loop(lambda k: k < 70_000, lambda k: k + 1, x.round()), "i")
+
+        return lax.cond(x > 400, counted, lambda: x)
 
     assert_same(lanes.vmap(f, axis_name="i")(XS), jax.vmap(f, axis_name="i")(XS))
+
+
+def test_a_loop_on_which_the_elements_agree_keeps_its_counter_unmapped():
+    def f(x):
+        return lax.while_loop(lambda s: lax.pmax(s[0], "i") > 2, lambda s: (halve(s[0]) + s[0] / 9, s[1] + 1), (x, 0))
+
+    assert_same(*(vmap(f, out_axes=(0, None), axis_name="i")(XS) for vmap in (lanes.vmap, jax.vmap)))
 
 
 @pytest.mark.parametrize(
@@ -209,6 +253,22 @@ def test_a_long_shared_scan_stays_in_a_branch_that_no_element_takes():
         assert_same(
             jax.jit(lambda table, e=engine: lanes.map(functools.partial(f, table), XS, engine=e))(np.ones(300)), XS
         )
+
+
+def test_unmapped_control_flow_is_not_compiled_on_every_eager_call():
+    def run(w):
+        def f(x):
+            return (
+                halve(x) * lax.cond(w > 1, lambda: jnp.sin(w), lambda: w) * lax.fori_loop(0, 3, lambda _, v: v * v, w)
+            )
+
+        return lanes.vmap(f)(XS).sum()
+
+    w = jnp.array(1.1)
+    assert_same(jax.value_and_grad(run)(w)[0], run(w))
+    with counting_compilations() as compiled:
+        jax.grad(run)(w), run(w)
+    assert not compiled
 
 
 def test_an_eager_gradient_keeps_no_table_alive():

@@ -22,6 +22,7 @@ from jax._src import (
     config,
     core,
     debugging,
+    dtypes,
     effects,
     ffi,
     hijax,
@@ -197,6 +198,11 @@ def forget_function_if_rule_ran(f: Any, rule: Any) -> None:
             store.reset()
 
 
+def canonical(x: np.ndarray) -> Any:
+    """A NumPy array as a trace takes it."""
+    return dtypes.canonicalize_value(x)
+
+
 def physical(aval: Any) -> Any:
     """The type of the bits of a key."""
     return core.physical_aval(aval)
@@ -289,6 +295,12 @@ class Batch:
             if dim is not None:
                 return True
         return not self.traces and isinstance(x, core.Tracer)
+
+
+def is_eager() -> bool:
+    """Whether operations run as they are bound, under whatever transformations."""
+    traces = core.unsafe_get_trace_stack(current_trace())
+    return not any(isinstance(trace, partial_eval.DynamicJaxprTrace) for trace in traces)
 
 
 def first_of_batch(x: Any) -> Any:

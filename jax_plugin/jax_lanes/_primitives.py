@@ -142,7 +142,7 @@ OF_JAX: dict[Kind, str] = {
     _CALLS_BACK | Kind.REPORTS: "debug_callback debug_print io_callback",
     Kind.NEEDS_XLA: "ffi_call",
     Kind.COLLECTIVE: """all_gather all_to_all axis_index pbroadcast ppermute precv psend ragged_all_to_all
-        reduce_scatter""",
+        reduce_scatter shard_map""",
 }
 
 _table = {p: kind for kind, names in OF_JAX.items() for name in names.split() for p in _compat.primitives_named(name)}

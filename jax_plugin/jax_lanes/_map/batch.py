@@ -38,7 +38,9 @@ def run(closed: ClosedJaxpr, origin: str, settings: Settings) -> list[Any]:
         return finish(jaxpr_as_fun(closed)())
     if not (apart := reaching_out(closed, settings)):
         return finish(tracing.apply(closed, [], origin, settings))
-    if (safe := lockstep.with_idle_loops_bounded(closed, apart.__contains__)) is not closed:
+    if (
+        safe := lockstep.with_idle_loops_bounded(closed, apart.__contains__, _compat.visible_batch().name)
+    ) is not closed:
         closed, apart = safe, reaching_out(safe, settings)
 
     def together(eqn: JaxprEqn) -> bool:
@@ -141,7 +143,7 @@ def _batch(
     if not any(batched):
         return primitive.map_p.bind(*operands, call=call), [None] * len(call.result_dims)
     if call.rank == 0 and not call.element.is_lazy and _defined_by_the_batch(call, call.jaxpr, batched):
-        jaxpr = lockstep.with_idle_loops_bounded(call.jaxpr, jaxprs.has_vmap_rule)
+        jaxpr = lockstep.with_idle_loops_bounded(call.jaxpr, jaxprs.has_vmap_rule, axis.name)
         cut = _cut(_defined_by_the_batch(call, jaxpr, batched), lambda _: True, call.element.origin, call.settings)
         return _compat.batched(functools.partial(cut.evaluate, jaxpr), axis, operands, dims)
     moved = [jnp.moveaxis(x, dim, 0) if dim else x for x, dim in zip(operands, dims, strict=True)]

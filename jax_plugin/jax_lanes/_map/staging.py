@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.extend.core import Primitive, jaxprs_in_params, primitives, set_current_trace
 
 from jax_lanes import _compat
@@ -94,6 +95,7 @@ class _Summary(NamedTuple):
     """Whether all of it is plain arithmetic."""
     has_while: bool
     has_loop: bool
+    has_flow: bool
     has_collective: bool
 
 
@@ -107,12 +109,13 @@ def _summary(primitive: Primitive, params: dict[str, Any]) -> _Summary:
     inner = [params["call"].jaxpr] if Kind.MAP in kind else jaxprs_in_params(params)
     is_jit, is_while = primitive is primitives.jit_p, primitive is primitives.while_p
     is_plain = is_jit or (PLAIN in kind and not kind & _NOT_REPEATED)
-    own = _Summary(is_plain, is_while, is_while or primitive is primitives.scan_p, Kind.COLLECTIVE in kind)
+    is_loop, is_collective = is_while or primitive is primitives.scan_p, Kind.COLLECTIVE in kind
+    own = _Summary(is_plain, is_while, is_loop, is_loop or primitive is primitives.cond_p, is_collective)
     return _joined([own, *map(_summary_of_jaxpr, inner)])
 
 
 def _joined(parts: Sequence[_Summary]) -> _Summary:
-    plain, *others = zip(_Summary(True, False, False, False), *parts, strict=True)
+    plain, *others = zip(_Summary(True, False, False, False, False), *parts, strict=True)
     return _Summary(all(plain), *map(any, others))
 
 
@@ -141,10 +144,13 @@ class _Router(_compat.Trace):
         with set_current_trace(self._caller):
             result = self._caller.stage_value(value)
         if result is not value and not jaxprs.is_table(value):
-            self._note_twins([result], [self.parent_trace.stage_value(self._twin(value))])
+            self._note_twins([result], [self.parent_trace.stage_value(self._as_of_now(value))])
         return result
 
     def process_primitive(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any], /) -> Any:
+        if any(params.get("donated_invars", ())):  # What has been staged may still read the array.
+            params = params | {"donated_invars": (False,) * len(operands)}
+
         def bind(*xs: Any) -> Sequence[Any]:
             results = primitive.bind(*xs, **params)
             return results if primitive.multiple_results else [results]
@@ -162,8 +168,14 @@ class _Router(_compat.Trace):
 
     def _call_with_rules(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Sequence[Any]:
         """The function may close over a mapped value, which shows only once it is traced."""
-        with set_current_trace(self.parent_trace):
-            closed = jaxprs.trace(lambda: primitive.bind(*operands, **params), [], keep_mesh=True)[0]
+        try:
+            with set_current_trace(self.parent_trace):
+                closed = jaxprs.trace(lambda: primitive.bind(*operands, **params), [], keep_mesh=True)[0]
+        except jax.errors.JAXTypeError:
+            if any(map(self._is_mapped, operands)):
+                raise
+            with set_current_trace(self._caller):  # It needs the values, as NumPy does.
+                return primitive.bind(*operands, **params)
 
         def rule(eqn: Any, operands: list[Any]) -> Sequence[Any]:
             closure = operands[: eqn.params.get("num_consts", 0)]
@@ -185,7 +197,9 @@ class _Router(_compat.Trace):
             return self._stage(bind, operands)
         is_traced = any(isinstance(x, jax.core.Tracer) for x in operands)
         with set_current_trace(self._caller):
-            if (summary.has_while and is_traced) or (summary.has_loop and self._counts_steps):
+            # JAX compiles a branch or a loop anew whenever it is bound outside `jax.jit`, where a call is found again.
+            is_fresh = summary.has_flow and primitive is not primitives.jit_p and _compat.is_eager()
+            if is_fresh or (summary.has_while and is_traced) or (summary.has_loop and self._counts_steps):
                 return self._run_alone(jaxprs.trace(lambda: bind(*operands), [], keep_mesh=True)[0])
             results = bind(*operands)
         if summary.is_plain and all(self._twin(x) is not x for x in operands if jaxprs.is_table(x)):
@@ -204,8 +218,18 @@ class _Router(_compat.Trace):
         return not all(map(_compat.makes_ref, effects)) and _compat.has_staged_effect(self.parent_trace)
 
     def _stage(self, bind: Callable[..., Sequence[Any]], operands: Sequence[Any]) -> Sequence[Any]:
+        staged = list(map(self._as_of_now, operands))
         with set_current_trace(self.parent_trace):
-            return bind(*map(self._twin, operands))
+            return bind(*staged)
+
+    def _as_of_now(self, x: Any) -> Any:
+        """What to stage for an operand. `f` may go on to overwrite a NumPy array."""
+        if not isinstance(x, np.ndarray) or not x.ndim or x.dtype == jax.dtypes.float0 or jax.typeof(x).weak_type:
+            return self._twin(x)
+        if not jaxprs.is_table(x):
+            return _compat.canonical(np.array(x))
+        with set_current_trace(self._caller):
+            return self._caller.stage_value(x)
 
     def _is_mapped(self, x: Any) -> bool:
         return _compat.belongs_to(x, self.parent_trace) or self._batch.may_differ(x)

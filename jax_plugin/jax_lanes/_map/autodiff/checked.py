@@ -13,10 +13,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.interpreters import ad, batching, mlir
 
 from jax_lanes import _primitives
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._map import jaxprs
+from jax_lanes._map.autodiff.partial import pick, push, varying, with_zeros
 from jax_lanes._primitives import PLAIN, Kind
 
 
@@ -27,18 +30,67 @@ def are_finite(values: Sequence[Any]) -> Any:
 def or_else(values: Sequence[Any], exact: Callable[[], Sequence[Any]]) -> list[Any]:
     """Each entry that is finite, and the exact one for any other. Usually that is not computed at all."""
 
-    def mended() -> list[Any]:
+    def mended(*values: Any) -> list[Any]:
         try:
             others = exact()
         except (NotImplementedError, RuntimeError):
             return list(values)  # A rule that cannot be transposed leaves forward mode as the only derivative.
         return [lax.select(jnp.isfinite(x), x, y) for x, y in zip(values, others, strict=True)]
 
-    fails = _anywhere_p.bind(~are_finite(values))
-    if not isinstance(fails, jax.core.Tracer):
-        return mended() if fails else list(values)
-    return lax.cond(fails, mended, lambda: list(values))
+    def checked(*values: Any) -> list[Any]:
+        return lax.cond(_anywhere_p.bind(~are_finite(values)), mended, lambda *values: list(values), *values)
 
+    if not any(isinstance(x, jax.core.Tracer) for x in values):
+        return list(values) if are_finite(values) else mended(*values)
+    closed, others = jaxprs.opened(
+        jaxprs.trace(checked, list(map(jax.typeof, values)), keep_mesh=True)[0], lambda _: True
+    )
+    return _checked_p.bind(*others, *values, jaxpr=closed)
+
+
+# The check of its last operands, as one operation. A pullback must stay linear, and so this is the identity on them.
+_checked_p = Primitive("lanes_checked")
+_checked_p.multiple_results = True
+
+
+def _evaluate(*operands: Any, jaxpr: ClosedJaxpr) -> list[Any]:
+    return jaxpr_as_fun(jaxpr)(*operands)
+
+
+def _run(*operands: Any, jaxpr: ClosedJaxpr) -> list[Any]:
+    """Outside `jax.jit`, the branch would be compiled on every call."""
+    values = operands[len(operands) - len(jaxpr.out_avals) :]
+    return list(values) if are_finite(values) else _evaluate(*operands, jaxpr=jaxpr)
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, jaxpr: ClosedJaxpr) -> tuple[list[Any], list[Any]]:
+    moving = [k for k, tangent in enumerate(tangents) if type(tangent) is not ad.Zero]
+    results, reached = push(varying(jaxpr, primals, moving), pick(primals, moving), pick(tangents, moving))
+    return results, with_zeros(results, reached)
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, jaxpr: ClosedJaxpr) -> list[Any]:
+    padded = [None] * (len(operands) - len(cotangents)) + list(cotangents)
+    return [x if ad.is_undefined_primal(operand) else None for x, operand in zip(padded, operands, strict=True)]
+
+
+def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, jaxpr: ClosedJaxpr) -> Any:
+    if all(dim is None for dim in dims):
+        return _checked_p.bind(*operands, jaxpr=jaxpr), [None] * len(jaxpr.out_avals)
+    first = len(operands) - len(jaxpr.out_avals)
+    values = jax.vmap(lambda *xs: xs[first:], tuple(dims))(*operands)
+    operands, dims = [*operands[:first], *values], (*dims[:first], *[0] * len(values))
+    closed = jaxprs.trace(jax.vmap(jaxpr_as_fun(jaxpr), dims), list(map(jax.typeof, operands)), keep_mesh=True)[0]
+    return _checked_p.bind(*operands, jaxpr=closed), [0] * len(values)
+
+
+_checked_p.def_impl(_run)
+_checked_p.def_effectful_abstract_eval(lambda *_, jaxpr: (jaxpr.out_avals, jaxpr.effects))
+mlir.register_lowering(_checked_p, mlir.lower_fun(_evaluate, multiple_results=True))
+ad.primitive_jvps[_checked_p] = _jvp
+ad.primitive_transposes[_checked_p] = _transpose
+batching.fancy_primitive_batchers[_checked_p] = _batch
+_primitives.register(_checked_p, Kind.CALL | Kind.ENDS)
 
 # Under `jax.vmap`, a branch that each member decided for itself would always run both arms.
 _anywhere_p = Primitive("lanes_anywhere")

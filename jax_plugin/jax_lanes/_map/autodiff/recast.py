@@ -79,6 +79,8 @@ def _as_plain_vmap(call: Call, operands: Sequence[Any]) -> Function | None:
 
     if call.engine == "native" or any(call.summed) or call.keeps_zeros or _has_mesh(operands) or needs_care(call.jaxpr):
         return None
+    if call.rank == 0 and _compat.is_eager():  # JAX would compile its loops on every call.
+        return None
     along = ([d in dims for dims in call.operand_dims] for d in range(call.rank))
     if not all(custom.rules_suit_vmap(call.jaxpr, mapped) for mapped in along):
         return None

@@ -1,13 +1,15 @@
 """Ends the loops of idle elements where all elements must take a branch or a loop together.
 
-An element is idle in a branch that it has not chosen, and after its last step. An operation on the whole batch may
-still read what it computes there, so it goes on as under `jax.vmap`, but only for as long as that is no hang.
+An element is idle in a branch that it has not chosen, and after its last step. It goes on as under `jax.vmap`, but only
+for as long as that is no hang. A collective is defined by the values of all elements, so a loop that one may read is
+never cut short.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,8 +23,8 @@ from jax_lanes._map.jaxprs.counters import MOST_HARMLESS
 from jax_lanes._map.jaxprs.structure import Filter
 
 
-def with_idle_loops_bounded(closed: ClosedJaxpr, needs_batch: Filter) -> ClosedJaxpr:
-    """The same values for every element. `needs_batch` picks the equations that all elements reach together."""
+def with_idle_loops_bounded(closed: ClosedJaxpr, needs_batch: Filter, axis: Hashable) -> ClosedJaxpr:
+    """The same values for every element. `needs_batch` picks what all reach together, and `axis` names the batch."""
 
     def is_at_risk(eqn: JaxprEqn) -> bool:
         is_entered = structure.is_flow(eqn) and bool(structure.bodies(eqn))
@@ -33,11 +35,10 @@ def with_idle_loops_bounded(closed: ClosedJaxpr, needs_batch: Filter) -> ClosedJ
 
     def rule(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
         if is_at_risk(eqn):
-            return _equation(eqn, False, jnp.int32(MOST_HARMLESS), operands)[1:]
+            return _Bounds(axis).equation(eqn, False, jnp.int32(MOST_HARMLESS), operands)[1:]
         if _is_entered(eqn) and structure.holds(eqn, is_at_risk):
-            return interpreter.with_bodies(
-                eqn, operands, [functools.partial(outermost, x) for x in structure.bodies(eqn)]
-            )
+            bodies = [functools.partial(outermost, body) for body in structure.bodies(eqn)]
+            return interpreter.with_bodies(eqn, operands, bodies)
         return _compat.evaluate(eqn, operands)
 
     if not any(map(is_at_risk, structure.outside_rules(closed))):
@@ -49,41 +50,67 @@ def _is_entered(eqn: JaxprEqn) -> bool:
     return bool(structure.bodies(eqn)) and not structure.has_custom_rule(eqn)
 
 
-def _call(closed: Any, is_idle: Any, left: Any, *operands: Any) -> list[Any]:
-    """How many idle steps the element has `left` afterwards, then the results."""
+@dataclasses.dataclass(frozen=True)
+class _Bounds:
+    """Each method gives how many idle steps the element has `left`, and then the results."""
 
-    def rule(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        nonlocal left
-        if not _is_entered(eqn) or not structure.is_or_holds(eqn, structure.is_while):
-            return _compat.evaluate(eqn, operands)
-        left, *results = _equation(eqn, is_idle, left, operands)
-        return results
+    axis: Hashable
 
-    results = interpreter.evaluate(closed, operands, rule)
-    return [left, *results]
+    def _reads_all(self, eqn: JaxprEqn) -> bool:
+        return structure.is_or_holds(eqn, lambda inner: self.axis in _compat.axis_names(inner))
 
+    def call(self, closed: Any, is_idle: Any, left: Any, *operands: Any) -> list[Any]:
+        last = max((n for n, eqn in enumerate(closed.eqns) if self._reads_all(eqn)), default=0)
+        read_later = set(closed.eqns[:last])
 
-def _equation(eqn: JaxprEqn, is_idle: Any, left: Any, operands: list[Any]) -> list[Any]:
-    """`jax.vmap` throws away what an idle element computes, and with it the steps that it has spent."""
-    bodies = [functools.partial(_call, body) for body in structure.bodies(eqn)]
-    if structure.is_branch(eqn):
-        arms = [functools.partial(arm, is_idle | (operands[0] != k)) for k, arm in enumerate(bodies)]
-        return lax.switch(operands[0], arms, left, *operands[1:])
-    if structure.is_scan(eqn):
+        def rule(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+            nonlocal left
+            if eqn in read_later or not _is_entered(eqn) or not structure.is_or_holds(eqn, structure.is_while):
+                return _compat.evaluate(eqn, operands)
+            left, *results = self.equation(eqn, is_idle, left, operands)
+            return results
+
+        results = interpreter.evaluate(closed, operands, rule)
+        return [left, *results]
+
+    def equation(self, eqn: JaxprEqn, is_idle: Any, left: Any, operands: list[Any]) -> list[Any]:
+        """`jax.vmap` throws away what an idle element computes, and with it the steps that it has spent."""
+        bodies = [functools.partial(self.call, body) for body in structure.bodies(eqn)]
+        if structure.is_branch(eqn):
+            arms = [functools.partial(arm, is_idle | (operands[0] != k)) for k, arm in enumerate(bodies)]
+            return lax.switch(operands[0], arms, left, *operands[1:])
+        if structure.is_loop(eqn) and self._reads_all(eqn):  # The next step reads what this one's loops give.
+            bodies = [functools.partial(_unbounded, body) for body in structure.bodies(eqn)]
+        if structure.is_while(eqn):
+            return self._loop(eqn, bodies, is_idle, left, operands)
+        if not structure.is_scan(eqn):
+            return bodies[0](is_idle, left, *operands)
         consts, start, rows = structure.split_scan_operands(eqn, operands)
         return interpreter.scan_like(
             eqn, lambda xs, row: bodies[0](is_idle, xs[0], *consts, *xs[1:], *row), [left, *start], rows
         )
-    if not structure.is_while(eqn):
-        return bodies[0](is_idle, left, *operands)
-    (test, body), (test_consts, consts, start) = bodies, structure.split_while_operands(eqn, operands)
 
-    def tested(left: Any, *carry: Any) -> tuple[Any, ...]:
-        left, again = test(is_idle, left, *test_consts, *carry)
-        return again & (left > 0), left, *carry
+    def _loop(self, eqn: JaxprEqn, bodies: Sequence[Any], is_idle: Any, left: Any, operands: list[Any]) -> list[Any]:
+        (test, body), (test_consts, consts, start) = bodies, structure.split_while_operands(eqn, operands)
 
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        again, left, *carry = state
-        return tested(*body(is_idle | ~again, left - jnp.asarray(is_idle, left.dtype), *consts, *carry))
+        if is_idle is False:  # The test stays as it is, since the elements may agree on it.
 
-    return list(lax.while_loop(lambda state: state[0], step, tested(left, *start))[1:])
+            def goes_on(carry: list[Any]) -> Any:
+                return test(False, left, *test_consts, *carry)[1]
+
+            return [left, *lax.while_loop(goes_on, lambda xs: body(~goes_on(xs), left, *consts, *xs)[1:], start)]
+
+        def tested(left: Any, *carry: Any) -> tuple[Any, ...]:
+            left, again = test(is_idle, left, *test_consts, *carry)
+            is_read = self._reads_all(eqn) and lax.pmax(jnp.int32(again & ~is_idle), self.axis) > 0
+            return again & ((left > 0) | is_read), left, *carry
+
+        def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            again, left, *carry = state
+            return tested(*body(is_idle | ~again, left - jnp.asarray(is_idle, left.dtype), *consts, *carry))
+
+        return list(lax.while_loop(lambda state: state[0], step, tested(left, *start))[1:])
+
+
+def _unbounded(closed: Any, _: Any, left: Any, *operands: Any) -> list[Any]:
+    return [left, *interpreter.evaluate(closed, operands, _compat.evaluate)]

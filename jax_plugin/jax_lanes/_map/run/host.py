@@ -5,9 +5,13 @@ from __future__ import annotations
 import atexit
 import ctypes
 import signal
+import time
 
 from jax_lanes._library import library
 from jax_lanes._map.run import progress
+
+# While jaxlib waits for a result, it looks for signals within so many seconds.
+_BETWEEN_LOOKS = 0.25
 
 _Interrupts = ctypes.CFUNCTYPE(ctypes.c_bool)
 _ShowProgress = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_bool)
@@ -20,7 +24,10 @@ class _Host(ctypes.Structure):
 
 
 def _interrupts() -> bool:
-    return signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    """A call that failed before jaxlib had seen the signal would leave the `KeyboardInterrupt` to some later line."""
+    interrupts = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    time.sleep(_BETWEEN_LOOKS * interrupts)
+    return interrupts
 
 
 _HOST = _Host(_Interrupts(_interrupts), _ShowProgress(progress.show))
