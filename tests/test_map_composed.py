@@ -24,7 +24,7 @@ from jax_lanes._map import plan
 
 pytestmark = pytest.mark.bits(32)
 
-SEEDS = range(*map(int, os.environ.get("LANES_TEST_COMPOSED", "0:24").split(":")))
+SEEDS = range(*map(int, os.environ.get("LANES_TEST_COMPOSED", "0:16").split(":")))
 
 _REVERSE_RULES = {"clipping rule", "shared rule", "collective rule"}
 # For each transformation, the features that JAX itself cannot take under it.

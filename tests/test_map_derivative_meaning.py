@@ -56,7 +56,10 @@ def test_a_tangent_that_underflows_spoils_no_gradient():
     assert_same(got * starts, np.ones(4), rtol=1e-3)
 
 
-@pytest.mark.parametrize("bend", [jnp.arcsinh, lambda t: t * t, lambda t: t + 1, lambda t: jnp.where(t > 2, t, 0)])
+BENDS = [jnp.arcsinh, lambda t: t * t, lambda t: t + 1, lambda t: jnp.where(t > 2, t, 0)]
+
+
+@pytest.mark.parametrize("bend", [*BENDS, lambda t: jnp.take(t[None], jnp.array(5), fill_value=1.0)])
 def test_a_forward_rule_that_is_not_linear_sees_the_real_tangent(bend):
     bent = jax.custom_jvp(lambda x: x)
     bent.defjvp(lambda xs, ts: (xs[0], bend(ts[0])))

@@ -181,10 +181,6 @@ def belongs_to(x: Any, trace: Any) -> bool:
     return isinstance(x, core.Tracer) and x._trace is trace
 
 
-def has_staged_effect(trace: Any) -> bool:
-    return any(eqn.effects for eqn in trace.frame.tracing_eqns)
-
-
 def forget_function_if_rule_ran(f: Any, rule: Any) -> None:
     """The traces around a call with a custom rule expect to hear from just one of the two."""
 

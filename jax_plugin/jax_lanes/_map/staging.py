@@ -1,7 +1,7 @@
 """Traces a function under `jax.vmap`, and stages only what needs a mapped value.
 
-All else is bound in the caller's trace at once, as `jax.vmap` does. So it happens once, may be tested by a Python `if`,
-outlives the call, and sees the cotangent of the whole batch.
+All else that has no effect is bound in the caller's trace at once, as `jax.vmap` does. So it happens once, may be
+tested by a Python `if`, outlives the call, and sees the cotangent of the whole batch.
 """
 
 from __future__ import annotations
@@ -207,15 +207,13 @@ class _Router(_compat.Trace):
         return results
 
     def _must_be_staged(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> bool:
-        """Each element has its own `Ref`s and its own index, and effects keep their order."""
+        """Each element has its own `Ref`s and index. Effects keep their order, and are dropped if tracing fails."""
         avals = list(map(jax.typeof, operands))
         if primitive.ref_allocating or any(map(jaxprs.is_ref, avals)):
             return True
         is_call = Kind.CALL in kind_of(primitive)
         effects = next(jaxprs_in_params(params)).effects if is_call else primitive.abstract_eval(*avals, **params)[1]
-        if any(map(_compat.is_collective_effect, effects)):
-            return True
-        return not all(map(_compat.makes_ref, effects)) and _compat.has_staged_effect(self.parent_trace)
+        return not all(map(_compat.makes_ref, effects))
 
     def _stage(self, bind: Callable[..., Sequence[Any]], operands: Sequence[Any]) -> Sequence[Any]:
         staged = list(map(self._as_of_now, operands))

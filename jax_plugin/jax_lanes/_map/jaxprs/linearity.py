@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jax_lanes import _compat
@@ -62,6 +63,8 @@ def _may_be_nonzero(eqn: JaxprEqn, flags: Flags) -> bool | None:
     if structure.bodies(eqn):
         return None
     terms = [flag for atom, flag in zip(eqn.invars, flags, strict=True) if structure.is_inexact(atom.aval)]
+    if eqn.primitive is lax.gather_p and eqn.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
+        return flags[0] or eqn.params["fill_value"] != 0
     if Kind.LINEAR in kind:
         return any(terms) if terms else any(flags)
     if kind & (Kind.QUOTIENT | Kind.SOLVE):
