@@ -37,6 +37,16 @@ def test_a_python_if_may_test_an_unmapped_value_that_is_being_differentiated():
     assert len(traces) == 1
 
 
+def test_what_only_an_outer_vmap_maps_is_not_staged_and_still_takes_its_own_branch():
+    def run(w):
+        kept = []
+        lanes.vmap(lambda x: halve(x) * (kept.append(guarded(w) * 2) or kept[0]))(XS)
+        return kept[0]
+
+    assert_same(jax.vmap(run)(np.array([3.0, -1])), np.array([384.0, -2]))
+    assert_same(jax.jacfwd(lambda w: lanes.vmap(lambda x: halve(x) * w if w > 0 else x)(XS))(1.0), reference(halve, XS))
+
+
 @JIT_OR_EAGER
 def test_constants_still_reach_the_compiler(jit):
     def f(x):

@@ -266,6 +266,10 @@ class Batch:
         return [trace.axis_data for trace in self.traces if isinstance(trace, batching.BatchTrace)]
 
     @property
+    def innermost(self) -> Batch:
+        return Batch(self.traces[:1])
+
+    @property
     def size(self) -> Any:
         """The number of elements of them all, or None."""
         return math.prod(axis.size for axis in self._axes) if self._axes else None

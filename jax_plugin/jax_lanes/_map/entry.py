@@ -78,9 +78,8 @@ def _unmapped_where_asked(
             is_leaf=lambda axis: axis is None,
         )
     opened, consts = jaxprs.opened(closed, lambda _: True)
-    innermost = _compat.Batch(_compat.visible_batch().traces[:1])
     is_own = dependence.Analysis(lambda eqn, _: surroundings.reaches_out(eqn) or None)
-    differ = dependence.of_results(opened, innermost.flags(consts), is_own)
+    differ = dependence.of_results(opened, _compat.visible_batch().innermost.flags(consts), is_own)
     return [
         _compat.first_of_batch(y) if not differs and any(y is other for other in asked) else y
         for y, differs in zip(values, differ, strict=True)

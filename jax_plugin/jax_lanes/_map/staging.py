@@ -36,7 +36,7 @@ class Staged(NamedTuple):
 
 
 def stage(f: Callable[..., Any], operands: Sequence[Any], run_alone: RunAlone, *, counts_steps: bool) -> Staged:
-    """A loop that needs nothing mapped is `run_alone` if it may be differentiated, or if it `counts_steps`."""
+    """Control flow that needs nothing mapped may be `run_alone`, as it must if the call `counts_steps`."""
     attempt = functools.partial(_stage, f, operands, run_alone, counts_steps)
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.manual_axes or (mesh.empty and not any(map(_is_on_mesh, operands))):
@@ -195,16 +195,21 @@ class _Router(_compat.Trace):
         summary = _summary(primitive, params)
         if summary.has_collective or (not summary.is_plain and self._must_be_staged(primitive, operands, params)):
             return self._stage(bind, operands)
-        is_traced = any(isinstance(x, jax.core.Tracer) for x in operands)
         with set_current_trace(self._caller):
-            # JAX compiles a branch or a loop anew whenever it is bound outside `jax.jit`, where a call is found again.
-            is_fresh = summary.has_flow and primitive is not primitives.jit_p and _compat.is_eager()
-            if is_fresh or (summary.has_while and is_traced) or (summary.has_loop and self._counts_steps):
+            if summary.has_flow and self._needs_own_call(summary, primitive, operands):
                 return self._run_alone(jaxprs.trace(lambda: bind(*operands), [], keep_mesh=True)[0])
             results = bind(*operands)
         if summary.is_plain and all(self._twin(x) is not x for x in operands if jaxprs.is_table(x)):
             self._note_twins(results, self._stage(bind, operands))
         return results
+
+    def _needs_own_call(self, summary: _Summary, primitive: Primitive, operands: Sequence[Any]) -> bool:
+        """For control flow that needs nothing mapped, whether JAX alone would do worse."""
+        may_be_reversed = summary.has_while and any(isinstance(x, jax.core.Tracer) for x in operands)
+        # Outside `jax.jit`, JAX compiles a branch or a loop anew each time, where a call is found again.
+        is_fresh = primitive is not primitives.jit_p and _compat.is_eager()
+        is_counted = summary.has_loop and self._counts_steps
+        return may_be_reversed or is_fresh or is_counted or any(self._batch.flags(operands))
 
     def _must_be_staged(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> bool:
         """Each element has its own `Ref`s and index. Effects keep their order, and are dropped if tracing fails."""
@@ -230,7 +235,7 @@ class _Router(_compat.Trace):
             return self._caller.stage_value(x)
 
     def _is_mapped(self, x: Any) -> bool:
-        return _compat.belongs_to(x, self.parent_trace) or self._batch.may_differ(x)
+        return _compat.belongs_to(x, self.parent_trace) or self._batch.innermost.may_differ(x)
 
     def _twin(self, x: Any) -> Any:
         original, twin = self._twins.get(id(x), (None, None))
