@@ -241,6 +241,14 @@ def test_a_branch_and_a_bound_hold_inside_any_call(call):
         lanes.map(call(guarded), xs, max_steps=3).block_until_ready()
 
 
+def test_an_error_names_the_user_s_line_and_not_the_one_that_staged_it():
+    def f(x):
+        return lax.scan(lambda x, _: (lax.pmean(x, "i"), None), x, length=20)[0]
+
+    with pytest.raises(lanes.UnsupportedError, match=r"test_map_staging\.py.* longer than max_steps"):
+        lanes.vmap(f, axis_name="i", max_steps=10)(XS)
+
+
 @pytest.mark.parametrize("is_on", [False, True])
 def test_shared_work_runs_only_if_its_switch_is_on(is_on):
     def f(table, is_on, x):

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -34,7 +35,7 @@ from jax._src import (
 from jax._src import mesh as mesh_lib
 from jax._src.interpreters import ad, batching, partial_eval
 from jax._src.lax import lax
-from jax._src.source_info_util import user_frames
+from jax._src.source_info_util import register_exclusion, user_frames
 from jax._src.state import discharge
 from jax.extend import source_info_util
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive
@@ -53,6 +54,9 @@ if TYPE_CHECKING:
     ClosedJaxpr = Jaxpr
 else:
     ClosedJaxpr = core.ClosedJaxpr if _HAS_WRAPPER else Jaxpr
+
+# The source line of an equation is the user's, even if this package has bound it for them.
+register_exclusion(os.path.dirname(__file__) + os.sep)
 
 NO_MESH = AbstractMesh((), ())
 CHOLESKY_FAILS_ON_NAN = jax.__version_info__ >= (0, 12, 2)
