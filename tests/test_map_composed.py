@@ -24,7 +24,7 @@ from jax_lanes._map import plan
 
 pytestmark = pytest.mark.bits(32)
 
-SEEDS = range(*map(int, os.environ.get("LANES_TEST_COMPOSED", "0:16").split(":")))
+SEEDS = range(*map(int, os.environ.get("LANES_TEST_COMPOSED", "0:32").split(":")))
 
 _REVERSE_RULES = {"clipping rule", "shared rule", "collective rule"}
 # For each transformation, the features that JAX itself cannot take under it.
@@ -132,7 +132,7 @@ STRATEGIES = {
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_every_strategy_gives_what_jax_gives(seed):
+def test_every_strategy_gives_what_jax_gives(seed, record_property):
     case = Case(seed)
     try:
         want = jax.tree.leaves(case.expected())
@@ -150,3 +150,4 @@ def test_every_strategy_gives_what_jax_gives(seed):
         for ours, theirs in zip(got, want, strict=True):
             bound = 2e-3 * max(1, np.abs(theirs).max())
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound, err_msg=f"{name}: {case}")
+        record_property("compared", name)

@@ -45,6 +45,8 @@ def or_else(values: Sequence[Any], exact: Callable[[], Sequence[Any]]) -> list[A
     closed, others = jaxprs.opened(
         jaxprs.trace(checked, list(map(jax.typeof, values)), keep_mesh=True)[0], lambda _: True
     )
+    if any(map(jaxprs.is_ref, closed.in_avals)):  # JAX must see a read of a `Ref` to discharge it.
+        return _evaluate(*others, *values, jaxpr=closed)
     return _checked_p.bind(*others, *values, jaxpr=closed)
 
 
