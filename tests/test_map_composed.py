@@ -75,7 +75,9 @@ class Case:
 
     def ours(self, **settings):
         if self.is_map:
-            return self._outcome(functools.partial(lanes.map, **settings), as_while)
+            # These two together leave the whole function to `lax.map`, which cannot reverse a `while_loop`.
+            repeat = as_scan if {"collective rule", "shared rule"} <= self.f.features else as_while
+            return self._outcome(functools.partial(lanes.map, **settings), repeat)
         return self._outcome(lambda f, *xs: lanes.vmap(f, **settings)(*xs), as_while)
 
     def _outcome(self, mapper, repeat):
@@ -136,8 +138,10 @@ def test_every_strategy_gives_what_jax_gives(seed, record_property):
     case = Case(seed)
     try:
         want = jax.tree.leaves(case.expected())
-    except AssertionError as error:
-        pytest.skip(f"an assertion fails inside this JAX: {error}")
+    except (AssertionError, TypeError) as error:
+        if "ValAccum" not in str(error):
+            raise
+        pytest.skip("JAX 0.11 fails on the reference")
     assert all(np.isfinite(x).all() for x in want), case
     for name, (settings, ways) in STRATEGIES.items():
         with warnings.catch_warnings(action="ignore", category=lanes.FallbackWarning), preferring(*ways):
