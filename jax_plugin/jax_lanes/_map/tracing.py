@@ -63,9 +63,8 @@ def _call(
     closed: ClosedJaxpr, mapped: Sequence[Any], origin: str, settings: Settings, grid: Dims
 ) -> tuple[Call, list[Any]]:
     closed, shared = jaxprs.opened(closed, lambda value: not jaxprs.is_small_host_array(value))
-    closed = _compat.with_consts(
-        closed.jaxpr, list(map(np.array, closed.consts))
-    )  # The user may overwrite the originals.
+    copies = list(map(np.array, closed.consts))  # The user may overwrite the originals.
+    closed = _compat.with_consts(_compat.bare(closed), copies)
     if not jax.sharding.get_abstract_mesh().manual_axes:
         closed = jaxprs.without_mesh(closed)  # What `f` closes over may be sharded, but an element sees it whole.
     if any(map(keys.is_opaque, [*closed.in_avals, *closed.out_avals])):
