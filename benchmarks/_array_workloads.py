@@ -29,9 +29,11 @@ class Case:
 CASES: dict[str, Case] = {}
 
 
-def case(*lengths: int, rtol: float = 1e-5, may_differ: float = 0) -> Callable[[Make], Make]:
+def case(
+    *lengths: int, rtol: float = 1e-5, may_differ: float = 0, table: dict[str, Case] = CASES
+) -> Callable[[Make], Make]:
     def add(make: Make) -> Make:
-        CASES[make.__name__] = Case(make, lengths, rtol, may_differ)
+        table[make.__name__] = Case(make, lengths, rtol, may_differ)
         return make
 
     return add

@@ -18,6 +18,7 @@ from _array_workloads import Case
 from _publish import figure
 from _timing import compiled, race, report
 from jax_lanes._map import plan
+from jax_lanes._map.strategies import native
 
 Times = dict[str, float]
 
@@ -52,8 +53,8 @@ def in_new_process(f: Callable[..., Any], *args: Any) -> Any:
 
 def way_of(notes: Sequence[Any]) -> str:
     """That of the whole function, which is planned before its parts."""
-    chosen = next(chosen for call, _, chosen in notes if call.rank)
-    return chosen.program.way if chosen.program else chosen.way
+    chosen = next(chosen for chosen in notes if chosen.request.call.rank)
+    return chosen.request.program.mode.way if chosen.strategy is native else chosen.strategy.NAME
 
 
 def measure(name: str, case: Case, length: int) -> Row:

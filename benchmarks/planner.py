@@ -1,90 +1,131 @@
-"""Forces each way on every workload, and prints the time of the planner's choice over that of the best.
+"""Forces each strategy on every workload, and prints the time of the planner's choice over that of the best.
 
-python benchmarks/planner.py [NAME ...]
+python benchmarks/planner.py [NAME ...]   takes about ten minutes for all
+python benchmarks/planner.py --fit        then also fits the prices of the engine and of XLA, and rewrites their files
+python benchmarks/planner.py --reuse      takes the times of the last run, to try a new term without waiting
+
+The prices are for two cores, so a larger machine needs `taskset -c 0,1`. Build the library again after a fit.
 """
 
+import argparse
 import contextlib
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import json
+import os
+import statistics
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import jax
-import jax.numpy as jnp
 
+import _fit
+import _suites
 import jax_lanes as lanes
-from _array_workloads import CASES
 from _timing import Run, race
-from _workloads import UNFAVOURABLE, WORKLOADS
-from jax_lanes._map import plan
+from jax_lanes._map import plan, program
+from jax_lanes._map.strategies import in_turn, native, vmap
 
-jax.config.update("jax_enable_x64", True)
+TIMES = Path(__file__).parents[1] / "target" / "planner_times.json"
+WITHIN = 1.25
 
-Case = tuple[str, Callable[..., Any], Sequence[Any]]
 
-FORCED: dict[str, tuple[set[str], dict[str, Any]]] = {
-    "native": ({"native"}, {"engine": "native"}),
-    "vmap": ({"vmap"}, {"engine": "xla"}),
-    "vmap/32": ({"vmap"}, {"engine": "xla", "batch_size": 32}),
-    "refilled": ({"cut", "refilled"}, {"engine": "xla"}),
-    "in turn": ({"in turn"}, {"engine": "xla"}),
-}
+def label(chosen: plan.Plan) -> str:
+    if chosen.strategy is native:
+        return chosen.request.program.mode.way
+    is_vmap = chosen.strategy.run is vmap.run
+    return ("vmap" if is_vmap else chosen.strategy.NAME) + (f"/{chosen.at_once}" if chosen.at_once else "")
+
+
+def lowered(f: Callable[..., Any], xs: Sequence[Any], **settings: Any) -> tuple[plan.Plan, Any]:
+    """The plan of the whole function, which is made before those of its parts."""
+    with plan.noting() as notes:
+        lowering = jax.jit(lanes.vmap(f, **settings)).lower(*xs)
+    return next(chosen for chosen in notes if chosen.request.call.rank), lowering
 
 
 @contextlib.contextmanager
-def preferring(ways: set[str]) -> Iterator[None]:
-    """Makes the planner take these ways wherever they keep the meaning."""
-
-    def best(planner: Any) -> plan.Plan:
-        return planner.sliced(min(planner.options(), key=lambda way: (way.way not in ways, way.nanoseconds)))
-
-    with mock.patch.object(plan._Planner, "best", best):
+def forcing(way: str) -> Iterator[None]:
+    with mock.patch.dict(os.environ, JAX_LANES_WAY=way):
+        program.forget()
         yield
+    program.forget()
 
 
-def lowered(f: Callable[..., Any], xs: Sequence[Any], **settings: Any) -> tuple[list[str], Run]:
-    """The ways of the function and then of its parts, and what runs it."""
-    with plan.noting() as notes:
-        lowering = jax.jit(lanes.vmap(f, **settings)).lower(*xs)
-    run: list[Any] = []
-
-    def timed() -> Any:
-        run[:] = run or [lowering.compile()]
-        return jax.block_until_ready(run[0](*xs))
-
-    return [chosen.way for call, _, chosen in notes if call.rank], timed
+def preferring(strategy: Any) -> Any:
+    return mock.patch.object(strategy, "cost", lambda _: -1)
 
 
-def compare(cases: Iterable[Case]) -> None:
-    ratios = {}
-    for name, f, xs in cases:
-        xs = jax.tree.map(jnp.asarray, xs)
-        chosen, run = lowered(f, xs)
-        runs = {"chosen": run}
-        for label, (ways, settings) in FORCED.items():
-            with preferring(ways), contextlib.suppress(lanes.UnsupportedError):
-                taken, run = lowered(f, xs, **settings)
-                if taken[0] in ways and settings.get("batch_size", 0) < len(jax.tree.leaves(xs)[0]):
-                    runs[label] = run
-        times = race(runs)
-        ratios[name] = times["chosen"] / min(times.values())
-        details = "  ".join(f"{label} {time * 1e3:.3g}" for label, time in times.items())
-        print(f"{name:32}{chosen[0]:9}{ratios[name]:6.2f}   {details} ms", flush=True)
-    worst = max(ratios, key=ratios.__getitem__)
-    print(f"worst: {ratios[worst]:.2f} times the best way ({worst})")
+def runs_of(f: Callable[..., Any], xs: Sequence[Any]) -> dict[str, Run]:
+    """Each strategy and mode that can run the function, by its label."""
+    runs: dict[str, Run] = {}
+
+    def add(chosen: plan.Plan, lowering: Any) -> None:
+        if label(chosen) not in runs:
+            compiled = lowering.compile()
+            runs[label(chosen)] = lambda: jax.block_until_ready(compiled(*xs))
+
+    add(*(default := lowered(f, xs)))
+    request = default[0].request
+    with contextlib.suppress(lanes.UnsupportedError):
+        for mode in lowered(f, xs, engine="native")[0].request.program.modes:
+            with forcing(mode.way):
+                add(*lowered(f, xs, engine="native"))
+    for strategy in default[0].verdicts.costs.keys() - {native}:
+        with preferring(strategy):
+            add(*lowered(f, xs))
+    if vmap in default[0].verdicts.costs and request.size >= 64:
+        with preferring(vmap):
+            add(*lowered(f, xs, batch_size=32))
+    return runs
 
 
-def cases() -> Iterator[Case]:
-    def is_wanted(name: str) -> bool:
-        return name in sys.argv or not sys.argv[1:]
+def work_of(f: Callable[..., Any], xs: Sequence[Any], times: dict[str, float]) -> _fit.Sample:
+    """What the cost model counts for each of the strategies that were timed, where they are single calls."""
+    request, amounts = lowered(f, xs, engine="xla")[0].request, {}
+    with contextlib.suppress(lanes.UnsupportedError):
+        modes = lowered(f, xs, engine="native")[0].request.program.modes
+        amounts = {mode.way: _fit.of_engine(mode.amounts) for mode in modes}
+    for name in times:
+        kind, _, rows = name.partition("/")
+        if kind in (vmap.NAME, in_turn.NAME):
+            costs = request.costs
+            amounts[name] = _fit.of_xla(
+                costs.in_slices(int(rows or request.size)) if kind == "vmap" else costs.one_by_one()
+            )
+    timed = {name: (amounts[name], 1e9 * time) for name, time in times.items() if name in amounts}
+    return _fit.Sample(timed, is_guessed=request.form.has_unknown_trips)
 
-    for name, workload in (WORKLOADS | UNFAVOURABLE).items():
-        if is_wanted(name):
-            yield name, workload.f, workload.inputs(workload.length)
-    for name, case in CASES.items():
-        for length in case.lengths if is_wanted(name) else ():
-            yield f"{name} at {length}", *case.make(length)
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    _suites.add_options(parser, _suites.USUAL)
+    parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--reuse", action="store_true")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", lanes.FallbackWarning)
+    known = json.loads(TIMES.read_text()) if TIMES.exists() else {}
+    ratios, samples = {}, {}
+    for entry in _suites.entries(options):
+        f, xs = entry.on_device()
+        chosen = label(lowered(f, xs)[0])
+        if not options.reuse or chosen not in known.get(entry.label, ()):
+            known[entry.label] = race(runs_of(f, xs), entry.label, rounds=3, seconds=0.02)
+            TIMES.parent.mkdir(exist_ok=True)
+            TIMES.write_text(json.dumps(known))
+        times = known[entry.label]
+        ratios[entry.label] = times[chosen] / min(times.values())
+        details = "  ".join(f"{name} {time * 1e3:.3g}" for name, time in times.items())
+        print(f"{entry.label:36}{chosen:11}{ratios[entry.label]:5.2f}   {details} ms", flush=True)
+        if options.fit:
+            samples[entry.label] = work_of(f, xs, times)
+    worst, within = max(ratios, key=ratios.__getitem__), sum(ratio <= WITHIN for ratio in ratios.values())
+    print(f"{within} of {len(ratios)} within {WITHIN} times the best; the geometric mean is", end=" ")
+    print(f"{statistics.geometric_mean(ratios.values()):.3f}, and the worst {ratios[worst]:.2f} ({worst})")
+    if options.fit:
+        _fit.rewrite_prices(samples)
 
 
 if __name__ == "__main__":
-    compare(cases())
+    main()

@@ -1,4 +1,4 @@
-"""An empty handler beside one in C++, the example's solver beside JAX's, and a loop around it.
+"""An empty handler and the least map beside a handler in C++, the example's solver beside JAX's, and a loop around it.
 
 Needs cargo and a C++ compiler.
 """
@@ -29,6 +29,7 @@ def build(*arguments: str) -> str:
     return next(artifact["filenames"][0] for artifact in artifacts if "cdylib" in artifact["target"]["crate_types"])
 
 
+@functools.cache
 def register_cpp_handler() -> None:
     with tempfile.TemporaryDirectory() as folder:
         library, source = f"{folder}/empty.so", str(ROOT / "benchmarks/empty_handler.cc")
@@ -56,6 +57,19 @@ def empty_handlers() -> None:
     for name, time in times.items():
         nanoseconds = time * 1e9 / (CALLS_PER_STEP * STEPS)
         print(f"empty handler, {name:22}{nanoseconds:6.0f} ns a call, {time / times['C++']:.2f} times C++", flush=True)
+
+
+def empty_map() -> None:
+    """The least that a call of the engine takes, beside the same handler in C++."""
+    register_cpp_handler()
+    step = lanes.vmap(lambda x: x + 1, engine="native")
+    ours = compiled(
+        lambda x: lax.scan(lambda x, _: (step(x), None), x, length=CALLS_PER_STEP * STEPS, unroll=CALLS_PER_STEP)[0],
+        np.zeros(4, "float32"),
+    )
+    times = race({"map": ours, "C++": many_calls("cpp.nothing")}, "empty map", rounds=20)
+    ours, theirs = (time * 1e9 / (CALLS_PER_STEP * STEPS) for time in times.values())
+    print(f"map of 4 numbers{ours:6.0f} ns a call, {ours - theirs:.0f} more than an empty handler in C++", flush=True)
 
 
 def solver() -> None:
@@ -88,5 +102,6 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_platforms", "cpu")
     empty_handlers()
+    empty_map()
     solver()
     loop_around_the_solver()

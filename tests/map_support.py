@@ -15,7 +15,9 @@ import numpy as np
 from jax import lax
 
 import jax_lanes as lanes
-from jax_lanes._map.run import native as engine
+from jax_lanes._map import plan
+from jax_lanes._map.costs import Costs
+from jax_lanes._map.strategies import native as engine
 
 native = functools.partial(lanes.map, engine="native")
 
@@ -48,18 +50,33 @@ def native_calls(f, *args):
 @contextlib.contextmanager
 def forcing(way):
     """Makes the engine run functions this way, and fails on any that it would have to run the other way."""
-    run = engine.run
+    run = engine.call_target
 
-    def checked_run(call, program, *args, **kwargs):
-        assert program.way == ("along" if way == "team" else way)
-        return run(call, program, *args, **kwargs)
+    def checked_run(job, operands):
+        assert job.request.program.mode.way == ("along" if way == "team" else way)
+        return run(job, operands)
 
-    with mock.patch.dict(os.environ, JAX_LANES_WAY=way), mock.patch.object(engine, "run", checked_run):
+    with mock.patch.dict(os.environ, JAX_LANES_WAY=way), mock.patch.object(engine, "call_target", checked_run):
         jax.clear_caches()  # The variable is read when a program is compiled.
         try:
             yield
         finally:
             jax.clear_caches()
+
+
+@contextlib.contextmanager
+def preferring(*names):
+    """Makes the planner take the strategies of these names wherever it may, and refill batches of few slots."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(Costs, "slots", lambda costs: int(max(1, min(costs.size, 8)))))
+        for strategy in plan.STRATEGIES:
+            if strategy.NAME in names:
+                stack.enter_context(mock.patch.object(strategy, "cost", lambda _: -1))
+        yield
+
+
+def strategies(notes):
+    return [chosen.strategy.NAME for chosen in notes if chosen.request.call.rank]
 
 
 @contextlib.contextmanager

@@ -11,10 +11,17 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import jax_lanes as lanes
+from jax_lanes._choose import in_xla, kernel
 
 INDEX_TYPES = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 VALUE_TYPES = [*INDEX_TYPES, "float8_e5m2", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
 rng = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _in_the_kernel(monkeypatch):
+    """The planner would leave most of these small cases to XLA."""
+    monkeypatch.setattr(kernel, "cost", lambda _: 0)
 
 
 def random_bits(shape, dtype):
@@ -124,6 +131,31 @@ def test_more_than_2_to_the_31_elements():
     assert got.size > 2**31
     for row in (0, rows // 2, rows - 2, rows - 1):
         assert_same_bits(got[row], np.choose(index, [down[row], np.uint8(7)]))
+
+
+@pytest.mark.parametrize("dtype", VALUE_TYPES)
+@pytest.mark.parametrize("mode", ["clip", "wrap"])
+@pytest.mark.bits(64)
+def test_xla_moves_the_same_bits(monkeypatch, dtype, mode):
+    monkeypatch.setattr(in_xla, "cost", lambda _: -1)
+    index, stack = rng.integers(-9, 9, (40, 70)), random_bits((3, 40, 70), dtype)
+    for choices in (stack, stack[:, 0, 0], [stack[0], stack[1, 0], stack[2, 0, 0]]):
+        run = jax.jit(lambda index, choices: lanes.choose(index, choices, mode=mode))
+        assert "custom_call" not in run.lower(index, choices).as_text()
+        assert_same_bits(run(index, choices), expected(index, choices, mode))
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the prices are a CPU's")
+def test_the_planner_leaves_few_choices_to_xla_unless_it_must_check_the_index(monkeypatch):
+    def is_native(count, length, mode="clip"):
+        index, choice = (jax.ShapeDtypeStruct((length,), dtype) for dtype in ("int32", "float32"))
+        return (
+            "custom_call" in jax.jit(lambda *xs: lanes.choose(*xs, mode=mode)).lower(index, [choice] * count).as_text()
+        )
+
+    monkeypatch.undo()
+    assert [is_native(2, 1 << 20), is_native(8, 10), is_native(16, 1 << 20)] == [False, False, True]
+    assert is_native(2, 10, "raise") and is_native(1000, 10)
 
 
 @pytest.mark.parametrize("choices", [[(1 << 20,)] * 16, [(), (1,), (1 << 20,)], (256,), (16, 1 << 20)], ids=str)

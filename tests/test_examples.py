@@ -7,31 +7,29 @@ from pathlib import Path
 import jax
 import pytest
 
-from jax_lanes._map.run import native
+from jax_lanes._map import plan
+from map_support import strategies
 
 ROOT = Path(__file__).parent.parent
 pytestmark = pytest.mark.filterwarnings("error::jax_lanes.FallbackWarning")
 
 
 @pytest.fixture
-def programs(monkeypatch):
-    """The programs that have been compiled for the engine."""
-    compiled, compile_element = [], native.compile_element
-    monkeypatch.setattr(
-        native, "compile_element", lambda *args: compiled.append(compile_element(*args)) or compiled[-1]
-    )
+def plans():
+    """The plans that have been followed."""
     jax.clear_caches()
-    return compiled
+    with plan.noting() as notes:
+        yield notes
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
-def test_example(path, programs):
+def test_example(path, plans):
     for library in re.findall(r"Needs `pip install (\w+)`", path.read_text()):
         pytest.importorskip(library)
     runpy.run_path(str(path), run_name="__main__")
-    assert programs and all(isinstance(program, native.Program) for program in programs)
+    assert "native" in strategies(plans)
 
 
-def test_readme(programs):
+def test_readme(plans):
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)), {})
-    assert programs and all(isinstance(program, native.Program) for program in programs)
+    assert "native" in strategies(plans)

@@ -10,14 +10,13 @@ from jax import lax
 
 import jax_lanes as lanes
 from jax_lanes import _cuda
-from jax_lanes._map import plan
-from jax_lanes._map.run import native
+from jax_lanes._map import plan, program, report
 from map_support import collatz, output_of, start_python
 
 
 @pytest.fixture
 def _with_nvrtc(monkeypatch):
-    monkeypatch.setitem(native.BACKENDS, "cuda", dataclasses.replace(native.BACKENDS["cuda"], obstacle=lambda: None))
+    monkeypatch.setitem(program.BACKENDS, "cuda", dataclasses.replace(program.BACKENDS["cuda"], obstacle=lambda: None))
 
 
 def lowered_for_cuda(engine="auto"):
@@ -43,8 +42,8 @@ def test_a_program_that_compiles_slowly_falls_back_unless_the_engine_is_named(mo
         run = jax.jit(lambda xs: lanes.map(f, xs, engine=engine))
         return run.trace(np.arange(9)).lower(lowering_platforms=("cuda",)).as_text()
 
-    backend = dataclasses.replace(native.BACKENDS["cuda"], obstacle=lambda: None, quick_instructions=lambda _: 2)
-    monkeypatch.setitem(native.BACKENDS, "cuda", backend)
+    backend = dataclasses.replace(program.BACKENDS["cuda"], obstacle=lambda: None, quick_instructions=lambda _: 2)
+    monkeypatch.setitem(program.BACKENDS, "cuda", backend)
     with pytest.warns(lanes.FallbackWarning, match="long to compile"):
         assert "@lanes_map" not in lowered("auto")
     assert "@lanes_map" in lowered("native")
@@ -78,8 +77,8 @@ def planned_for_cuda(f, *shapes):
     with plan.noting() as notes:
         xs = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
         jax.jit(lanes.vmap(f)).trace(*xs).lower(lowering_platforms=("cuda",))
-    chosen = notes[0][2]
-    return chosen.way, chosen.program and chosen.program.team
+    name = notes[0].strategy.NAME
+    return name, notes[0].request.program.mode.team if name == "native" else None
 
 
 def until_small(step):
@@ -165,7 +164,7 @@ def test_the_passes_of_a_derivative_find_vectors_in_the_engine_unless_that_is_sl
     run = jax.jit(jax.grad(lambda *xs: sum((y**4).sum() for y in jax.tree.leaves(lanes.vmap(f)(*xs))) ** 2))
     with plan.noting() as notes:
         run.trace(*(jax.ShapeDtypeStruct((1000, *shape), "f4") for shape in shapes)).lower(lowering_platforms=("cuda",))
-    assert ["round alike" in chosen.reason for *_, chosen in notes] == [is_pinned] * 2
+    assert ["round alike" in report.reason(chosen) for chosen in notes] == [is_pinned] * 2
 
 
 @pytest.mark.usefixtures("_with_nvrtc")

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import jax_lanes as lanes
-from jax_lanes._map.run import native as engine
+from jax_lanes._map.strategies import native as engine
 from map_support import assert_same, forcing, native, reference
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only the CPU engine updates in place")

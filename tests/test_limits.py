@@ -14,7 +14,7 @@ from jax import lax
 import jax_lanes as lanes
 from _against_xla import map_on_cpu
 from jax_lanes._map import plan
-from jax_lanes._map.run.native import BACKENDS
+from jax_lanes._map.program import BACKENDS
 from map_support import assert_same, native, reference
 
 # More than an element may hold across.
@@ -25,7 +25,7 @@ HUGE = 600_000
 def holding_no_table():
     with plan.noting() as notes:
         yield
-    held = [chosen.program.bytes_held for _, _, chosen in notes if chosen.program]
+    held = [chosen.request.program.bytes_held for chosen in notes if chosen.strategy.NAME == "native"]
     assert held and max(held) < HUGE
 
 

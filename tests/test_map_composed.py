@@ -3,13 +3,10 @@
 A seed picks a function, a transformation and a length. LANES_TEST_COMPOSED=100:5100 tries the seeds in that range.
 """
 
-import contextlib
-import dataclasses
 import functools
 import os
 import random
 import warnings
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +17,7 @@ from jax import lax
 import jax_lanes as lanes
 from composed_functions import AXIS, FEATURES, Composed
 from derivative_random_functions import as_scan, as_while
-from jax_lanes._map import plan
+from map_support import preferring
 
 pytestmark = pytest.mark.bits(32)
 
@@ -111,18 +108,6 @@ class Case:
         return jax.jit(
             jax.shard_map(on_shard, mesh=mesh, in_specs=(jax.P(), split), out_specs=(split, jax.P(), split))
         )(w, self.x)
-
-
-@contextlib.contextmanager
-def preferring(*ways):
-    """Makes the planner take one of these ways wherever it may, with few slots."""
-
-    def best(planner):
-        chosen = min(planner.options(), key=lambda option: (option.way not in ways, option.nanoseconds))
-        return planner.sliced(dataclasses.replace(chosen, slots=min(chosen.slots, 8)))
-
-    with mock.patch.object(plan._Planner, "best", best):
-        yield
 
 
 STRATEGIES = {

@@ -10,7 +10,8 @@ from jax import lax
 from jax.experimental import hijax
 
 import jax_lanes as lanes
-from jax_lanes._map import plan
+from jax_lanes._map import foresight
+from jax_lanes._map.strategies import native as engine
 from map_support import assert_same, halve, native, native_calls, reference
 
 pytestmark = pytest.mark.bits(32)
@@ -200,11 +201,7 @@ def test_a_rule_that_only_sums_a_shared_cotangent_stays_in_the_engine():
 def _apart(monkeypatch):
     """The engine for the way back, and XLA for the value wherever that is allowed."""
 
-    def best(planner):
-        options = planner.options()
-        return planner.sliced(min(options, key=lambda option: (option.way == "native") != planner._call.is_backward))
-
-    monkeypatch.setattr(plan._Planner, "best", best)
+    monkeypatch.setattr(engine, "cost", lambda request: -1 if request.call.is_backward else np.inf)
 
 
 def in_rule(decide):
@@ -259,7 +256,7 @@ def test_a_tie_inside_shard_map(decide):
 
 @pytest.mark.parametrize("vectors", [lambda a: jnp.linalg.eigh(a + a.T)[1], lambda a: jnp.linalg.svd(a, False)[0]])
 def test_the_passes_of_a_derivative_agree_on_signs_whoever_finds_the_vectors(vectors, monkeypatch, _apart):
-    monkeypatch.setattr(plan, "may_pin", lambda *_: False)
+    monkeypatch.setattr(foresight, "may_pin", lambda *_: False)
     matrices = rng.normal(size=(3, 40, 40)).astype("f4")
 
     def values(ws):

@@ -1,7 +1,5 @@
 """Each way gives the values of lax.map, and the planner picks among them."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +8,19 @@ from jax import lax
 
 import jax_lanes as lanes
 from jax_lanes._map import plan
-from jax_lanes._map.form import Form
-from map_support import assert_same, collatz, guarded, halve, native_calls, output_of, reference, start_python
+from jax_lanes._map.strategies import vmap
+from map_support import (
+    assert_same,
+    collatz,
+    guarded,
+    halve,
+    native_calls,
+    output_of,
+    preferring,
+    reference,
+    start_python,
+    strategies,
+)
 
 XS = np.random.default_rng(0).uniform(-300, 900, 70)
 
@@ -23,16 +32,10 @@ def rtol(request):
 
 
 @pytest.fixture
-def refilling(monkeypatch):
-    """Makes every plan that can refill do so, with few slots. Gives the list of ways taken."""
-
-    def best(planner):
-        chosen = min(planner.options(), key=lambda option: option.way not in ("refilled", "cut"))
-        return planner.sliced(dataclasses.replace(chosen, slots=min(chosen.slots, 8)))
-
-    monkeypatch.setattr(plan._Planner, "best", best)
-    with plan.noting() as notes:
-        yield lambda: {chosen.way for _, _, chosen in notes}
+def refilling():
+    """Makes every plan that can refill do so, with few slots. Gives what tells each plan's strategy."""
+    with preferring("refilled", "cut"), plan.noting() as notes:
+        yield lambda: [chosen.strategy.describe(chosen.request) for chosen in notes]
 
 
 def temporaries(f, *xs):
@@ -55,7 +58,7 @@ def test_a_refilled_batch_keeps_guards_and_shared_operands(refilling, rtol):
     weights = np.eye(3) / 500
     got = jax.jit(run, static_argnums=0)(lambda f, xs: lanes.map(f, xs, engine="xla"), weights)
     assert_same(got, run(reference, jnp.asarray(weights)), rtol)
-    assert {"cut", "refilled"} <= refilling()
+    assert {"cut into parts", "in XLA"} <= {way.split(",")[0] for way in refilling()}
 
 
 def test_a_refilled_batch_on_a_grid_with_sums_and_max_steps(refilling):
@@ -64,7 +67,7 @@ def test_a_refilled_batch_on_a_grid_with_sums_and_max_steps(refilling):
 
     gradient = jax.jit(jax.value_and_grad(loss, 1), static_argnums=0)
     assert_same(gradient("xla", np.array([0.5, 3])), gradient("native", np.array([0.5, 3])))
-    assert "refilled" in refilling()
+    assert "in XLA, on a refilled batch of 8" in refilling()
     with pytest.raises(Exception, match=r"element \[1, 0\] is still running"):
         jax.block_until_ready(gradient("xla", np.array([0.5, 1e-30])))
 
@@ -199,7 +202,7 @@ def test_the_planner_weighs_the_work():
     def ways(f, *shapes):
         with plan.noting() as notes:
             jax.jit(lanes.vmap(f)).lower(*(jax.ShapeDtypeStruct(shape, float) for shape in shapes))
-        return [chosen.way for call, _, chosen in notes if call.rank]
+        return strategies(notes)
 
     assert ways(lambda x: lax.cond(x > 0, jnp.negative, jnp.abs, x), (10**5,)) == ["vmap"]
     assert ways(lambda b: jax.scipy.linalg.solve_triangular(jnp.eye(200), b), (512, 200)) == ["vmap"]
@@ -216,7 +219,7 @@ def test_the_planner_weighs_products_and_transforms_in_xla():
 
         with plan.noting() as notes:
             jax.jit(lanes.vmap(f, engine="xla")).lower(jax.ShapeDtypeStruct(shape, float))
-        return notes[0][2].way
+        return strategies(notes)[0]
 
     matrix = jnp.eye(128) / 2
     assert way(lambda x: matrix @ x, (8, 128)) == "in turn"
@@ -237,7 +240,7 @@ def test_a_while_loop_that_all_take_together_does_its_shared_work_once():
     with plan.noting() as notes:
         got = jax.jit(lanes.vmap(f, (None, 0)))(3, xs)
     assert_same(got, reference(lambda x: f(3, x), xs))
-    assert [chosen.way for call, _, chosen in notes if call.rank] == ["cut", "native"]
+    assert strategies(notes) == ["by steps", "native"]
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="these are the CPU's prices")
@@ -302,7 +305,7 @@ def test_jax_vmap_may_run_a_loop_on_garbage_only_if_a_counter_soon_stops_it(f, i
     xs = np.array([np.inf, 3, 1e3] * 50)
     with plan.noting() as notes:
         got = jax.jit(lanes.vmap(f, engine="xla"))(xs)
-    assert Form(notes[0][0]).vmap_keeps_values == is_harmless
+    assert notes[0].request.form.vmap_keeps_values == is_harmless
     assert_same(got, reference(f, xs))
 
 
@@ -316,20 +319,17 @@ def test_a_bound_on_one_call_of_a_loop_says_nothing_of_another():
 
     with plan.noting() as notes:
         jax.jit(lanes.vmap(f, engine="xla")).lower(np.arange(100, dtype="int32"))
-    assert not Form(notes[0][0]).vmap_keeps_values
+    assert not notes[0].request.form.vmap_keeps_values
 
 
 def test_under_jax_vmap_a_branch_makes_no_copies_of_a_shared_matrix(monkeypatch):
-    def best(planner):
-        return next(way for way in planner.options() if way.way == "vmap")
-
     def layer(x, k):
         return lax.switch(k, [lambda x, w=w: jnp.tanh(w @ x) for w in weights], x), None
 
     def f(x, ks):
         return lax.scan(layer, x, ks)[0]
 
-    monkeypatch.setattr(plan._Planner, "best", best)
+    monkeypatch.setattr(vmap, "cost", lambda _: -1)
     random = np.random.default_rng(0)
     weights = list(jnp.asarray(random.normal(size=(3, 64, 64)) / 8))
     xs = random.normal(size=(100, 64)), random.integers(-1, 4, (100, 2))

@@ -34,6 +34,7 @@ from jax._src import (
 )
 from jax._src import mesh as mesh_lib
 from jax._src.interpreters import ad, batching, partial_eval
+from jax._src.interpreters import mlir as private_mlir
 from jax._src.lax import lax
 from jax._src.source_info_util import register_exclusion, user_frames
 from jax._src.state import discharge
@@ -153,6 +154,24 @@ def without_mesh(aval: Any) -> Any:
         return aval
     with jax.sharding.use_abstract_mesh(NO_MESH):
         return jax.core.ShapedArray(aval.shape, aval.dtype, aval.weak_type)
+
+
+def before_lowering(rewrite: Callable[[Jaxpr], Jaxpr]) -> None:
+    """Has JAX lower `rewrite(jaxpr)` in place of each jaxpr, a nested one too. It offers no hook for that."""
+    lower = private_mlir.jaxpr_subcomp
+
+    @functools.wraps(lower)
+    def rewritten(ctx: Any, jaxpr: Jaxpr, *args: Any, **kwargs: Any) -> Any:
+        return lower(ctx, rewrite(jaxpr), *args, **kwargs)
+
+    private_mlir.jaxpr_subcomp = rewritten
+
+
+def only_calls(params: dict[str, Any]) -> bool:
+    """Whether a `jit` with these parameters has no effect, and says nothing of where its arrays lie."""
+    shardings, layouts = ([*params[f"in_{kind}"], *params[f"out_{kind}"]] for kind in ("shardings", "layouts"))
+    is_placed = any(layouts) or not all(isinstance(one, sharding_impls.UnspecifiedValue) for one in shardings)
+    return not (is_placed or params["jaxpr"].effects or params["compiler_options_kvs"])
 
 
 def hoisted_constants(lowered: jax.stages.Lowered) -> list[Any]:
@@ -307,6 +326,20 @@ def is_eager() -> bool:
     return not any(isinstance(trace, partial_eval.DynamicJaxprTrace) for trace in traces)
 
 
+def is_in_eager_batch() -> bool:
+    """Whether the code being traced is directly under a `jax.vmap`, and under nothing else."""
+    trace = current_trace()
+    return isinstance(trace, batching.BatchTrace) and isinstance(trace.parent_trace, core.EvalTrace)
+
+
+def below_batch(rule_for: Callable[..., Callable[..., Any]], operands: Sequence[Any]) -> list[Any]:
+    """Directly under `jax.vmap`, applies the batching rule `rule_for(axis, dims)` to the arrays of the whole batch."""
+    with core.take_current_trace() as trace, core.set_current_trace(trace.parent_trace):
+        values, dims = util.unzip2(map(trace.to_batch_info, operands))
+        results = zip(*rule_for(trace.axis_data, tuple(dims))(*values), strict=True)
+        return [y if dim is None else batching.BatchTracer(trace, y, dim) for y, dim in results]
+
+
 def first_of_batch(x: Any) -> Any:
     """Directly under `jax.vmap`, the value of the first element, for all of them."""
     with core.take_current_trace() as trace, core.set_current_trace(trace.parent_trace):
@@ -459,6 +492,12 @@ def source_line(eqn: JaxprEqn) -> str:
 def is_saved(verdict: Any) -> bool:
     """Whether a policy of `jax.checkpoint` that says this wants the result kept, on the device or off it."""
     return not isinstance(partial_eval.ensure_enum(verdict), partial_eval.RecomputeType)
+
+
+def librarys_line(eqn: JaxprEqn) -> str | None:
+    """The innermost line that led to the equation, if that is in an installed library other than JAX."""
+    frame = next(user_frames(eqn.source_info.traceback), None)
+    return None if frame is None or is_users(frame.file_name) else f"{frame.file_name}:{frame.start_line}"
 
 
 def users_line(eqn: JaxprEqn) -> str | None:

@@ -33,6 +33,8 @@ class Kind(enum.Flag):
     """It finds vectors whose signs are arbitrary."""
     DRAWS = enum.auto()
     """It makes random bits or keys."""
+    ELEMENTWISE = enum.auto()
+    """Each entry of its one result needs only the operands' entries at that place. Extents of 1 are broadcast."""
 
     # These only steer estimates.
     CHEAP = enum.auto()
@@ -45,6 +47,15 @@ class Kind(enum.Flag):
     LAPACK = enum.auto()
     ITERATES = enum.auto()
     """It is lowered to a `while_loop`."""
+    DIVIDES = enum.auto()
+    ELEMENTARY = enum.auto()
+    """A function that XLA computes in vectors."""
+    SPECIAL = enum.auto()
+    """One that it computes entry by entry, or by a long formula."""
+    SELECTS = enum.auto()
+    """It searches for the greatest or least entries."""
+    ACCUMULATES = enum.auto()
+    """It gives every partial result of a reduction."""
 
     CALL = enum.auto()
     """Its value is that of the one jaxpr among its parameters."""
@@ -81,38 +92,48 @@ PLAIN = Kind.PURE | Kind.ENDS
 """An operation that may run anywhere, on anything."""
 
 _MOVES = PLAIN | Kind.LINEAR | Kind.CHEAP
+_EACH = PLAIN | Kind.ELEMENTWISE
 _CALLS = Kind.CALL | Kind.ENDS
 _CALLS_BACK = Kind.CALLBACK | Kind.NEEDS_XLA
 
 # The names only find the objects, once. A name that the installed JAX lacks is left out.
 OF_JAX: dict[Kind, str] = {
-    PLAIN: """acos acosh acospi asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e bessel_i1e
-        bitcast_convert_type cbrt clamp clz cos cosh cospi digamma erf erf_inv erfc exp exp2 exp2m1 expm1 fma fmuladd
-        is_finite lgamma log log1p log2 log2p1 logistic lu_pivots_to_permutation mulhi nextafter one_minus_square
-        polygamma polynomial population_count pow reduce_precision rem rsqrt shift_left shift_right_arithmetic
-        shift_right_logical sin sinh sinpi sqrt stop_gradient tan tanh tanpi xor zeta empty empty2 zeros_like
-        platform_index iota_2x32_shape random_wrap random_unwrap random_clone from_edtype to_edtype""",
-    PLAIN | Kind.CHEAP: "abs and integer_pow iota max min not or square",
-    PLAIN | Kind.CHEAP | Kind.ROUNDS: "eq ge gt le lt ne",
-    PLAIN | Kind.ROUNDS: "ceil eq_to floor le_to lt_to round sign",
-    PLAIN | Kind.ROUNDS | Kind.SWEEPS: "argmax argmin",
-    _MOVES: "add concatenate convert_element_type neg select_n split sub",
+    PLAIN: """bitcast_convert_type lu_pivots_to_permutation polynomial empty empty2 zeros_like platform_index
+        iota_2x32_shape random_wrap random_unwrap random_clone from_edtype to_edtype""",
+    _EACH: """clamp clz fma fmuladd is_finite mulhi nextafter one_minus_square population_count reduce_precision
+        shift_left shift_right_arithmetic shift_right_logical stop_gradient xor""",
+    _EACH | Kind.DIVIDES: "rem rsqrt sqrt",
+    _EACH
+    | Kind.ELEMENTARY: "cos cosh cospi erf exp exp2 exp2m1 expm1 log log1p log2 log2p1 logistic sin sinh sinpi tanh",
+    _EACH | Kind.SPECIAL: """acos acosh acospi asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e bessel_i1e
+        cbrt digamma erf_inv erfc lgamma polygamma pow tan tanpi zeta""",
+    PLAIN | Kind.CHEAP: "iota",
+    _EACH | Kind.CHEAP: "abs and integer_pow max min not or square",
+    _EACH | Kind.CHEAP | Kind.ROUNDS: "eq ge gt le lt ne",
+    _EACH | Kind.ROUNDS: "ceil eq_to floor le_to lt_to round sign",
+    PLAIN | Kind.ROUNDS | Kind.SWEEPS | Kind.SELECTS: "argmax argmin",
+    _MOVES: "concatenate split",
+    _MOVES | Kind.ELEMENTWISE: "add convert_element_type neg select_n sub",
     _MOVES | Kind.VIEW: "broadcast_in_dim dynamic_slice pad reshape rev slice squeeze transpose",
     _MOVES | Kind.VIEW | Kind.COPY: "copy",
-    PLAIN | Kind.LINEAR: """add_any complex conj device_put dynamic_update_slice imag name optimization_barrier real
-        stack stage tile unstack xla_metadata_value""",
+    _EACH | Kind.LINEAR: "add_any complex conj imag real",
+    PLAIN | Kind.LINEAR: """device_put dynamic_update_slice name optimization_barrier stack stage tile unstack
+        xla_metadata_value""",
     PLAIN | Kind.LINEAR | Kind.VIEW: "gather",
     PLAIN | Kind.LINEAR | Kind.SCATTERS: "scatter",
     PLAIN | Kind.LINEAR | Kind.SCATTERS | Kind.SUMS: "scatter-add scatter-sub",
     PLAIN | Kind.SCATTERS: "scatter-max scatter-min scatter-mul",
-    PLAIN | Kind.LINEAR | Kind.SWEEPS | Kind.SUMS: "cumsum fft reduce_sum reduce_window_sum",
-    PLAIN | Kind.SWEEPS | Kind.SUMS: "cumlogsumexp cumprod reduce reduce_prod reduce_window",
-    PLAIN | Kind.SWEEPS: """cummax cummin reduce_and reduce_max reduce_min reduce_or reduce_window_max
-        reduce_window_min reduce_xor sort top_k approx_top_k select_and_gather_add select_and_scatter
-        select_and_scatter_add""",
-    PLAIN | Kind.PRODUCT | Kind.CHEAP: "mul",
+    PLAIN | Kind.LINEAR | Kind.SWEEPS | Kind.SUMS: "fft reduce_sum reduce_window_sum",
+    PLAIN | Kind.LINEAR | Kind.SWEEPS | Kind.SUMS | Kind.ACCUMULATES: "cumsum",
+    PLAIN | Kind.SWEEPS | Kind.SUMS: "reduce reduce_prod reduce_window",
+    PLAIN | Kind.SWEEPS | Kind.SUMS | Kind.ACCUMULATES: "cumlogsumexp cumprod",
+    PLAIN | Kind.SWEEPS | Kind.ACCUMULATES: "cummax cummin",
+    PLAIN | Kind.SWEEPS | Kind.SELECTS: "approx_top_k top_k",
+    PLAIN | Kind.SWEEPS: """reduce_and reduce_max reduce_min reduce_or reduce_window_max reduce_window_min reduce_xor
+        sort select_and_gather_add select_and_scatter select_and_scatter_add""",
+    _EACH | Kind.PRODUCT | Kind.CHEAP: "mul",
     PLAIN | Kind.PRODUCT | Kind.SUMS: "conv_general_dilated dot_general",
-    PLAIN | Kind.QUOTIENT: "div",
+    _EACH | Kind.QUOTIENT | Kind.DIVIDES: "div",
     PLAIN | Kind.SUMS | Kind.LAPACK: "cholesky eig geqp3 geqrf hessenberg householder_product lu qr schur",
     PLAIN | Kind.SUMS | Kind.LAPACK | Kind.SPECTRUM: "eigh svd",
     PLAIN | Kind.SUMS | Kind.LAPACK | Kind.SOLVE: "triangular_solve",

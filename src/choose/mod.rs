@@ -1,6 +1,6 @@
 //! `numpy.choose`. It moves bits, so it needs the size of an element and never its type.
 
-mod cpu;
+pub mod cpu;
 pub mod cuda;
 mod mode;
 mod plan;

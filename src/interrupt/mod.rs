@@ -18,7 +18,7 @@ static RUNNING: Mutex<Vec<Arc<Watch>>> = Mutex::new(Vec::new());
 /// How often Ctrl-C has been pressed. The next time stops the GPU jobs that begin in this epoch.
 pub fn epoch() -> u64 {
     #[cfg(unix)]
-    signal::stand_in_front();
+    signal::keep_watch();
     SIGNALS.load(SeqCst)
 }
 

@@ -1,7 +1,7 @@
 //! Python's handler of `SIGINT` only leaves a note for the main thread, which may be waiting for a call. So a handler
 //! of this module stands in front of it, and wakes a thread that stops the calls if the host agrees. Python puts its
-//! own back whenever a program sets a handler, as a notebook does for each cell. So every call looks, and so does that
-//! thread now and then, for the calls that are already running on a CPU or a GPU.
+//! own back whenever a program sets a handler, as a notebook does for each cell. So that thread looks now and then.
+//! A look is a system call, too slow for each call of a handler.
 
 #![allow(unsafe_code)]
 
@@ -30,10 +30,13 @@ static RELAY: OnceLock<Option<Relay>> = OnceLock::new();
 /// Python's handler. No other is ever stood in front of, since it might call this module's in turn.
 static NEXT: OnceLock<libc::sighandler_t> = OnceLock::new();
 
-pub fn stand_in_front() {
-    if RELAY.get_or_init(|| start().ok()).is_none() {
-        return;
+pub fn keep_watch() {
+    if RELAY.get().is_none() && RELAY.get_or_init(|| start().ok()).is_some() {
+        stand_in_front();
     }
+}
+
+fn stand_in_front() {
     // SAFETY: all zeros are a valid `sigaction`, and without a new action the call only writes the current one there.
     let mut action = unsafe {
         let mut action: libc::sigaction = mem::zeroed();

@@ -3,34 +3,42 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use lanes_compiler::Compiled;
-use lanes_cpu::{Engine, Operand, Target};
+use lanes_cpu::{Operand, Target};
+use smallvec::SmallVec;
 use xla_ffi::__private::{MaybeDonated, Routine};
 use xla_ffi::{
     AnyBuffer, AnyOutput, Attributes, DType, Error, Instantiate, Pool, Result, Scratch, State, check, handler, shape,
 };
 
-use super::in_place::{self, InPlace};
-use super::ways::Ways;
-use super::{Grid, OnMaxSteps, check_steps, element_at, plugins, progress, too_many_steps};
+use super::programs::{Platform, Programs};
+use super::site::Site;
+use super::{OnMaxSteps, check_steps, element_at, plugins, progress, too_many_steps};
 use crate::interrupt::Interruptible;
 
-/// A call site's program. Its way follows from the number of elements, so its engine is made at the first call.
+/// A call site's attributes, which are read once. Its mode follows from the shapes, which come with the first call.
 pub struct Prepared {
-    ways: Ways,
+    programs: Programs,
     /// A program that has any runs in one way only.
     routines: Vec<Routine>,
-    engines: [OnceLock<Result<Engine, lanes_cpu::Error>>; 2],
-    in_place: InPlace,
+    raises: bool,
+    shows_progress: bool,
+    has_ballast: bool,
+    site: OnceLock<Site>,
 }
 
 impl Instantiate for Prepared {
     fn instantiate(attributes: &Attributes<'_>) -> Result<Self> {
-        let ways = Ways::new(attributes.get("program")?, false)?;
+        let programs = Programs::new(attributes.get("program")?, Platform::Cpu)?;
         // Python sends no program that is unsupported, so that too is an invalid argument.
-        let (_, compiled) = ways.choose(1, |_| true).map_err(Error::invalid_argument)?;
-        let routines = compiled.plugin_requests.iter().map(|request| plugins::open(request)).collect::<Result<_>>()?;
-        Ok(Self { ways, routines, engines: Default::default(), in_place: InPlace::default() })
+        let requests = &programs.any().map_err(Error::invalid_argument)?.compiled.plugin_requests;
+        Ok(Self {
+            routines: requests.iter().map(|request| plugins::open(request)).collect::<Result<_>>()?,
+            programs,
+            raises: attributes.optional("on_max_steps")? == Some(OnMaxSteps::Raise),
+            shows_progress: attributes.optional("progress")? == Some(true),
+            has_ballast: attributes.optional("has_ballast")? == Some(true),
+            site: OnceLock::new(),
+        })
     }
 }
 
@@ -40,43 +48,35 @@ pub fn map(
     operands: Vec<MaybeDonated<'_>>,
     results: Vec<AnyOutput<'_>>,
     prepared: State<'_, Prepared>,
-    _program: &str,
-    on_max_steps: Option<OnMaxSteps>,
-    progress: Option<bool>,
     pool: Pool<'_>,
 ) -> Result<()> {
-    let Prepared { ways, routines, engines, in_place } = &*prepared;
-    // The ways may differ in whether they can rule out a callback, and so in whether there is a status.
-    let choose = |elements| {
-        ways.choose(elements, |it: &Compiled| it.results.len() == results.len()).map_err(Error::invalid_argument)
-    };
-    let operand_infos: Vec<_> = operands.iter().map(MaybeDonated::info).collect();
-    let result_infos: Vec<_> = results.iter().map(|result| **result).collect();
-    let mut grid = Grid::of(choose(1)?.1, &operand_infos, &result_infos)?;
-    let (way, compiled) = choose(grid.elements)?;
-    let (updates, engine) = match in_place.engine(ways, (way, compiled), &operands) {
-        Some(updating) => updating,
+    let operands = &operands[..operands.len().saturating_sub(prepared.has_ballast.into())];
+    let mut other = None;
+    let site = match prepared.site.get() {
+        Some(site) if site.is_for(operands, &results) => site,
+        Some(_) => other.insert(Site::new(&prepared.programs, operands, &results)?),
         None => {
-            let engine = engines[way as usize].get_or_init(|| Engine::new(&compiled.program, way, ways.level));
-            (&[][..], engine.as_ref().map_err(Error::invalid_argument)?)
+            other = prepared.site.set(Site::new(&prepared.programs, operands, &results)?).err();
+            other.as_ref().or(prepared.site.get()).expect("it was set, or given back")
         }
     };
+    let grid = &site.grid;
 
     #[allow(unsafe_code)]
     // SAFETY: a run that succeeds writes every byte of every target that does not hold an operand already.
     let target = |(y, rows)| Target { bytes: unsafe { AnyOutput::uninit_unchecked(y) }, rows };
-    let mut outputs: Vec<_> = results.into_iter().zip(grid.results.drain(..)).map(target).collect();
-    let copies = Scratch::new("map");
-    let sources = in_place::sources(&operands, &outputs, updates, &copies)?;
-    let inputs: Vec<_> =
-        sources.into_iter().zip(grid.operands.drain(..)).map(|(bytes, rows)| Operand { bytes, rows }).collect();
+    let mut outputs: SmallVec<[_; 16]> = results.into_iter().zip(&grid.results).map(target).collect();
+    let (copies, mut inputs) = (Scratch::new("map"), SmallVec::<[_; 16]>::new());
+    for (operand, rows) in operands.iter().enumerate().zip(&grid.operands) {
+        inputs.push(Operand { bytes: site.source(operand, &outputs, &copies)?, rows });
+    }
     let threads = Threads {
         pool,
-        plugins: plugins::Calls::new(routines),
+        plugins: plugins::Calls::new(&prepared.routines),
         call: Interruptible::begin(),
-        done: progress.unwrap_or(false).then(AtomicU64::default),
+        done: prepared.shows_progress.then(AtomicU64::default),
     };
-    let mut run = || engine.run(grid.elements, &inputs, &mut outputs, &threads).map_err(engine_error);
+    let mut run = || site.engine.run(grid.elements, &inputs, &mut outputs, &threads).map_err(error);
     let outcome = match &threads.done {
         Some(done) => progress::shown(done, grid.elements as u64, run),
         None => run(),
@@ -87,12 +87,12 @@ pub fn map(
     }
     outcome?;
 
-    match outputs.last() {
-        Some(statuses) if on_max_steps == Some(OnMaxSteps::Raise) && compiled.has_status() => {
+    match outputs.last().zip(site.max_steps) {
+        Some((statuses, limit)) if prepared.raises => {
             #[allow(unsafe_code)]
             // SAFETY: a run that succeeds has written every byte of every target.
             let statuses = unsafe { statuses.bytes.assume_init_ref() };
-            check_steps(compiled, &grid, statuses)
+            check_steps(limit, grid, statuses)
         }
         _ => Ok(()),
     }
@@ -110,7 +110,7 @@ pub fn fail(position: AnyBuffer<'_>, _results: Vec<AnyOutput<'_>>, max_steps: i6
     Err(too_many_steps(position.cast::<i64>()?, limit))
 }
 
-fn engine_error(error: lanes_cpu::Error) -> Error {
+pub(super) fn error(error: lanes_cpu::Error) -> Error {
     match error {
         lanes_cpu::Error::OutOfMemory { .. } => Error::resource_exhausted(error),
         lanes_cpu::Error::Stopped => Error::cancelled(error),

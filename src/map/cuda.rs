@@ -1,27 +1,26 @@
 //! `lanes_map` as one CUDA kernel.
 
 use lanes_compiler::{Compiled, Status, Way};
-use lanes_cuda::{Gpu, Map, Scheduling};
+use lanes_cuda::{Gpu, Job, Map, Scheduling};
 use xla_ffi::__private::{Recordable, Stage};
 use xla_ffi::cuda::{DeviceBuffer, DeviceOutput, Stream, Workspace};
 use xla_ffi::{Attributes, Error, Instantiate, Result, State, handler};
 
-use super::gpu_ways::Choice;
-use super::ways::Ways;
-use super::{Grid, OnMaxSteps, gpu_ways, too_many_steps};
+use super::programs::{Build, Platform, Programs};
+use super::{Grid, OnMaxSteps, modes, too_many_steps};
 use crate::cuda::{self, Device, Planned, Room};
 
 /// A call site's program. Its way and its job need shapes and a device, so they are planned at the first call.
 pub struct Prepared {
-    ways: Ways,
+    programs: Programs,
     planned: Planned<(Grid, Gpu)>,
 }
 
 impl Instantiate for Prepared {
     fn instantiate(attributes: &Attributes<'_>) -> Result<Self> {
-        let ways = Ways::new(attributes.get("program")?, true)?;
-        gpu_ways::either(&ways, |_| true).map_err(Error::invalid_argument)?;
-        Ok(Self { ways, planned: Planned::instantiate(attributes)? })
+        let programs = Programs::new(attributes.get("program")?, Platform::Gpu)?;
+        programs.any().map_err(Error::invalid_argument)?;
+        Ok(Self { programs, planned: Planned::instantiate(attributes)? })
     }
 }
 
@@ -31,28 +30,25 @@ pub fn map(
     operands: Vec<DeviceBuffer<'_>>,
     results: Vec<DeviceOutput<'_>>,
     prepared: State<'_, Prepared>,
-    _program: &str,
     on_max_steps: Option<OnMaxSteps>,
     is_watched: Option<bool>,
     stage: Stage,
     stream: Stream<'_>,
     workspace: Workspace<'_>,
 ) -> Result<()> {
-    // The ways have the same operands and results, but for a status.
-    let fits = |compiled: &Compiled| compiled.results.len() == results.len();
-    let either = gpu_ways::either(&prepared.ways, fits).map_err(Error::invalid_argument)?;
+    let either = &prepared.programs.with_results(results.len())?.compiled;
     let limit = either.max_steps.filter(|_| on_max_steps == Some(OnMaxSteps::Raise));
     let device = Device::of(stream)?;
     let key @ (grid, gpu) = &(grid_of(either, &operands, &results)?, device.gpu());
-    let job = prepared.planned.job(key, || {
+    let planned = prepared.planned.job(key, || {
         let scheduling = Scheduling::from_environment().map_err(cuda::error)?;
-        let choice = gpu_ways::choose(&prepared.ways, grid.elements, scheduling, fits);
-        let Choice { compiled, estimate, .. } = choice.map_err(Error::invalid_argument)?;
+        let modes = modes::estimates(&prepared.programs, grid.elements)?;
+        let (mode, build) = modes::first_fitting(&prepared.programs, &modes, Some(results.len()))?;
         let (fatal_status, is_watched) = (limit.and(Some(Status::TooManySteps as u8)), is_watched.unwrap_or(false));
-        let map = Map { fatal_status, is_watched, ..never_waiting(compiled, grid, estimate.team, scheduling) };
-        map.job(*gpu).map_err(cuda::error)
+        let map = Map { fatal_status, is_watched, ..never_waiting(&build.compiled, grid, mode.team, scheduling) };
+        job(build, &map, *gpu)
     })?;
-    let fault = device.run(&job, stage, &operands, &results, Room::Allocated(workspace))?;
+    let fault = device.run(&planned, stage, &operands, &results, Room::Allocated(workspace))?;
     fault.zip(limit).map_or(Ok(()), |(element, limit)| Err(too_many_steps(&grid.position(element), limit)))
 }
 
@@ -65,7 +61,6 @@ pub fn map_in_graphs(
     operands: Vec<DeviceBuffer<'_>>,
     mut results: Vec<DeviceOutput<'_>>,
     prepared: State<'_, Prepared>,
-    _program: &str,
     is_along: Option<bool>,
     team: Option<i64>,
     stage: Stage,
@@ -73,16 +68,23 @@ pub fn map_in_graphs(
     stream: Stream<'_>,
 ) -> Result<()> {
     let way = if is_along == Some(true) { Way::Along } else { Way::Across };
-    let compiled = prepared.ways.compiled(way).map_err(Error::invalid_argument)?;
+    let build = prepared.programs.build(way).map_err(Error::invalid_argument)?;
+    let compiled = &build.compiled;
     let workspace = if results.len() > compiled.results.len() { results.pop() } else { None };
     let device = Device::of(stream)?;
     let key @ (grid, gpu) = &(grid_of(compiled, &operands, &results)?, device.gpu());
-    let job = prepared.planned.job(key, || {
+    let planned = prepared.planned.job(key, || {
         let team = xla_ffi::shape::checked_cast(team.unwrap_or(1), "team")?;
         let scheduling = Scheduling::from_environment().map_err(cuda::error)?;
-        never_waiting(compiled, grid, team, scheduling).job(*gpu).map_err(cuda::error)
+        job(build, &never_waiting(compiled, grid, team, scheduling), *gpu)
     })?;
-    device.run(&job, stage, &operands, &results, Room::InGraph(workspace)).map(drop)
+    device.run(&planned, stage, &operands, &results, Room::InGraph(workspace)).map(drop)
+}
+
+pub fn job(build: &Build, map: &Map, gpu: Gpu) -> Result<Job> {
+    let job = map.job(gpu).map_err(cuda::error)?;
+    build.pipeline.dump.write("400-kernel.cu", || job.source().into());
+    Ok(job)
 }
 
 fn grid_of(compiled: &Compiled, operands: &[DeviceBuffer<'_>], results: &[DeviceOutput<'_>]) -> Result<Grid> {

@@ -6,13 +6,37 @@ use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char};
 use std::panic::{UnwindSafe, catch_unwind};
 
-use lanes_compiler::{Compiled, Way};
+use lanes_compiler::Way;
+use lanes_compiler::cost::{self, Term};
 use lanes_cuda::{Gpu, Scheduling};
 use serde_json::{Value, json};
+use xla_ffi::{Error, Result};
 
-use super::cuda::never_waiting;
-use super::ways::{Ways, instructions};
-use super::{Grid, gpu_ways};
+use super::cuda::{job, never_waiting};
+use super::programs::{Platform, Programs};
+use super::{Grid, modes};
+use crate::choose::cpu::Planes;
+
+/// The constants of the cost model that Python's estimates share.
+#[unsafe(no_mangle)]
+pub extern "C" fn lanes_map_inspect_model() -> *const c_char {
+    reply(|| {
+        // A wrong level is reported by the first call that needs one.
+        let shuffled = |bytes| lanes_cpu::Level::detect().map_or(0, |level| Planes::capacity(level, bytes));
+        Ok(json!({
+            "cached_bytes": cost::CACHED_BYTES,
+            "fresh_bytes": cost::FRESH_BYTES,
+            "least_call": Term::Call.price(),
+            "least_byte": Term::CachedByte.price() / cost::THREADS as f64,
+            "least_gpu_call": lanes_cuda::CALL,
+            "least_gpu_byte": lanes_cuda::BYTE,
+            "optimisations": lanes_compiler::Pipeline::optimisations(),
+            "shuffled_entries": (0..=8).map(shuffled).collect::<Vec<_>>(),
+            "threads": cost::THREADS,
+            "usual_trips": cost::USUAL_TRIPS,
+        }))
+    })
+}
 
 /// A JSON object, `{"error"}` or what Python must know of the program, which lasts until this thread asks again.
 ///
@@ -29,7 +53,8 @@ pub unsafe extern "C" fn lanes_map_inspect(
 ) -> *const c_char {
     // SAFETY: the caller vouches for the bytes, and a null pointer is not read.
     let text = if text.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(text, len) } };
-    reply(|| inspect(&String::from_utf8_lossy(text), elements, on_gpu, with_listing))
+    let platform = if on_gpu { Platform::Gpu } else { Platform::Cpu };
+    reply(|| inspect(&String::from_utf8_lossy(text), elements, platform, with_listing))
 }
 
 /// The same for how a call of the program would be launched on this machine's GPUs.
@@ -41,61 +66,67 @@ pub unsafe extern "C" fn lanes_map_inspect(
 pub unsafe extern "C" fn lanes_map_inspect_launch(text: *const c_char, extents: *const c_char) -> *const c_char {
     // SAFETY: the caller's promise.
     let [text, extents] = [text, extents].map(|string| unsafe { CStr::from_ptr(string) }.to_string_lossy());
-    reply(|| launch(&text, &extents).map_err(|error| error.to_string()))
+    reply(|| launch(&text, &extents))
 }
 
-fn reply(ask: impl FnOnce() -> Result<Value, String> + UnwindSafe) -> *const c_char {
+fn reply(ask: impl FnOnce() -> Result<Value> + UnwindSafe) -> *const c_char {
     thread_local!(static REPLY: RefCell<CString> = RefCell::default());
     let reply = catch_unwind(ask)
-        .unwrap_or_else(|_| Err("the compiler panicked, which is a bug in jax-lanes".into()))
-        .unwrap_or_else(|error| json!({ "error": error }));
+        .unwrap_or_else(|_| Err(Error::internal("the compiler panicked, which is a bug in jax-lanes")))
+        .unwrap_or_else(|error| json!({ "error": error.message() }));
     // JSON escapes every NUL.
     REPLY.set(CString::new(reply.to_string()).unwrap_or_default());
     REPLY.with_borrow(|reply| reply.as_ptr())
 }
 
-fn inspect(text: &str, elements: usize, on_gpu: bool, with_listing: bool) -> Result<Value, String> {
-    let ways = Ways::new(text, on_gpu).map_err(|error| error.message().to_owned())?;
-    let describe = |way: Way, compiled: &Compiled| {
-        json!({
-            "calls_plugins": !compiled.plugin_requests.is_empty(),
-            "can_escape": compiled.escapes,
-            "diverges": compiled.diverges,
-            "has_machine_code": on_gpu || ways.has_machine_code,
-            "has_status": compiled.has_status(),
-            "instructions": instructions(&compiled.program),
-            "listing": with_listing.then(|| format!("{:#}", compiled.program)),
-            "profile": ways.profile,
-            "updates": compiled.updates,
-            "way": way.name(),
+fn inspect(text: &str, elements: usize, platform: Platform, with_listing: bool) -> Result<Value> {
+    let programs = Programs::new(text, platform)?;
+    let modes = modes::estimates(&programs, elements)?;
+    let (mode, build) = modes::first_fitting(&programs, &modes, None)?;
+    let compiled = &build.compiled;
+    let listing = || -> Result<String> {
+        let build = programs.in_place(build, compiled.updates.clone()).unwrap_or_else(|| build.clone());
+        Ok(match platform {
+            Platform::Cpu => format!("{:#}", build.on_cpu()?.program()),
+            Platform::Gpu => format!("{:#}", lanes_cuda::as_printed(&build.compiled.program)),
         })
     };
-    if on_gpu {
-        let scheduling = Scheduling::from_environment().map_err(|error| error.to_string())?;
-        let choice = gpu_ways::choose(&ways, elements, scheduling, |_| true).map_err(|error| error.to_string())?;
-        let mut reply = describe(choice.way, choice.compiled);
-        reply["team"] = choice.estimate.team.into();
-        reply["nanoseconds"] = choice.estimate.nanoseconds.into();
-        return Ok(reply);
-    }
-    ways.choose(elements, |_| true).map(|(way, compiled)| describe(way, compiled)).map_err(ToString::to_string)
+    let suitable: Vec<_> = modes.iter().filter(|other| other.way == mode.way || other.is_suitable()).collect();
+    Ok(json!({
+        "bytes_held": programs.any().map_or(0, |build| build.compiled.program.local_bytes()),
+        "calls_plugins": !compiled.plugin_requests.is_empty(),
+        "can_escape": compiled.escapes,
+        "diverges": compiled.diverges,
+        "has_machine_code": programs.has_machine_code,
+        "instructions": modes::instructions(&compiled.program),
+        "listing": with_listing.then(listing).transpose()?,
+        "mode": mode,
+        "modes": suitable,
+        "name": programs.name,
+        "updates": compiled.updates,
+    }))
 }
 
-fn launch(text: &str, extents: &str) -> Result<Value, Box<dyn std::error::Error>> {
-    let (operands, results): (Vec<_>, Vec<_>) = serde_json::from_str(extents)?;
-    let grid = Grid::from_extents(&operands, &results).ok_or("the buffers span no grid")?;
-    let (ways, scheduling) = (Ways::new(text, true)?, Scheduling::from_environment()?);
-    let choice = gpu_ways::choose(&ways, grid.elements, scheduling, |it| it.results.len() == results.len())?;
-    let map = never_waiting(choice.compiled, &grid, choice.estimate.team, scheduling);
+fn launch(text: &str, extents: &str) -> Result<Value> {
+    let (operands, results): (Vec<_>, Vec<_>) = serde_json::from_str(extents).map_err(Error::invalid_argument)?;
+    let grid = Grid::from_extents(&operands, &results).ok_or(Error::invalid_argument("the buffers span no grid"))?;
+    let programs = Programs::new(text, Platform::Gpu)?;
+    let modes = modes::estimates(&programs, grid.elements)?;
+    let (mode, build) = modes::first_fitting(&programs, &modes, Some(results.len()))?;
+    let scheduling = Scheduling::from_environment().map_err(crate::cuda::error)?;
+    let map = never_waiting(&build.compiled, &grid, mode.team, scheduling);
     let mut gpus: Vec<_> = Gpu::all().unwrap_or_default().into_iter().map(|(_, gpu)| gpu).collect();
     gpus.dedup();
-    let jobs = gpus.into_iter().map(|gpu| map.job(gpu)).collect::<Result<Vec<_>, _>>()?;
+    let jobs = gpus.into_iter().map(|gpu| job(build, &map, gpu)).collect::<Result<Vec<_>>>()?;
+    if jobs.is_empty() && build.pipeline.dump.0.is_some() {
+        job(build, &map, Gpu::USUAL)?;
+    }
     let is_recordable = jobs.iter().all(|job| job.is_recordable());
     Ok(json!({
-        "is_along": choice.way == Way::Along,
-        "team": choice.estimate.team,
-        "counts_steps": choice.compiled.max_steps.is_some(),
-        "most_nanoseconds": choice.estimate.most_nanoseconds.min(f64::MAX),
+        "is_along": mode.way == Way::Along,
+        "team": mode.team,
+        "counts_steps": build.compiled.max_steps.is_some(),
+        "most_nanoseconds": mode.most_nanoseconds,
         "workspace_in_graphs": jobs.iter().map(|job| job.workspace_bytes()).max().filter(|_| is_recordable),
     }))
 }

@@ -2,30 +2,29 @@
 //!
 //! Exported functions and compilation caches store its calling convention, which therefore only ever grows:
 //!
-//! - The attribute `program` is the versioned JSON that [`lanes_compiler::compile`] reads.
+//! - The attribute `program` is the versioned JSON that [`lanes_compiler::Pipeline::compile`] reads.
 //! - Each operand and result has one leading dimension for each dimension of the grid, at least one, and then the
 //!   shape that the program declares. A leading extent of 1 broadcasts an operand, and sums a summed result.
 //! - The optional attribute `on_max_steps` is an [`OnMaxSteps`].
 //! - Any operand may be aliased to a result. Those that the compiler names are then updated in place.
 //! - On a CPU, the optional attribute `progress` asks for a bar of finished elements.
+//! - On a CPU, the optional attribute `has_ballast` says that a last operand is not for the program, and is not read.
 //! - On a GPU, the optional attribute `is_watched` lets Ctrl-C stop the call, which then waits for the device.
-//!
-//! Only [`cpu`] and [`cuda`] know a platform.
 
 pub mod cpu;
 pub mod cuda;
-mod gpu_ways;
+mod debugging;
 mod grid;
-mod in_place;
 mod inspect;
+mod modes;
 mod plugins;
 mod programs;
 mod progress;
-mod ways;
+mod site;
 
 use std::fmt::Debug;
 
-use lanes_compiler::{Compiled, Status};
+use lanes_compiler::Status;
 use xla_ffi::{Error, Result};
 
 use self::grid::Grid;
@@ -40,10 +39,12 @@ pub enum OnMaxSteps {
 }
 
 /// Fails if any element's status says that it passed `max_steps`.
-fn check_steps(compiled: &Compiled, grid: &Grid, statuses: &[u8]) -> Result<()> {
+fn check_steps(limit: u64, grid: &Grid, statuses: &[u8]) -> Result<()> {
     let too_many = Status::TooManySteps as u8;
     // `contains` is a `memchr`, so the common case does not pay for a search byte by byte.
-    let Some(limit) = compiled.max_steps.filter(|_| statuses.contains(&too_many)) else { return Ok(()) };
+    if !statuses.contains(&too_many) {
+        return Ok(());
+    }
     Err(too_many_steps(&grid.position(statuses.iter().take_while(|&&status| status != too_many).count()), limit))
 }
 

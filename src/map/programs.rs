@@ -1,35 +1,118 @@
-//! Compiles a program once for each way, although Python asks about it and then XLA instantiates it.
+//! One element's text, compiled for each goal when that is first asked for.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use lanes_compiler::{Compiled, Way};
+use lanes_compiler::{Compiled, CpuProgram, Goal, Pipeline, Unfit, Update, Way};
+use lanes_cpu::Level;
+use xla_ffi::{Error, Result};
+
+use super::debugging;
 
 /// Enough for the calls of one jitted function, which are all lowered before the first is instantiated.
 const KEPT: usize = 32;
 
-/// A way, and whether it is for a team.
-type Goal = (Way, bool);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Platform {
+    Cpu,
+    Gpu,
+}
 
-type Recent = VecDeque<(String, Goal, Arc<Compiled>)>;
+pub struct Programs {
+    text: String,
+    /// Stands for the text in dumps and profiles.
+    pub name: String,
+    pipeline: Pipeline,
+    has_teams: bool,
+    pub platform: Platform,
+    pub level: Level,
+    pub forced: Option<Way>,
+    pub has_machine_code: bool,
+    builds: [OnceLock<Result<Arc<Build>, lanes_compiler::Error>>; 2],
+}
+
+/// The program for one goal.
+pub struct Build {
+    pub compiled: Compiled,
+    pub goal: Goal,
+    pub pipeline: Pipeline,
+    on_cpu: OnceLock<Result<CpuProgram, Unfit>>,
+}
+
+impl Build {
+    pub fn on_cpu(&self) -> Result<&CpuProgram> {
+        let prepared = self.on_cpu.get_or_init(|| self.pipeline.for_cpu(&self.compiled.program, self.goal.way));
+        prepared.as_ref().map_err(Error::invalid_argument)
+    }
+}
+
+impl Programs {
+    pub fn new(text: &str, platform: Platform) -> Result<Self> {
+        let ((forced, as_team), level) = (debugging::forced_way()?, Level::detect().map_err(Error::invalid_argument)?);
+        let mut hasher = DefaultHasher::new();
+        text.hash(&mut hasher);
+        let name = format!("program-{:016x}", hasher.finish());
+        let pipeline = debugging::pipeline()?.within(&name);
+        pipeline.dump.write("stablehlo.json", || text.into());
+        Ok(Self {
+            text: text.into(),
+            name,
+            pipeline,
+            has_teams: platform == Platform::Gpu || as_team,
+            platform,
+            level,
+            forced,
+            has_machine_code: platform == Platform::Gpu || level.has_machine_code(),
+            builds: Default::default(),
+        })
+    }
+
+    pub fn build(&self, way: Way) -> Result<&Arc<Build>, lanes_compiler::Error> {
+        let goal = || Goal { is_for_team: self.has_teams && way == Way::Along, ..way.into() };
+        self.builds[way as usize].get_or_init(|| self.compile(goal())).as_ref().map_err(Clone::clone)
+    }
+
+    /// The first that compiles, for what the ways have in common. Along is the quicker to compile.
+    pub fn any(&self) -> Result<&Arc<Build>, lanes_compiler::Error> {
+        self.build(Way::Along).or_else(|error| self.build(Way::Across).map_err(|_| error))
+    }
+
+    /// One with so many results, if there is one. The ways have the same operands and results, but for a status.
+    pub fn with_results(&self, count: usize) -> Result<&Arc<Build>> {
+        let mut builds = [Way::Along, Way::Across].into_iter().filter_map(|way| self.build(way).ok());
+        let fitting = builds.find(|build| build.compiled.results.len() == count);
+        fitting.map_or_else(|| self.any().map_err(Error::invalid_argument), Ok)
+    }
+
+    /// What a CPU runs in place of `build` if its results start with these operands, if it can update them there.
+    pub fn in_place(&self, build: &Build, in_place: Vec<Update>) -> Option<Arc<Build>> {
+        let is_able = self.platform == Platform::Cpu && self.has_machine_code && build.goal.way == Way::Along;
+        let goal = (is_able && !in_place.is_empty()).then(|| Goal { in_place, ..Way::Along.into() })?;
+        // A call site opens its plugins' handlers in the other program's order.
+        self.compile(goal).ok().filter(|it| it.compiled.plugin_requests == build.compiled.plugin_requests)
+    }
+
+    /// Python asks about a program and then XLA instantiates it, so the last few are kept.
+    fn compile(&self, goal: Goal) -> Result<Arc<Build>, lanes_compiler::Error> {
+        let pipeline = self.pipeline.within(goal.name());
+        let is_same =
+            |(text, it): &&(String, Arc<Build>)| it.goal == goal && it.pipeline == pipeline && *text == self.text;
+        if let Some((_, build)) = recent().iter().find(is_same) {
+            return Ok(Arc::clone(build));
+        }
+        let compiled = pipeline.compile(&self.text, goal.clone())?;
+        let build = Arc::new(Build { compiled, goal, pipeline, on_cpu: OnceLock::new() });
+        let mut recent = recent();
+        recent.truncate(KEPT - 1);
+        recent.push_front((self.text.clone(), Arc::clone(&build)));
+        Ok(build)
+    }
+}
+
+type Recent = VecDeque<(String, Arc<Build>)>;
 
 fn recent() -> MutexGuard<'static, Recent> {
     static RECENT: Mutex<Recent> = Mutex::new(VecDeque::new());
     RECENT.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub fn compile(text: &str, way: Way, has_teams: bool) -> Result<Arc<Compiled>, lanes_compiler::Error> {
-    let goal @ (_, is_for_team) = (way, has_teams && way == Way::Along);
-    if let Some((.., compiled)) = recent().iter().find(|known| known.1 == goal && known.0 == text) {
-        return Ok(Arc::clone(compiled));
-    }
-    let compiled = Arc::new(if is_for_team {
-        lanes_compiler::compile_for_team(text)
-    } else {
-        lanes_compiler::compile(text, way)
-    }?);
-    let mut recent = recent();
-    recent.truncate(KEPT - 1);
-    recent.push_front((text.to_owned(), goal, Arc::clone(&compiled)));
-    Ok(compiled)
 }

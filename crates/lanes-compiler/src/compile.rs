@@ -8,9 +8,8 @@ use crate::goal::{Goal, Update};
 use crate::hlo::{self, Graph, Kind, Module};
 use crate::ir::{Program, walk};
 use crate::lower::{Lowered, lower};
-use crate::passes::optimize;
 use crate::scalar::DType;
-use crate::{Way, limits};
+use crate::{Pipeline, Way, limits};
 
 /// Enough for the deepest nesting that the limits allow, unoptimised. The caller's own stack may be small.
 const STACK_BYTES: usize = 64 << 20;
@@ -41,7 +40,7 @@ pub struct Compiled {
     pub max_steps: Option<u64>,
     /// For each handler that the program calls, by its number, what to ask the plugin for.
     pub plugin_requests: Vec<String>,
-    /// What [`compile_in_place`] could do in place.
+    /// What a [`Goal`] could ask to have done in place.
     pub updates: Vec<Update>,
 }
 
@@ -52,38 +51,29 @@ impl Compiled {
     }
 }
 
-/// Compiles what `_stablehlo.py` wrote. The text is not trusted.
-pub fn compile(text: &str, way: Way) -> Result<Compiled> {
-    compile_on_large_stack(text, Goal { way, is_for_team: false, in_place: &[] })
+impl Pipeline {
+    /// Compiles what `_stablehlo.py` wrote. The text is not trusted.
+    pub fn compile(&self, text: &str, goal: impl Into<Goal>) -> Result<Compiled> {
+        let goal = &goal.into();
+        let compile = || {
+            let module = Module::parse(text)?;
+            compile_module(self, &module, goal).map_err(|error| error.at(WHOLE, module.line.as_deref()))
+        };
+        on_large_stack(compile)?.map_err(|error| error.at(WHOLE, None))
+    }
 }
 
-/// Compiles to run along, on many threads that share each loop.
-pub fn compile_for_team(text: &str) -> Result<Compiled> {
-    compile_on_large_stack(text, Goal { way: Way::Along, is_for_team: true, in_place: &[] })
-}
-
-/// Compiles to run along, for a caller whose results start with these operands. It takes no cells of those operands.
-pub fn compile_in_place(text: &str, updates: &[Update]) -> Result<Compiled> {
-    compile_on_large_stack(text, Goal { way: Way::Along, is_for_team: false, in_place: updates })
-}
-
-fn compile_on_large_stack(text: &str, goal: Goal) -> Result<Compiled> {
+fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     thread::scope(|scope| {
         let compiler = thread::Builder::new().name("lanes-compiler".into()).stack_size(STACK_BYTES);
-        let running = compiler.spawn_scoped(scope, || compile_here(text, goal));
-        let running = running.map_err(|error| Error::unsupported(format!("no thread to compile it on: {error}")))?;
-        running.join().unwrap_or_else(|panic| resume_unwind(panic))
+        let refused = |error| Error::unsupported(format!("no thread to compile it on: {error}")).at(WHOLE, None);
+        Ok(compiler.spawn_scoped(scope, work).map_err(refused)?.join().unwrap_or_else(|panic| resume_unwind(panic)))
     })
-    .map_err(|error| error.at(WHOLE, None))
 }
 
-fn compile_here(text: &str, goal: Goal) -> Result<Compiled> {
-    let module = Module::parse(text)?;
-    compile_module(&module, goal).map_err(|error| error.at(WHOLE, module.line.as_deref()))
-}
-
-fn compile_module(module: &Module, goal: Goal) -> Result<Compiled> {
-    let (graph, max_steps) = (Graph::new(module, goal.way)?, module.max_steps);
+fn compile_module(pipeline: &Pipeline, module: &Module, goal: &Goal) -> Result<Compiled> {
+    let (mut graph, max_steps) = (Graph::new(module)?, module.max_steps);
+    pipeline.rewrite_graph(&mut graph, goal.way);
     // An element that escapes is run again, from its operands as they were.
     let calls_back = graph.main.any(|op| matches!(*op.kind, Kind::Callback { .. }));
     let updates = if calls_back { Vec::new() } else { hlo::updates::find(&graph) };
@@ -91,7 +81,7 @@ fn compile_module(module: &Module, goal: Goal) -> Result<Compiled> {
         return Err(Error::Invalid("a result that is to be made in place is no update of its operand".into()));
     }
     let Lowered { program, escapes, plugin_requests } = lower(&graph, goal, max_steps)?;
-    let program = optimize(program);
+    let program = pipeline.optimize(program);
     program.verify().map_err(|malformed| Error::unsupported(malformed.to_string()))?;
     check_size(&program, goal.way)?;
     let port = |(ty, shared): &hlo::Port| Port { dtype: ty.dtype, shape: ty.shape.to_vec(), shared: *shared };

@@ -2,13 +2,40 @@
 
 use serde::Serialize;
 
-use crate::Way;
+/// What the lanes of a vector hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Way {
+    /// The same value of many elements.
+    Across,
+    /// Neighbouring entries of one element's array.
+    Along,
+}
 
-#[derive(Clone, Copy)]
-pub(crate) struct Goal<'a> {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Goal {
     pub way: Way,
+    /// Along, whether many threads share each loop.
     pub is_for_team: bool,
-    pub in_place: &'a [Update],
+    /// Along, the operands that the caller's results start with. The program takes no cells of those operands.
+    pub in_place: Vec<Update>,
+}
+
+impl From<Way> for Goal {
+    fn from(way: Way) -> Self {
+        Self { way, is_for_team: false, in_place: Vec::new() }
+    }
+}
+
+impl Goal {
+    pub fn name(&self) -> &'static str {
+        match self.way {
+            Way::Across => "across",
+            Way::Along if self.is_for_team => "team",
+            Way::Along if self.in_place.is_empty() => "along",
+            Way::Along => "along-in-place",
+        }
+    }
 }
 
 /// A result that is, or may be, a mapped operand with some entries changed.

@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 
 mod compile;
+pub mod cost;
+mod dump;
 mod error;
 mod formula;
 mod goal;
@@ -14,13 +16,14 @@ pub mod linalg;
 mod lower;
 pub mod math;
 pub mod passes;
-mod profile;
+mod pipeline;
 pub mod scalar;
 mod status;
 mod thresholds;
 
-pub use compile::{Compiled, Port, compile, compile_for_team, compile_in_place};
+pub use compile::{Compiled, Port};
+pub use dump::Dump;
 pub use error::Error;
-pub use goal::Update;
-pub use profile::{Profile, Way};
+pub use goal::{Goal, Update, Way};
+pub use pipeline::{CpuProgram, Pipeline, Unfit, UnknownPass};
 pub use status::Status;

@@ -180,32 +180,4 @@ pub mod prices {
     pub const SCATTER: f64 = 3.0;
     /// Merging the lanes of a reduction.
     pub const MERGE: f64 = 12.0;
-    /// Starting a sweep and waiting for its results, which is most of a short one's time.
-    pub const SWEEP: f64 = 40.0;
-    /// Leaving machine code for a routine.
-    pub const INVOKE: f64 = 200.0;
-    /// One multiplication of a routine.
-    pub const ROUTINE: f64 = 0.25;
-    /// The steps of a loop whose length is not known.
-    pub const STEPS: f64 = 16.0;
-}
-
-/// Across or along. A price across is in instructions of one element along. They are fitted to both ways' times on
-/// power iterations, Lorenz systems, small networks and Newton solvers of 6 to 40 entries, at 16 to 1,024 elements.
-pub mod choice {
-    /// So many elements are one vector, and across they would have one thread.
-    pub const ONE_THREAD: usize = 16;
-    /// What one instruction costs for each lane of a full tile.
-    pub const LANE: f64 = 0.17;
-    /// What it costs for a tile however few its lanes: the rest of a vector, and waiting for its own results.
-    pub const THIN: f64 = 12.0;
-    /// A tile has as many elements as hold this much between them.
-    pub const TILE_BYTES: usize = 4 << 20;
-    /// The instructions for one multiplication of what would be a routine, and for one access between kernels.
-    pub const PRODUCT: f64 = 2.0;
-    pub const ACCESS: f64 = 8.0;
-    /// A larger array is taken to stay in memory.
-    pub const LARGEST_DISSOLVED: usize = 256;
-    /// More instructions than this are too long a wait for the first call, and fall out of the caches.
-    pub const LONGEST_DISSOLVED: f64 = 20_000.0;
 }

@@ -4,19 +4,17 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicBool;
 
 use lanes_compiler::grid::RowMap;
-use lanes_compiler::ir::Malformed;
-use lanes_compiler::passes::InvokesRoutine;
 
 /// An operand: one row of cells for each row of `rows`.
 pub struct Operand<'a> {
     pub bytes: &'a [u8],
-    pub rows: RowMap,
+    pub rows: &'a RowMap,
 }
 
 /// A result. An output has a row for every element; a sum may have fewer.
 pub struct Target<'a> {
     pub bytes: &'a mut [MaybeUninit<u8>],
-    pub rows: RowMap,
+    pub rows: &'a RowMap,
 }
 
 /// The threads, memory and plugins that a call may use, and whoever watches it.
@@ -70,10 +68,6 @@ impl Pool for Serial {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    #[error(transparent)]
-    Malformed(#[from] Malformed),
-    #[error(transparent)]
-    WrongWay(#[from] InvokesRoutine),
     /// The buffers are not those that the program declares.
     #[error("{0}")]
     Mismatch(String),

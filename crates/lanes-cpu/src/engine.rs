@@ -2,14 +2,15 @@
 
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::{Array, Cell, Program, Space};
-use lanes_compiler::{Profile, Way};
+use lanes_compiler::{CpuProgram, Dump, Way, cost};
+use smallvec::SmallVec;
 
 #[cfg(machine_code)]
 use crate::along::Elements;
 use crate::job::Job;
 use crate::kernels::Kernels;
 use crate::memory::Sink;
-use crate::plan::LANE_BLOCK;
+use crate::plan::{LANE_BLOCK, Plan};
 use crate::shares::{Dealing, Grain, Pace, Share};
 use crate::tile::Tiles;
 use crate::workspace::try_zeroed;
@@ -33,40 +34,56 @@ enum Form {
 
 impl Engine {
     /// Compiles to machine code where it can.
-    pub fn new(program: &Program, way: Way, level: Level) -> Result<Self, Error> {
-        program.verify()?;
-        if way == Way::Across {
-            refuse_updates(program)?;
-            return Ok(Self::of(
-                program,
-                Form::Across(Tiles::new(program, level, |plan| Kernels::fastest(plan, level))?),
-            ));
-        }
+    pub fn new(prepared: &CpuProgram, level: Level, dump: &Dump) -> Result<Self, Error> {
+        let program = prepared.program();
+        let compile = |plan: &Plan| {
+            dump.write("400-plan.txt", || format!("{plan:#?}"));
+            Kernels::fastest(plan, level)
+        };
+        let form = match prepared.way() {
+            Way::Across => refuse_updates(program).map(|()| Some(Form::Across(Tiles::new(program, level, compile))))?,
+            #[cfg(machine_code)]
+            Way::Along => Elements::new(program, level).map(Form::Along),
+            #[cfg(not(machine_code))]
+            Way::Along => None,
+        };
+        let engine = form.map_or_else(|| Self::interpreted(prepared, level), |form| Ok(Self::of(prepared, form)))?;
         #[cfg(machine_code)]
-        if let Some(elements) = Elements::new(program, level) {
-            return Ok(Self::of(program, Form::Along(elements)));
-        }
-        Self::interpreted(program, way, level)
+        dump.write("500-machine-code.txt", || {
+            let list = |(name, code)| format!("{name}:\n{}\n", crate::machine::disassemble(code));
+            engine.functions().into_iter().map(list).collect()
+        });
+        Ok(engine)
     }
 
     /// Never makes machine code.
-    pub fn interpreted(program: &Program, way: Way, level: Level) -> Result<Self, Error> {
-        program.verify()?;
+    pub fn interpreted(prepared: &CpuProgram, level: Level) -> Result<Self, Error> {
+        let program = prepared.program();
         refuse_updates(program)?;
-        let form = match way {
-            Way::Across => Form::Across(Tiles::new(program, level, Kernels::interpreted)?),
+        let form = match prepared.way() {
+            Way::Across => Form::Across(Tiles::new(program, level, Kernels::interpreted)),
             Way::Along => Form::Evaluated(program.clone()),
         };
-        Ok(Self::of(program, form))
+        Ok(Self::of(prepared, form))
+    }
+
+    /// The name and the instructions of each function of its machine code.
+    pub fn functions(&self) -> Vec<(String, &[u8])> {
+        match &self.form {
+            Form::Across(tiles) => tiles.functions(),
+            #[cfg(machine_code)]
+            Form::Along(elements) => vec![("element".into(), elements.code())],
+            Form::Evaluated(_) => Vec::new(),
+        }
     }
 
     pub fn is_interpreted(&self) -> bool {
         matches!(&self.form, Form::Evaluated(_)) || matches!(&self.form, Form::Across(tiles) if tiles.is_interpreted())
     }
 
-    fn of(program: &Program, form: Form) -> Self {
+    fn of(prepared: &CpuProgram, form: Form) -> Self {
         let (mut operands, mut results) = (Vec::new(), Vec::new());
-        for array in &program.arrays {
+        for array in &prepared.program().arrays {
             match array.space {
                 Space::Input(number) | Space::Shared(number) => operands.push((number, array)),
                 Space::Output(number) | Space::Updated(number) | Space::Sum(number) => results.push((number, array)),
@@ -78,7 +95,7 @@ impl Engine {
             numbered.into_iter().map(|(_, array)| array.clone()).collect()
         });
         let along = |efficient, together| {
-            let partial_cells = (Profile::of(program).price_along / 16.0) as usize;
+            let partial_cells = (cost::instructions(prepared) / 16.0) as usize;
             Grain { unit: 1, efficient, together, partial_cells }
         };
         let grain = match &form {
@@ -101,10 +118,10 @@ impl Engine {
         targets: &mut [Target],
         pool: &dyn Pool,
     ) -> Result<(), Error> {
-        check("operand", &self.operands, elements, operands.iter().map(|it| (it.bytes.len(), &it.rows)))?;
-        check("result", &self.results, elements, targets.iter().map(|it| (it.bytes.len(), &it.rows)))?;
+        check("operand", &self.operands, elements, operands.iter().map(|it| (it.bytes.len(), it.rows)))?;
+        check("result", &self.results, elements, targets.iter().map(|it| (it.bytes.len(), it.rows)))?;
         let (mut all, mut sums, mut maps) =
-            (Share { elements: 0..elements, outputs: Default::default() }, Vec::new(), Vec::new());
+            (Share { elements: 0..elements, outputs: Default::default() }, Vec::new(), SmallVec::<[_; 16]>::new());
         for (Target { bytes, rows }, array) in targets.iter_mut().zip(self.result_arrays()) {
             if let Space::Sum(_) = array.space {
                 sums.push((Sink::new(bytes), array.cell, rows.rows() * array.len));
@@ -112,7 +129,7 @@ impl Engine {
             } else {
                 all.outputs.push((bytes, array.bytes()));
             }
-            maps.push(&*rows);
+            maps.push(*rows);
         }
 
         let cells: usize = sums.iter().map(|&(.., cells)| cells).sum();

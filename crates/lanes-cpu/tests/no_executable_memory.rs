@@ -2,8 +2,8 @@
 
 #![cfg(target_os = "linux")]
 
-use lanes_compiler::Way;
 use lanes_compiler::ir::Program;
+use lanes_compiler::{Dump, Pipeline, Way};
 use lanes_cpu::{Engine, Level};
 
 #[test]
@@ -18,9 +18,9 @@ fn the_interpreter_steps_in_where_executable_memory_is_refused() {
     }
     let level = Level::detect().unwrap();
     assert!(!level.has_machine_code());
-    assert!(
-        [Way::Across, Way::Along]
-            .iter()
-            .all(|&way| Engine::new(&Program::default(), way, level).unwrap().is_interpreted())
-    );
+    assert!([Way::Across, Way::Along].iter().all(|&way| {
+        Engine::new(&Pipeline::default().for_cpu(&Program::default(), way).unwrap(), level, &Dump::default())
+            .unwrap()
+            .is_interpreted()
+    }));
 }

@@ -136,6 +136,11 @@ pub(crate) enum Command {
 }
 
 impl Job {
+    /// The CUDA C++ of its kernels.
+    pub fn source(&self) -> &str {
+        &self.kernel.source
+    }
+
     pub fn workspace_bytes(&self) -> usize {
         self.draft.workspace
     }

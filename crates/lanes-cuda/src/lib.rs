@@ -15,4 +15,6 @@ mod tests;
 pub use device::{Gpu, Nvrtc, Span, Stream, keep_kernels_in, stop_jobs_before};
 pub use error::{Error, Result};
 pub use job::Job;
-pub use map::{Estimate, Map, Scheduling, TEAMS, fastest};
+pub use map::{
+    BYTE, CALL, Estimate, Map, Scheduling, TEAMS, as_printed, fastest, is_worth_writing_out, rank_across, whole_call,
+};

@@ -1,1 +1,3 @@
-"""`choose`: `api` checks the arguments, `primitive` has the rules, and `plain` does the same in plain JAX."""
+"""`choose`: `api` checks the arguments, `primitive` has the rules, and `lowering` picks `kernel` or `in_xla`."""
+
+from jax_lanes._choose import lowering  # noqa: F401  (It registers the primitive's rules.)

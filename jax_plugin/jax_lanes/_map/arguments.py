@@ -13,6 +13,8 @@ import numpy as np
 
 from jax_lanes._map.element import Engine, Settings
 
+_LARGEST = 2**63 - 1
+
 
 def settings(operation: str, f: Any, engine: Any, max_steps: Any, batch_size: Any, progress: Any) -> Settings:
     if not callable(f):
@@ -21,17 +23,18 @@ def settings(operation: str, f: Any, engine: Any, max_steps: Any, batch_size: An
         raise ValueError(f'{operation}: engine must be "auto", "native" or "xla", got {engine!r}')
     if not isinstance(progress, bool):
         raise TypeError(f"{operation}: progress must be True or False, got {type(progress).__name__}")
-    limits = _limit(f"{operation}: max_steps", max_steps, 0), _limit(f"{operation}: batch_size", batch_size, 1)
-    return Settings(engine, *limits, progress)
+    limits = _limit(f"{operation}: max_steps", max_steps), _limit(f"{operation}: batch_size", batch_size)
+    # As for `lax.map`, a batch size of 0 is the whole batch.
+    return Settings(engine, limits[0], _LARGEST if limits[1] == 0 else limits[1], progress)
 
 
-def _limit(name: str, value: Any, least: int) -> int | None:
+def _limit(name: str, value: Any) -> int | None:
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a Python integer or None, got {type(value).__name__}")
-    if not least <= int(value) < 2**63:
-        raise ValueError(f"{name} must be at least {least} and below 2**63, got {value}")
+    if not 0 <= int(value) <= _LARGEST:
+        raise ValueError(f"{name} must be at least 0 and below 2**63, got {value}")
     return int(value)
 
 

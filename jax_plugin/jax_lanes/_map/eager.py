@@ -18,11 +18,10 @@ import numpy as np
 from jax.interpreters import xla
 
 from jax_lanes import _compat
-from jax_lanes._map import fallback, jaxprs
+from jax_lanes._map import fallback, jaxprs, program
 from jax_lanes._map.element import Call, Element
 from jax_lanes._map.jaxprs.substitution import Site, constants, with_operands_at
 from jax_lanes._map.primitive import map_p
-from jax_lanes._map.run import native
 
 
 @map_p.def_impl
@@ -87,8 +86,8 @@ def _prepare(key: _SameValues) -> tuple[Call, list[np.ndarray]]:
 
 def _compiles(call: Call) -> bool:
     """A function may be within the engine's limits only once its constants have folded."""
-    target = native.Target(elements=1, on_gpu=native.default_platform() == "cuda")
-    return isinstance(native.compile_element(call, target), native.Program)
+    target = program.Target(elements=1, on_gpu=program.default_platform() == "cuda")
+    return isinstance(program.compile_element(call, target), program.Program)
 
 
 class _History(dict[Site, bytes | None]):

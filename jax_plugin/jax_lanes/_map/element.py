@@ -13,7 +13,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._map import jaxprs
+from jax_lanes._map import debugging, jaxprs
 from jax_lanes._map.jaxprs import bounded, dependence, prologue
 from jax_lanes._map.jaxprs.fingerprint import Fingerprint, fingerprint
 from jax_lanes._map.jaxprs.normal import differentiable, portable
@@ -150,7 +150,8 @@ class Call:
     @functools.cached_property
     def hoisted(self) -> Hoisted:
         """The call less the work that all elements share."""
-        parts = prologue.split(self.element.portable, [not flag for flag in self.mapped]) if self.rank else None
+        is_wanted = self.rank and not debugging.is_disabled("prologue")
+        parts = prologue.split(self.element.portable, [not flag for flag in self.mapped]) if is_wanted else None
         if parts is None:
             return Hoisted(self, None, self.mapped)
         return Hoisted(self.rest_after(parts), parts.prologue, self.mapped)

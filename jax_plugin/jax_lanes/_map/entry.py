@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 from jax import lax
@@ -14,7 +14,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._map import arguments, batch, fallback, jaxprs, staging, surroundings, tracing
+from jax_lanes._map import arguments, batch, fallback, jaxprs, jitted, staging, surroundings, tracing
 from jax_lanes._map.autodiff import custom
 from jax_lanes._map.element import Settings
 from jax_lanes._map.jaxprs import dependence, normal
@@ -37,13 +37,14 @@ def over_rows(f: Callable[..., Any], leaves: Sequence[Any], tree: Any, settings:
 
 def per_element(f: F, settings: Settings, *, out_axes: Any = 0, may_change_arguments: bool = True) -> F:
     """`f` for a `jax.vmap` to call. Under its trace, only what needs a mapped value is staged."""
-
-    def run_alone(closed: ClosedJaxpr) -> list[Any]:
-        engine = "auto" if settings.engine == "native" else settings.engine
-        return batch.run(closed, _origin(f), settings._replace(engine=engine, progress=False))
+    mapper = _Mapper(_origin(f), settings)
+    is_all_mapped = all(axis is not None for axis in jax.tree.leaves(out_axes, is_leaf=lambda axis: axis is None))
 
     @_named_after(f, with_fields=True)
     def call(*args: Any, **kwargs: Any) -> Any:
+        is_eager = is_all_mapped and _compat.is_in_eager_batch()
+        if is_eager and jitted.is_jitted(f):
+            return jitted.call(lambda: f(*args, **kwargs), mapper)
         leaves, tree = jax.tree.flatten((args, kwargs))
 
         @_named_after(f)
@@ -51,25 +52,43 @@ def per_element(f: F, settings: Settings, *, out_axes: Any = 0, may_change_argum
             copies = jax.tree.unflatten(tree, leaves)
             results = f(*copies[0], **copies[1])
             if not may_change_arguments:
-                arguments.check_unchanged(_origin(f), leaves, copies)
+                arguments.check_unchanged(mapper.origin, leaves, copies)
             return results
 
-        counts_steps = settings.max_steps is not None
-        closed, finish, sees_mesh = staging.stage(applied, leaves, run_alone, counts_steps=counts_steps)
-        if not closed.eqns or (sees_mesh and _is_best_left_on_its_mesh(closed, settings)):
-            return finish(jaxpr_as_fun(closed)())
-        values = batch.run(closed, _origin(f), settings)
-        return finish(_unmapped_where_asked(closed, values, finish, out_axes))
+        staged = mapper.stage(applied, leaves)
+        if is_eager and jitted.is_one_call(staged.jaxpr):
+            return staged.finish(jitted.evaluate(staged.jaxpr, mapper))
+        return mapper.run(staged, 0 if is_all_mapped else out_axes)
 
     return cast(F, call)
+
+
+class _Mapper(NamedTuple):
+    origin: str
+    settings: Settings
+
+    def mapped(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *operands: self.run(self.stage(f, operands))
+
+    def stage(self, f: Callable[..., Any], operands: Sequence[Any]) -> staging.Staged:
+        return staging.stage(f, operands, self._run_alone, counts_steps=self.settings.max_steps is not None)
+
+    def run(self, staged: staging.Staged, out_axes: Any = 0) -> Any:
+        closed, finish, sees_mesh = staged
+        if not closed.eqns or (sees_mesh and _is_best_left_on_its_mesh(closed, self.settings)):
+            return finish(jaxpr_as_fun(closed)())
+        values = batch.run(closed, self.origin, self.settings)
+        return finish(values if isinstance(out_axes, int) else _unmapped_where_asked(closed, values, finish, out_axes))
+
+    def _run_alone(self, closed: ClosedJaxpr) -> list[Any]:
+        engine = "auto" if self.settings.engine == "native" else self.settings.engine
+        return batch.run(closed, self.origin, self.settings._replace(engine=engine, progress=False))
 
 
 def _unmapped_where_asked(
     closed: ClosedJaxpr, values: list[Any], finish: Callable[..., Any], out_axes: Any
 ) -> list[Any]:
     """A result of a custom rule counts as mapped if any operand is, unless it is asked for as the one value it is."""
-    if all(axis is not None for axis in jax.tree.leaves(out_axes, is_leaf=lambda axis: axis is None)):
-        return values
     results, asked = finish(values), list[Any]()
     with contextlib.suppress(ValueError):  # `jax.vmap` says what is wrong with `out_axes`.
         jax.tree.map(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal
@@ -10,28 +9,25 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jax_lanes import _compat
-from jax_lanes._map import api, arguments, fallback, jaxprs, plan
-from jax_lanes._map.costs import Costs
-from jax_lanes._map.element import Call, Engine
-from jax_lanes._map.jaxprs import work
-from jax_lanes._map.run import native
+from jax_lanes._map import api, arguments, fallback, plan, report
+from jax_lanes._map.element import Engine
+from jax_lanes._map.program import Program
+from jax_lanes._map.strategies import native
 
-_MOST_PARTS, _MOST_LINES = 6, 5
-_NATIVE_WAYS = {"across": "with vectors across the elements", "along": "with vectors along each element's arrays"}
+_MOST_PARTS = 6
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Explanation:
-    """What `explain` found. Print it for the way, the reason, the memory and the source lines that cost most."""
+    """What `explain` found. Print it for the way, the reason, the estimates, the memory and the costliest lines."""
 
     engine: Literal["native", "xla"]
     """It is "native" if the plugin runs the function, and all control flow in it that an element decides."""
     _text: str
-    _programs: tuple[native.Program, ...] = ()
+    _programs: tuple[Program, ...] = ()
 
     def listing(self) -> str:
-        """The programs that the plugin runs. They can be very long."""
+        """The programs as the plugin runs them, after all passes. They can be very long."""
         return "\n".join(program.listing() for program in self._programs)
 
     def __repr__(self) -> str:
@@ -71,19 +67,15 @@ def explain(
 
     with plan.noting() as notes, fallback.collecting() as fallbacks, jax.disable_jit(False):
         jax.jit(run).lower(arrays)
-    notes = [note for note in notes if note[0].rank] or notes
-    programs = tuple(chosen.program for _, _, chosen in notes if chosen.program)
-    told = {chosen.reason for _, _, chosen in notes}
+    plans = [chosen for chosen in notes if chosen.request.call.rank] or notes
+    programs = tuple(chosen.request.program for chosen in plans if chosen.strategy is native)
+    told = set(map(report.reason, plans))
     lines = [f"reason: {reason}" for reason in dict.fromkeys(fallbacks) if reason not in told][:_MOST_PARTS]
-    # Of many parts, those that do the most.
-    shown = sorted(notes, key=lambda note: -note[1].own.arithmetic)[:_MOST_PARTS]
-    for number, note in enumerate(notes, 1):
-        if any(note is other for other in shown):
-            lines += (
-                [f"part {number} of {len(notes)}:", *(f"  {x}" for x in _describe(*note))]
-                if notes[1:]
-                else _describe(*note)
-            )
+    # Of many parts, those that take the longest.
+    shown = sorted(range(len(plans)), key=lambda k: -plans[k].verdicts.costs[plans[k].strategy])[:_MOST_PARTS]
+    for k in sorted(shown):
+        own = report.describe(plans[k])
+        lines += [f"part {k + 1} of {len(plans)}:", *(f"  {line}" for line in own)] if plans[1:] else own
     return Explanation(
         "native" if programs and not fallbacks else "xla", "\n".join(lines or ["way: plain JAX"]), programs
     )
@@ -92,51 +84,3 @@ def explain(
 def _is_large(x: Any) -> bool:
     """Any other stays a value, which `f` may look at."""
     return isinstance(x, jax.Array | np.ndarray) and x.size > 256
-
-
-def _describe(call: Call, costs: Costs, chosen: plan.Plan) -> list[str]:
-    way = {
-        "native": f"in the plugin, {_native_way(chosen.program) if chosen.program else ''}",
-        "vmap": "jax.vmap",
-        "refilled": f"in XLA, on a refilled batch of {chosen.slots:,}",
-        "cut": "cut into parts, each with a way of its own",
-        "in turn": "in XLA, one element at a time",
-    }[chosen.way]
-    slices = f", in slices of {chosen.at_once:,}" if chosen.at_once else ""
-    lines = [f"way: {way}{slices}, for {costs.size:,.0f} elements", f"reason: {chosen.reason}"]
-    if chosen.way == "cut":
-        return lines
-    if chosen.way in ("native", "in turn"):
-        holder = "each element in flight" if chosen.program else "one element"
-        held = (chosen.program and chosen.program.bytes_held) or costs.bytes_held
-        lines.append(f"memory: at most about {_bytes(held)} of temporaries for {holder}")
-    else:
-        together = chosen.slots or chosen.at_once or costs.size
-        lines.append(f"memory: at most about {_bytes(costs.bytes_held * together)} of temporaries")
-    return lines + _costly_lines(call)
-
-
-def _native_way(program: native.Program) -> str:
-    threads = "a thread" if program.team == 1 else f"{program.team} threads"
-    return f"with {threads} for each element" if program.target.on_gpu else _NATIVE_WAYS[program.way]
-
-
-def _costly_lines(call: Call) -> list[str]:
-    """A `while_loop` counts with a usual number of steps."""
-    costs: collections.Counter[str] = collections.Counter()
-    for task in work.tasks(call.element.portable, call.mapped):
-        if task.is_mapped and not jaxprs.bodies(task.eqn):
-            costs[_compat.users_line(task.eqn) or call.element.origin] += int(
-                min(task.times * work.total(task.eqn), 1e30)
-            )
-    if not (total := costs.total()):
-        return []
-    return ["work:", *(f"  {cost / total:4.0%}  {line}" for line, cost in costs.most_common(_MOST_LINES) if cost)]
-
-
-def _bytes(count: float) -> str:
-    for unit in ("bytes", "KiB", "MiB"):
-        if count < 1024:
-            return f"{count:.0f} {unit}"
-        count /= 1024
-    return f"{count:.1f} GiB"

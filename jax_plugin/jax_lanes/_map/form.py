@@ -42,6 +42,22 @@ class Form:
         return any(dependence.diverges(eqn, flags) for eqn, flags, _ in self._equations)
 
     @functools.cached_property
+    def has_own_loop(self) -> bool:
+        """Whether an element's data may decide the steps of a loop, in sight or not."""
+
+        def is_own(eqn: JaxprEqn, flags: dependence.Flags, is_decided: bool) -> bool:
+            if jaxprs.is_while(eqn):
+                return is_decided or dependence.diverges(eqn, flags)
+            return any(flags) and jaxprs.is_a(eqn, Kind.ITERATES)
+
+        return any(is_own(*found) for found in self._equations)
+
+    @property
+    def has_unknown_trips(self) -> bool:
+        """Whether estimates have to guess how often some of it runs."""
+        return any(jaxprs.is_flow(eqn) or jaxprs.is_a(eqn, Kind.ITERATES) for eqn, _, _ in self._equations)
+
+    @functools.cached_property
     def may_gain(self) -> bool:
         """Whether it has control flow, in sight or not. A nested map finds its own way, over all elements at once."""
         mapped = (eqn for eqn, flags, _ in self._equations if any(flags) and not jaxprs.is_map(eqn))
@@ -130,6 +146,11 @@ class Form:
     @property
     def _has_checks(self) -> bool:
         return bool(self._batch_takers) and self._uses_equinox
+
+    @functools.cached_property
+    def calls_on_batches(self) -> jaxprs.Equations:
+        """The callbacks that take batches, less those that may be Equinox's checks."""
+        return self.batched_calls if self._has_checks else frozenset(self._batch_takers)
 
     @property
     def escapes_in_batches(self) -> bool:

@@ -12,12 +12,16 @@ from jax.interpreters import partial_eval
 
 from jax_lanes import _compat, _primitives, _sharding
 from jax_lanes._map.element import Call
-from jax_lanes._map.run import in_turn
+from jax_lanes._map.run import one_by_one
 
 map_p = Primitive("lanes_map")
 map_p.multiple_results = True
 _primitives.register(map_p, _primitives.Kind.MAP)
 _compat.keyed_weakly(Call)  # A call may hold a large table.
+
+fused_p = Primitive("lanes_fused_map")
+"""A call with the `reductions` of its results. It is made just before lowering, and needs no other rule."""
+fused_p.multiple_results = True
 
 
 def apply(call: Call, operands: Sequence[Any]) -> list[jax.Array]:
@@ -55,8 +59,8 @@ def pruned(call: Call, results: Sequence[bool], keep: Sequence[bool] | None = No
 def _in_plain_jax(*operands: jax.Array, call: Call) -> list[jax.Array]:
     """For `checkify`, which adds its checks to the operations that it can see."""
     if call.max_steps is None:
-        return in_turn.run(call, operands, call.element)
-    in_turn.run(call.bounded, operands)
+        return one_by_one.run(call, operands, call.element)
+    one_by_one.run(call.bounded, operands)
     return apply(call, operands)
 
 

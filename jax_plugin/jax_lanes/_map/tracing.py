@@ -15,7 +15,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._map import jaxprs, plan, primitive
+from jax_lanes._map import foresight, jaxprs, primitive
 from jax_lanes._map.element import Call, Dims, Element, Settings
 from jax_lanes._map.jaxprs import keys
 
@@ -87,7 +87,7 @@ def _is_left_to_vmap(call: Call, operands: Sequence[Any]) -> bool:
         if not any(dims) and _compat.is_eager():
             return False  # It would be compiled on every call.
         call, grid = call.of(call.element, dims, [(0,) * any(dims)] * len(call.result_dims)), (batch.size,)
-    return plan.is_plain_vmap(call, grid) and not call.shares_a_scan
+    return foresight.is_plain_vmap(call, grid) and not call.shares_a_scan
 
 
 def element_type(aval: Any, rank: int) -> Any:

@@ -19,6 +19,7 @@ use self::block::{Block, MAX_PICKS};
 pub use self::picks::Indices;
 pub use self::staging::Staging;
 use self::strategies::{Sources, Traffic};
+pub use self::table::Planes;
 use self::table::Table;
 use super::mode::Mode;
 use super::plan::Plan;

@@ -62,8 +62,15 @@ pub fn load_each<P: Copy, const N: usize>(picks: &[P], out: &mut [Slot<N>], entr
     let (groups, tail) = out.as_chunks_mut::<16>();
     for (out, picks) in groups.iter_mut().zip(pick_groups) {
         prefetch(out, AHEAD / N);
-        for at in 0..16 {
-            put(&mut out[at], entry(picks[at]));
+        if 4 % N != 0 {
+            (0..16).for_each(|at| put(&mut out[at], entry(picks[at])));
+            continue;
+        }
+        // Stores are the bottleneck, so narrow entries are joined into words.
+        for (word, picks) in out.as_flattened_mut().as_chunks_mut::<8>().0.iter_mut().zip(picks.chunks(8 / N)) {
+            let mut joined = [0; 8];
+            joined.as_chunks_mut().0.iter_mut().zip(picks).for_each(|(room, &pick)| *room = entry(pick));
+            word.write_copy_of_slice(&joined);
         }
     }
     tail.iter_mut().zip(pick_tail).for_each(|(out, &pick)| put(out, entry(pick)));
@@ -77,7 +84,7 @@ pub struct Planes<'a> {
 
 impl<'a> Planes<'a> {
     /// The most entries of `item_bytes` each for which shuffles beat loads.
-    fn capacity(level: Level, item_bytes: usize) -> usize {
+    pub fn capacity(level: Level, item_bytes: usize) -> usize {
         fn vector_bytes<S: Simd>(_: S) -> usize {
             S::u8s::LEN
         }

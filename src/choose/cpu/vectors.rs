@@ -105,11 +105,6 @@ pub fn blend(level: Level, width: usize, streams: &[&[u8]], picks: &[u8], out: &
         let count = lines.len();
         let line = |bytes: &[u8], at: usize| u8x64::load_array_ref(simd, &bytes.as_chunks::<LINE>().0[..count][at]);
         for (at, out) in lines.iter_mut().enumerate() {
-            // The hardware keeps up with a few streams by itself.
-            if streams.len() > 4 {
-                streams.iter().chain([&picks]).for_each(|stream| prefetch(stream, at * LINE + AHEAD));
-                prefetch(out, AHEAD);
-            }
             highest = highest.max(line(picks, at));
             let (selectors, first) = (line(picks, at).swizzle_dyn_within_blocks(low_bytes), line(streams[0], at));
             let (mut difference, mut pick) = (zero, zero);

@@ -1,16 +1,17 @@
 //! One element's StableHLO, read, verified and inlined into one tree of regions.
 
-mod flow;
+pub mod flow;
 mod format;
-mod hoist;
+pub mod hoist;
 mod inline;
 mod kind;
-mod masks;
-mod prefixes;
-mod products;
-mod rereads;
-mod selects;
-mod sums;
+mod listing;
+pub mod masks;
+pub mod prefixes;
+pub mod products;
+pub mod rereads;
+pub mod selects;
+pub mod sums;
 pub mod updates;
 mod verify;
 mod work;
@@ -24,10 +25,8 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use crate::Way;
 use crate::error::Result;
 use crate::scalar::DType;
-use crate::thresholds::BranchPrice;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorType {
@@ -138,7 +137,7 @@ pub struct Graph<'m> {
     pub types: Vec<TensorType>,
     /// For each value, whether it is made of constants alone, so that XLA would fold it.
     pub literal: Vec<bool>,
-    /// For each result of a sort, how many leading entries of each line are read.
+    /// For each result of a sort, how many leading entries of each line are read, if that is known.
     pub prefixes: FxHashMap<Id, usize>,
     /// For each value, whether its entries are read more than once.
     pub reread: Vec<bool>,
@@ -159,16 +158,11 @@ impl<'m> Graph<'m> {
         reads
     }
 
-    pub fn new(module: &'m Module, way: Way) -> Result<Self> {
-        let mut graph = inline::inline(module, &verify::verify(module)?)?;
-        masks::mark(&mut graph);
-        sums::accumulate_in_place(&mut graph);
-        products::join(&mut graph);
-        flow::prune(&mut graph);
-        hoist::hoist(&mut graph);
-        selects::make_branches(&mut graph, BranchPrice::of(way));
-        graph.prefixes = prefixes::find(&graph);
-        graph.reread = rereads::find(&graph);
-        Ok(graph)
+    pub fn new(module: &'m Module) -> Result<Self> {
+        inline::inline(module, &verify::verify(module)?)
+    }
+
+    pub fn is_reread(&self, id: Id) -> bool {
+        self.reread.get(id) == Some(&true)
     }
 }

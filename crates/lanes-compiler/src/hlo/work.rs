@@ -1,6 +1,7 @@
 //! What an operation costs, from its shapes alone, in simple instructions on one entry each.
 
 use super::{Id, Kind, Op, Region, TensorType};
+use crate::cost::USUAL_TRIPS;
 use crate::thresholds::prices;
 
 /// What a sort, a transform or a factorisation takes for each entry, at the least.
@@ -23,7 +24,7 @@ pub fn of(op: &Op, types: &[TensorType]) -> f64 {
         }
         Kind::Sort(_) | Kind::Fourier(..) | Kind::Routine(..) => op.args.iter().map(|&id| ROUTINE * len(id)).sum(),
         Kind::Case => regions.fold(0.0, f64::max),
-        Kind::While => prices::STEPS * regions.sum::<f64>(),
+        Kind::While => USUAL_TRIPS as f64 * regions.sum::<f64>(),
         _ => 0.0,
     }
 }

@@ -320,8 +320,8 @@ impl Program {
         &self.arrays[id.0]
     }
 
-    /// It saturates.
-    pub(crate) fn local_bytes(&self) -> usize {
+    /// An upper bound on the arrays that an element holds at once. It saturates.
+    pub fn local_bytes(&self) -> usize {
         self.arrays.iter().filter(|array| array.space == Space::Local).map(Array::bytes).fold(0, usize::saturating_add)
     }
 }

@@ -55,9 +55,9 @@ pub struct Lowered {
     pub plugin_requests: Vec<String>,
 }
 
-pub fn lower(graph: &Graph, goal: Goal, max_steps: Option<u64>) -> Result<Lowered> {
+pub fn lower(graph: &Graph, goal: &Goal, max_steps: Option<u64>) -> Result<Lowered> {
     for budget in budgets(graph, goal) {
-        let mut lowerer = Lowerer::new(graph, budget, max_steps, goal.in_place);
+        let mut lowerer = Lowerer::new(graph, budget, max_steps, &goal.in_place);
         match lowerer.main() {
             Err(_) if lowerer.arrays.is_over_budget() && budget.instructions < crate::limits::INSTRUCTIONS => {}
             outcome => {
@@ -229,13 +229,14 @@ impl<'g> Lowerer<'g> {
             (Kind::Reduce(dimensions), [body]) => self.reduce(&types, dimensions, &args, body)?,
             (Kind::ReduceWindow(slides), [body]) => self.reduce_window(&types, slides, &args, body)?,
             (Kind::Sort(dimension), [less]) => {
-                let wanted = op.results.iter().map(|id| graph.prefixes[id]).fold(1, usize::max);
+                let wanted =
+                    op.results.iter().map(|id| *graph.prefixes.get(id).unwrap_or(&usize::MAX)).fold(1, usize::max);
                 self.sort(&types, *dimension, wanted, &args, less)?
             }
             (Kind::Routine(routine, options), _) => self.arrays.routine(&types, routine, options, &args)?,
             (kind, _) => {
                 let result = self.single(kind, types[0], &args)?;
-                let result = if graph.reread[op.results[0]] && !self.is_one_pass {
+                let result = if graph.is_reread(op.results[0]) && !self.is_one_pass {
                     self.arrays.for_rereading(result)?
                 } else {
                     result

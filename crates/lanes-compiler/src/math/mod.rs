@@ -27,7 +27,7 @@ use crate::passes::remove_dead_code;
 
 /// Replaces the operations that a vector unit lacks: elementary functions, `Rem`, and the division of integers.
 ///
-/// This comes after [`optimize`](crate::passes::optimize), which may find an operand to be constant. One of those
+/// This comes after [`optimize`](crate::Pipeline::optimize), which may find an operand to be constant. One of those
 /// operations is left only where a constant operand makes its rare case certain, as in a remainder by 0.
 pub fn expand(program: &Program) -> Program {
     remove_dead_code(rewrite(program, &Expand))

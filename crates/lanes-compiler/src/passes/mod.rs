@@ -2,6 +2,7 @@
 
 mod accesses;
 mod affine;
+mod collapse;
 mod copies;
 mod dead_code;
 pub(crate) mod graph;
@@ -18,29 +19,21 @@ mod words;
 
 pub use accesses::spell_out_accesses;
 pub use affine::{Affine, Indices, Pattern};
+pub use collapse::collapse_loops;
 pub use copies::remove_copies;
 pub use dead_code::remove_dead_code;
 pub use hoist::hoist_invariants;
 pub use lives::lives;
 pub use passthrough::remove_passthroughs;
 pub use peel::peel_edges;
-pub use plain_loops::{InvokesRoutine, as_plain_loops};
+pub use plain_loops::as_plain_loops;
 pub use speculate::{speculate_cheap_arms, speculate_tiny_arms};
 pub use stride::stride_cheap_loops;
-pub use sweeps::Sweeps;
+pub use sweeps::{SweepWork, Sweeps};
 pub use uniformity::Uniformity;
 pub use words::pack_words;
 
-use crate::ir::{Inst, Program};
-
-/// The same bits from less work.
-///
-/// No product is fused into a sum. Whether one could be depends on what else uses it, so a derivative, which uses more,
-/// would round otherwise than its value and could take another branch.
-pub fn optimize(program: Program) -> Program {
-    let program = remove_dead_code(remove_passthroughs(&remove_dead_code(program)));
-    remove_dead_code(remove_copies(program))
-}
+use crate::ir::Inst;
 
 /// The price of running instructions that nobody may need, in simple vector instructions. `None` if they write memory
 /// or hold control flow.

@@ -1,23 +1,12 @@
 //! Spells each `ForEach` as a `Loop`, for back ends in which a lane or a thread goes over its arrays alone.
 
-use crate::ir::{Inst, Op, Program, Rewriter, Rule, rewrite, walk};
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the program invokes a library routine, which runs only along an element's arrays")]
-pub struct InvokesRoutine;
+use crate::ir::{Inst, Op, Program, Rewriter, Rule, count, rewrite};
 
 struct PlainLoops;
 
-pub fn as_plain_loops(program: &Program) -> Result<Program, InvokesRoutine> {
-    let (mut invokes, mut counts) = (false, false);
-    walk(&program.body, &mut |inst| {
-        invokes |= matches!(inst, Inst::Invoke(_));
-        counts |= matches!(inst, Inst::ForEach(_));
-    });
-    if invokes {
-        return Err(InvokesRoutine);
-    }
-    Ok(if counts { rewrite(program, &PlainLoops) } else { program.clone() })
+pub fn as_plain_loops(program: Program) -> Program {
+    let has_any = count(&program.body, |inst| matches!(inst, Inst::ForEach(_))) > 0;
+    if has_any { rewrite(&program, &PlainLoops) } else { program }
 }
 
 impl Rule for PlainLoops {

@@ -12,8 +12,33 @@ use crate::thresholds::prices;
 /// The lanes that prices assume. The choice must not follow the CPU, or the rounding of sums would.
 const LANES: usize = 16;
 
-/// For each sweep, by its counter: its price, in simple instructions.
-pub struct Sweeps(FxHashMap<Value, f64>);
+/// The most bytes of an array that stays in the first-level cache, and in the second.
+const CACHES: [usize; 2] = [16 << 10, 512 << 10];
+
+/// What each sweep does, by its counter.
+pub struct Sweeps(FxHashMap<Value, SweepWork>);
+
+/// In all its steps, and in the loops inside it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SweepWork {
+    /// Simple instructions on one vector each.
+    pub operations: f64,
+    /// Whole vectors that are loaded or stored, by the level of the cache that their array fits in.
+    pub accesses: [f64; 3],
+    /// Lanes that are loaded one by one, likewise, and that are stored so.
+    pub gathered: [f64; 3],
+    pub scattered: f64,
+    /// Reductions whose lanes are merged at the end.
+    pub merges: f64,
+}
+
+impl SweepWork {
+    /// In simple instructions.
+    pub fn price(&self) -> f64 {
+        let by_lane = prices::GATHER * self.gathered.iter().sum::<f64>() + prices::SCATTER * self.scattered;
+        self.operations + self.accesses.iter().sum::<f64>() + by_lane + prices::MERGE * self.merges
+    }
+}
 
 struct Chooser<'a> {
     program: &'a Program,
@@ -29,8 +54,8 @@ impl Sweeps {
     }
 
     /// `None` if the loop takes its steps one by one. One inside a sweep always does, whatever this says.
-    pub fn price(&self, each: &ForEach) -> Option<f64> {
-        self.0.get(&each.counter).copied()
+    pub fn work(&self, each: &ForEach) -> Option<&SweepWork> {
+        self.0.get(&each.counter)
     }
 }
 
@@ -38,6 +63,7 @@ impl Sweeps {
 struct Candidate<'a> {
     each: &'a ForEach,
     varying: FxHashSet<Value>,
+    work: SweepWork,
 }
 
 impl Chooser<'_> {
@@ -46,52 +72,58 @@ impl Chooser<'_> {
             Inst::Apply { op, .. } => op.cost() as f64,
             Inst::ForEach(each) => {
                 let in_turn = each.count as f64 * (1.0 + self.scalar_price(&each.body.insts));
-                let swept = self.sweep_price(each).filter(|&swept| swept < in_turn);
+                let swept = self.as_sweep(each).filter(|swept| swept.price() < in_turn);
                 self.chosen.0.extend(swept.map(|swept| (each.counter, swept)));
-                swept.unwrap_or(in_turn)
+                swept.map_or(in_turn, |swept| swept.price())
             }
             _ => inst.blocks().iter().map(|block| self.scalar_price(&block.insts)).sum::<f64>() + 1.0,
         };
         insts.iter().map(price).sum()
     }
 
-    fn sweep_price(&self, each: &ForEach) -> Option<f64> {
+    fn as_sweep(&self, each: &ForEach) -> Option<SweepWork> {
         let Order::Any(merges) = &each.order else { return None };
         let varying = each.params.iter().copied().chain([each.counter]).collect();
-        let price = self.vector_price(&mut Candidate { each, varying }, &each.body.insts)?;
-        Some(price + merges.len() as f64 * prices::MERGE)
+        let mut sweep =
+            Candidate { each, varying, work: SweepWork { merges: merges.len() as f64, ..Default::default() } };
+        self.add_vector_work(&mut sweep, &each.body.insts, 1.0)?;
+        Some(sweep.work)
     }
 
-    /// The price of all steps. `None` if they cannot go side by side.
-    fn vector_price(&self, sweep: &mut Candidate, insts: &[Inst]) -> Option<f64> {
+    /// For instructions that each step runs so many times. `None` if the steps cannot go side by side.
+    fn add_vector_work(&self, sweep: &mut Candidate, insts: &[Inst], times: f64) -> Option<()> {
         let count = sweep.each.count;
-        let vectors = |value| count.div_ceil(LANES * 32 / self.program.values.ty(value).bits() as usize) as f64;
-        let mut total = 0.0;
+        let groups = times * count.div_ceil(LANES) as f64;
+        let vectors = |value| times * count.div_ceil(LANES * 32 / self.program.values.ty(value).bits() as usize) as f64;
+        let level = |array| CACHES.partition_point(|&most| most < self.program.array(array).bytes());
         for inst in insts {
             let mut varies = matches!(inst, Inst::ForEach(_));
             inst.for_each_use(|value| varies |= sweep.varying.contains(&value));
-            total += match *inst {
-                Inst::Apply { dst, op, .. } if varies => op.cost() as f64 * vectors(dst),
-                Inst::Apply { op, .. } => (op.cost() * count.div_ceil(LANES)) as f64,
+            match *inst {
+                Inst::Apply { dst, op, .. } => {
+                    sweep.work.operations += op.cost() as f64 * if varies { vectors(dst) } else { groups }
+                }
                 Inst::Load { dst, array, index } => match self.pattern(sweep, array, index, dst)? {
-                    Pattern::Same => count.div_ceil(LANES) as f64,
-                    Pattern::Consecutive => vectors(dst),
-                    Pattern::Scattered => prices::GATHER * count.next_multiple_of(LANES / 2) as f64,
+                    Pattern::Same => sweep.work.accesses[0] += groups,
+                    Pattern::Consecutive => sweep.work.accesses[level(array)] += vectors(dst),
+                    Pattern::Scattered => {
+                        sweep.work.gathered[level(array)] += times * count.next_multiple_of(LANES / 2) as f64
+                    }
                 },
                 Inst::Store { array, index, value } => match self.pattern(sweep, array, index, value)? {
-                    Pattern::Consecutive => vectors(value),
-                    _ => prices::SCATTER * count as f64,
+                    Pattern::Consecutive => sweep.work.accesses[level(array)] += vectors(value),
+                    _ => sweep.work.scattered += times * count as f64,
                 },
                 Inst::ForEach(ref inner) => {
                     sweep.varying.extend(&inner.params);
-                    let step = self.vector_price(sweep, &inner.body.insts)? + count.div_ceil(LANES) as f64;
-                    inner.count as f64 * step
+                    sweep.work.operations += inner.count as f64 * groups;
+                    self.add_vector_work(sweep, &inner.body.insts, times * inner.count as f64)?;
                 }
                 _ => return None,
-            };
+            }
             sweep.varying.extend(inst.defs().iter().filter(|_| varies));
         }
-        Some(total)
+        Some(())
     }
 
     /// `None` for words that do not follow one another.

@@ -78,7 +78,7 @@ impl Words<'_> {
     fn find(&mut self, sweeps: &Sweeps, insts: &[Inst]) {
         for inst in insts {
             match inst {
-                Inst::ForEach(each) if sweeps.price(each).is_some() => {
+                Inst::ForEach(each) if sweeps.work(each).is_some() => {
                     let kinds = self.classify(each);
                     self.loops.extend(kinds.map(|kinds| (each.counter, kinds)));
                 }

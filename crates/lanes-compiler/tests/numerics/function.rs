@@ -2,7 +2,7 @@
 
 use lanes_compiler::ir::{Array, Builder, Evaluator, Program, Space, Type};
 use lanes_compiler::scalar::{DType, Elementwise, Scalar};
-use lanes_compiler::{math, passes};
+use lanes_compiler::{Pipeline, math};
 
 pub struct Function {
     pub program: Program,
@@ -22,7 +22,7 @@ impl Function {
         let result = body(&mut builder, &args);
         let output = builder.declare(array(Space::Output(0), result.dtype()));
         result.store(&mut builder, output, first);
-        let program = math::expand(&passes::optimize(builder.finish()));
+        let program = math::expand(&Pipeline::default().optimize(builder.finish()));
         program.verify().unwrap();
         Self { program, inputs: inputs.to_vec() }
     }

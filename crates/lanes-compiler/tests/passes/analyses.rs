@@ -98,7 +98,7 @@ fn a_choice_between_constants_varies_with_its_selector() {
 /// Whether the outermost loop is a sweep.
 fn is_swept(text: &str) -> bool {
     let program = program(text);
-    Sweeps::of(&program, &Indices::of(&program)).price(loops(&program)[0]).is_some()
+    Sweeps::of(&program, &Indices::of(&program)).work(loops(&program)[0]).is_some()
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The passes that reshape loops: peeling, striding, and spelling counted loops plainly.
 
 use lanes_compiler::ir::Program;
-use lanes_compiler::passes::{InvokesRoutine, as_plain_loops, peel_edges, remove_dead_code, stride_cheap_loops};
+use lanes_compiler::passes::{as_plain_loops, peel_edges, remove_dead_code, stride_cheap_loops};
+use lanes_compiler::{Pipeline, Unfit, Way};
 
 use crate::{assert_keeps, assert_rewrites, program};
 
@@ -108,7 +109,7 @@ fn so_does_a_loop_that_stores() {
 #[test]
 fn a_counter_becomes_the_last_of_a_plain_loop_s_state() {
     assert_rewrites(
-        |program| as_plain_loops(&program).unwrap(),
+        as_plain_loops,
         "%sum: i32 = each %i < 64 (%s) from (5) by (add):
            %s2: i32 = add %s, %i
            yield %s2
@@ -127,5 +128,5 @@ fn a_routine_has_no_plain_form() {
     let text = r#"
         local0: f64[64]
         invoke (local0) = (input0) {"method":{"Fourier":["Forward",32]},"precision":"Double","batch":1}"#;
-    assert_eq!(as_plain_loops(&program(text)).err(), Some(InvokesRoutine));
+    assert_eq!(Pipeline::default().for_cpu(&program(text), Way::Across).err(), Some(Unfit::InvokesRoutine));
 }

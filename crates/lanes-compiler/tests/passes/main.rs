@@ -2,7 +2,9 @@
 
 mod accesses;
 mod analyses;
+mod collapse;
 mod copies;
+mod cost;
 mod dead_code;
 mod hoist;
 mod loops;

@@ -1,5 +1,6 @@
+use lanes_compiler::Pipeline;
 use lanes_compiler::ir::Program;
-use lanes_compiler::passes::{optimize, remove_dead_code, remove_passthroughs};
+use lanes_compiler::passes::{remove_dead_code, remove_passthroughs};
 
 use crate::{assert_keeps, assert_rewrites};
 
@@ -67,7 +68,7 @@ fn state_that_is_exchanged_does_not() {
 #[test]
 fn optimizing_fuses_no_product_into_a_sum() {
     assert_keeps(
-        optimize,
+        |program| Pipeline::default().optimize(program),
         "%x: f64 = input0[0]
          %square: f64 = mul %x, %x
          %sum: f64 = add %x, %square

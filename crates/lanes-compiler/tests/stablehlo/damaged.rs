@@ -1,6 +1,8 @@
 //! Whatever the text, `compile` answers; and what it accepts can be run.
 
-use lanes_compiler::{Error, Way, compile};
+use lanes_compiler::{Error, Way};
+
+use crate::compile;
 use serde_json::{Value, json};
 
 use crate::{ARRAYS, CONTROL, run};

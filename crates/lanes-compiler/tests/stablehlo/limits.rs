@@ -1,6 +1,8 @@
 //! Short texts that ask for much: deep nests, and calls that multiply.
 
-use lanes_compiler::{Error, Way, compile};
+use lanes_compiler::{Error, Way};
+
+use crate::compile;
 use serde_json::{Value, json};
 
 use crate::{WAYS, run};

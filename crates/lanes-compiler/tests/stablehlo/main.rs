@@ -4,7 +4,11 @@ mod damaged;
 mod limits;
 
 use lanes_compiler::ir::{Evaluator, Space};
-use lanes_compiler::{Compiled, Error, Status, Way, compile};
+use lanes_compiler::{Compiled, Error, Pipeline, Status, Way};
+
+fn compile(text: &str, way: Way) -> Result<Compiled, Error> {
+    Pipeline::default().compile(text, way)
+}
 
 /// Takes six doubles and an index through most structural operations, to one weighted sum.
 const ARRAYS: &str = include_str!("arrays_v1.json");

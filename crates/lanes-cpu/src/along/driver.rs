@@ -8,7 +8,6 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 
 use lanes_compiler::ir::{ArrayId, Program, Space};
-use lanes_compiler::{math, passes};
 use lanes_routines::{PackedMatrix, SumOfProducts, VectorWidth};
 use smallvec::SmallVec;
 
@@ -52,13 +51,16 @@ pub struct Flight<'a> {
 impl Elements {
     /// `None` if there can be no machine code.
     pub fn new(program: &Program, level: Level) -> Option<Self> {
-        let mut program = prepare(program);
-        let layout = Layout::of(&program);
-        let (code, sites) = ElementCode::compile(&program, &layout, level)?;
-        let routines = Routines::new(&program, &layout, sites);
+        let layout = Layout::of(program);
+        let (code, sites) = ElementCode::compile(program, &layout, level)?;
+        let routines = Routines::new(program, &layout, sites);
         let width = if level.name() == "avx512" { VectorWidth::Any } else { VectorWidth::AtMost256Bits };
-        (program.values, program.body) = Default::default();
+        let program = Program { arrays: program.arrays.clone(), ..Program::default() };
         Some(Self { program, layout, code, routines, width })
+    }
+
+    pub fn code(&self) -> &[u8] {
+        self.code.instructions()
     }
 
     /// How many elements a thread should have to hand at once.
@@ -80,13 +82,6 @@ impl Elements {
         let matrices = self.routines.matrices.iter().map(|_| OnceLock::new()).collect();
         Flight { elements: self, job, in_flight: self.together().min(most).max(1), matrices }
     }
-}
-
-/// The rewrites that suit one element at a time.
-fn prepare(program: &Program) -> Program {
-    let program = passes::peel_edges(passes::speculate_tiny_arms(program));
-    let program = passes::hoist_invariants(math::expand(&passes::remove_dead_code(program)));
-    passes::remove_dead_code(passes::pack_words(passes::remove_dead_code(passes::spell_out_accesses(&program))))
 }
 
 impl Flight<'_> {
@@ -159,8 +154,8 @@ impl<'a> Worker<'a> {
         let (mut share, mut together) = (shares.next(), Vec::new());
         loop {
             while let (false, Some(current)) = (self.idle.is_empty(), &mut share) {
-                match current.take(1) {
-                    Some(element) => self.advance(|this| this.start(element))?,
+                match current.elements.next() {
+                    Some(number) => self.advance(|this| this.start(number, current))?,
                     None => share = shares.next(),
                 }
             }
@@ -174,12 +169,15 @@ impl<'a> Worker<'a> {
         Ok(self.terms.iter_mut().try_for_each(|(terms, total)| terms.settle(total))?)
     }
 
-    fn start<'s: 'a>(&mut self, mut element: Share<'s>) -> Flying<'a> {
-        let (flight, number) = (self.flight, element.elements.start);
+    /// It takes its results from the front of the share's.
+    #[inline]
+    fn start<'s: 'a>(&mut self, number: usize, share: &mut Share<'s>) -> Flying<'a> {
+        let flight = self.flight;
         let Elements { program, layout, code, .. } = flight.elements;
         let binding = |&id: &ArrayId| match program.array(id).space {
             Space::Output(result) | Space::Updated(result) => {
-                Binding::Write(std::mem::take(&mut element.outputs[result].0))
+                let (bytes, size) = &mut share.outputs[result];
+                Binding::Write(bytes.split_off_mut(..*size).expect("an output has room for every element"))
             }
             Space::Sum(result) => Binding::Add(flight.job.sum(&self.sums, result, number)),
             _ => Binding::Read(flight.read_only(&flight.origin(id), number)),

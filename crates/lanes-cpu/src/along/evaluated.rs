@@ -1,6 +1,5 @@
 //! For a program that can only run along, on a machine without machine code: right, and very slow.
 
-use lanes_compiler::Profile;
 use lanes_compiler::ir::{Cell, Evaluator, Program, Space};
 
 use crate::Error;
@@ -10,7 +9,7 @@ use crate::workspace::try_zeroed;
 pub fn evaluate(program: &Program, job: &Job, shares: Shares) -> Result<(), Error> {
     let arrays: Vec<_> = job.engine.result_arrays().collect();
     let mut results = arrays.iter().map(|array| try_zeroed::<u8>(array.bytes())).collect::<Result<Vec<_>, _>>()?;
-    let no_room = || Error::OutOfMemory { bytes: Profile::of(program).held_bytes };
+    let no_room = || Error::OutOfMemory { bytes: program.local_bytes() };
     let mut evaluator = Evaluator::try_new(program).ok_or_else(no_room)?;
     for (mut share, partial) in shares {
         let sums = job.sums_in(partial);

@@ -48,6 +48,20 @@ impl Executable {
         self.end
     }
 
+    /// The name and the instructions of each function.
+    pub fn functions(&self) -> Vec<(String, &[u8])> {
+        let named = |kind, entries: &[Entry]| -> Vec<_> {
+            entries.iter().enumerate().map(|(number, entry)| (format!("{kind} {number}"), entry.start)).collect()
+        };
+        let starts = [named("kernel", &self.kernels), named("retirement", &self.retirements)].concat();
+        let (code, ends) = (self.pages.code(), starts.iter().skip(1).map(|&(_, start)| start));
+        starts
+            .iter()
+            .zip(ends.chain([code.len()]))
+            .map(|((name, start), end)| (name.clone(), &code[*start..end]))
+            .collect()
+    }
+
     #[inline]
     pub fn run(&self, kernel: usize, workspace: Region, lanes: Range<usize>) {
         self.call(self.kernels[kernel], workspace, lanes);
@@ -154,6 +168,10 @@ impl ElementCode {
         Self { pages, positions, local_bytes: layout.local_bytes, frame_bytes: end.next_multiple_of(ALIGNMENT), needs }
     }
 
+    pub fn instructions(&self) -> &[u8] {
+        self.pages.code()
+    }
+
     /// The memory that one element needs.
     pub fn bytes(&self) -> usize {
         self.local_bytes.saturating_add(self.frame_bytes)
@@ -161,6 +179,7 @@ impl ElementCode {
 
     /// # Panics
     /// If the memory is too small, or the bindings are not those of the layout's buffers.
+    #[inline]
     pub fn start<'a>(
         &'a self,
         memory: &'a mut [u8],

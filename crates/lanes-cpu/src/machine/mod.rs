@@ -27,7 +27,11 @@ mod target;
 mod x86;
 
 pub use executable::{Binding, ElementCode, Executable, Exit, Running};
+#[cfg(target_arch = "aarch64")]
+pub use neon::disassemble;
 pub use pages::see_new_code;
+#[cfg(target_arch = "x86_64")]
+pub use x86::disassemble;
 
 #[cfg(target_arch = "aarch64")]
 use self::neon::{Code, ElementFn, Encoding, Isa, KernelFn};

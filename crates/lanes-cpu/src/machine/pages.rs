@@ -10,6 +10,7 @@ type Mapping = memmap2::Mmap;
 /// Code, and then its constants. Dropping this unmaps them.
 pub(super) struct Pages {
     map: Mapping,
+    code: usize,
     constants: usize,
 }
 
@@ -27,7 +28,11 @@ impl Pages {
         let map = protected(len, fill)?;
         #[cfg(target_arch = "aarch64")]
         dynasmrt::cache_control::synchronize_icache(&map[..code.len()]);
-        Some(Self { map, constants: start })
+        Some(Self { map, code: code.len(), constants: start })
+    }
+
+    pub fn code(&self) -> &[u8] {
+        &self.map[..self.code]
     }
 
     #[inline]

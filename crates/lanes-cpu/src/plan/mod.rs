@@ -121,12 +121,41 @@ pub enum Step {
 
 #[derive(Debug)]
 pub enum Access {
-    Load { dst: Row, array: ArrayId, index: Place },
-    Store { array: ArrayId, index: Place, value: Place },
-    LoadWindows { array: ArrayId, windows: Vec<Window> },
-    StoreWindows { array: ArrayId, windows: Vec<Window> },
-    Fill { array: ArrayId, value: Place },
-    Copy { to: ArrayId, from: ArrayId },
+    Load {
+        dst: Row,
+        array: ArrayId,
+        index: Place,
+    },
+    Store {
+        array: ArrayId,
+        index: Place,
+        value: Place,
+    },
+    LoadWindows {
+        array: ArrayId,
+        windows: Vec<Window>,
+    },
+    StoreWindows {
+        array: ArrayId,
+        windows: Vec<Window>,
+    },
+    /// All cells of an array that is shorter than a window, each with its row.
+    LoadNarrow {
+        array: ArrayId,
+        rows: Vec<Row>,
+    },
+    StoreNarrow {
+        array: ArrayId,
+        rows: Vec<Row>,
+    },
+    Fill {
+        array: ArrayId,
+        value: Place,
+    },
+    Copy {
+        to: ArrayId,
+        from: ArrayId,
+    },
 }
 
 impl Access {
@@ -136,6 +165,8 @@ impl Access {
         | Self::Store { array, .. }
         | Self::LoadWindows { array, .. }
         | Self::StoreWindows { array, .. }
+        | Self::LoadNarrow { array, .. }
+        | Self::StoreNarrow { array, .. }
         | Self::Fill { array, .. }
         | Self::Copy { to: array, .. }) = *self;
         array

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use lanes_compiler::ir::{Array, Inst};
 
 use super::planner::Planner;
-use super::windows::cover;
+use super::windows::{WINDOW, cover};
 use super::{Access, Place, Row, ScalarOp, Step, UNWANTED};
 
 impl Planner<'_> {
@@ -49,6 +49,11 @@ impl Planner<'_> {
             repeated.extend(cells.insert(index, row).filter(|_| loads).map(|earlier| (index, earlier)));
         }
         let unwanted = Row { offset: UNWANTED, wide: cell.ty().bits() == 64 };
+        let is_narrow = (2..WINDOW).contains(len) && cells.len() == *len && cell.bytes() >= 4;
+        let narrow = is_narrow.then(|| std::mem::take(&mut cells).into_values().collect()).map(|rows| match loads {
+            true => Access::LoadNarrow { array, rows },
+            false => Access::StoreNarrow { array, rows },
+        });
         let (windows, singles) = cover(&cells, *len, loads.then_some(unwanted));
         let singles = singles.into_iter().chain(repeated).map(|(index, row)| match Place::Constant(index as u64) {
             index if loads => Access::Load { dst: row, array, index },
@@ -59,7 +64,7 @@ impl Planner<'_> {
             true => Some(Access::LoadWindows { array, windows }),
             false => Some(Access::StoreWindows { array, windows }),
         };
-        windows.into_iter().chain(singles).map(|access| self.access(access)).collect()
+        windows.into_iter().chain(narrow).chain(singles).map(|access| self.access(access)).collect()
     }
 
     fn access(&mut self, access: Access) -> Step {

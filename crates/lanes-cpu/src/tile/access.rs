@@ -44,6 +44,8 @@ impl Tile<'_> {
             Access::Store { index, value, .. } => by_cell!(view.cell, lanes.store(view, index, value)),
             Access::LoadWindows { ref windows, .. } => by_cell!(view.cell, lanes.load_windows(view, windows)),
             Access::StoreWindows { ref windows, .. } => by_cell!(view.cell, lanes.store_windows(view, windows)),
+            Access::LoadNarrow { ref rows, .. } => by_cell!(view.cell, lanes.load_all(view, rows)),
+            Access::StoreNarrow { ref rows, .. } => by_cell!(view.cell, lanes.store_all(view, rows)),
             Access::Fill { value, .. } => by_cell!(view.cell, lanes.fill(view, value)),
             Access::Copy { from, .. } => by_cell!(view.cell, lanes.copy(view, self.arrays.view(from))),
         }
@@ -69,7 +71,7 @@ impl View<'_> {
 
 impl<'a> Lanes<'a> {
     #[inline(always)]
-    fn places(self, view: &View) -> Option<Source<'a>> {
+    pub fn places(self, view: &View) -> Option<Source<'a>> {
         self.places.filter(|_| !view.by_lane)
     }
 
@@ -191,6 +193,22 @@ impl<'a> Lanes<'a> {
         }
         let (values, sink) = (self.values::<L>(value), view.sink);
         self.for_each_cell(view, index, move |lane, cell| sink.set(cell, C::truncate(values(lane).into())));
+    }
+
+    fn load_all<C: Word, L: Word>(self, view: &View, rows: &[Row]) {
+        if size_of::<C>() == size_of::<L>() && self.lie_in_order(view) {
+            return self.load_narrow::<L>(view, rows);
+        }
+        rows.iter().zip(0..).for_each(|(&row, index)| self.load::<C, L>(row, view, Place::Constant(index)));
+    }
+
+    fn store_all<C: Word, L: Word>(self, view: &View, rows: &[Row]) {
+        if size_of::<C>() == size_of::<L>() && self.lie_in_order(view) {
+            return self.store_narrow::<L>(view, rows);
+        }
+        rows.iter()
+            .zip(0..)
+            .for_each(|(&row, index)| self.store::<C, L>(view, Place::Constant(index), Place::Row(row)));
     }
 
     fn add<L: Word>(self, view: &View, index: Place, value: Place, number: impl Fn(L) -> f64) {

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use lanes_compiler::ir::{Program, Space};
-use lanes_compiler::{math, passes};
 use smallvec::SmallVec;
 
 use super::arrays::{Arrays, LocalLayout, ShareResult, needs_row_table};
@@ -32,15 +31,23 @@ pub struct Tiling<'a> {
 }
 
 impl Tiles {
-    pub fn new(program: &Program, level: Level, compile: impl FnOnce(&Plan) -> Kernels) -> Result<Self, Error> {
-        let mut plan = Plan::new(prepare(&passes::as_plain_loops(program)?));
+    pub fn new(program: &Program, level: Level, compile: impl FnOnce(&Plan) -> Kernels) -> Self {
+        let mut plan = Plan::new(program.clone());
         let kernels = compile(&plan);
         plan.kernels = Vec::new();
-        Ok(Self { level, plan, kernels })
+        Self { level, plan, kernels }
     }
 
     pub fn is_interpreted(&self) -> bool {
         matches!(self.kernels, Kernels::Interpreted(..))
+    }
+
+    pub fn functions(&self) -> Vec<(String, &[u8])> {
+        match &self.kernels {
+            #[cfg(machine_code)]
+            Kernels::Machine(executable) => executable.functions(),
+            Kernels::Interpreted(..) => Vec::new(),
+        }
     }
 
     /// How many elements a tile holds.
@@ -50,20 +57,13 @@ impl Tiles {
 
     pub fn tiling<'a>(&'a self, job: &'a Job<'a>, elements: usize) -> Tiling<'a> {
         let is_broadcast = |space: &Space| match *space {
-            Space::Input(number) => needs_row_table(&job.operands[number].rows),
+            Space::Input(number) => needs_row_table(job.operands[number].rows),
             Space::Sum(number) => needs_row_table(job.result_maps[number]),
             _ => false,
         };
         let (lanes, start) = (self.plan.tile.min(elements), self.kernels.end().max(self.plan.bytes));
         Tiling { tiles: self, job, lanes, layout: LocalLayout::new(&self.plan.arrays, start, lanes, is_broadcast) }
     }
-}
-
-/// The rewrites that suit tiles, and would not suit a GPU.
-fn prepare(program: &Program) -> Program {
-    let program = math::expand(&passes::speculate_cheap_arms(program));
-    let program = passes::remove_dead_code(passes::remove_passthroughs(&passes::hoist_invariants(program)));
-    passes::remove_dead_code(passes::stride_cheap_loops(&program))
 }
 
 impl Tiling<'_> {

@@ -8,6 +8,7 @@ mod job;
 mod lanes;
 mod lookahead;
 mod mask;
+mod narrow;
 mod order;
 mod transpose;
 

@@ -5,8 +5,8 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use lanes_compiler::Way;
 use lanes_compiler::ir::{Array, Builder, Cell, Op, Program, Space, Type};
+use lanes_compiler::{Pipeline, Unfit, Way};
 use lanes_cpu::{Engine, Error, Level, Pool, Serial, Target};
 
 use crate::harness::{Threads, Trial, engines, flat};
@@ -33,7 +33,7 @@ fn call(elements: usize) -> Trial {
 const WAYS: [Way; 2] = [Way::Across, Way::Along];
 
 fn run(program: &Program, way: Way, call: &Trial, threads: usize) -> Result<Vec<Vec<u8>>, Error> {
-    call.run(program, &Engine::new(program, way, Level::detect().unwrap())?, threads)
+    call.run(program, &crate::harness::engine(program, way), threads)
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn a_workspace_that_cannot_be_had_is_an_error() {
 fn a_malformed_program_is_refused() {
     let mut program = summing(1);
     program.body.reverse();
-    assert!(WAYS.iter().all(|&way| matches!(run(&program, way, &call(1), 1), Err(Error::Malformed(_)))));
+    assert!(WAYS.iter().all(|&way| matches!(Pipeline::default().for_cpu(&program, way), Err(Unfit::Malformed(_)))));
 }
 
 /// Each element waits at its end until so many have ended.
@@ -97,10 +97,10 @@ impl Pool for Meeting {
 #[test]
 fn along_each_of_a_few_elements_has_a_thread() {
     let program: Program = "output0: i32[1]\noutput0[0] = 7".parse().unwrap();
-    let engine = Engine::new(&program, Way::Along, Level::detect().unwrap()).unwrap();
+    let engine = crate::harness::engine(&program, Way::Along);
     let bytes = &mut [MaybeUninit::uninit(); 4 * 5];
     assert_eq!(
-        engine.run(5, &[], &mut [Target { bytes, rows: flat(5, 5) }], &Meeting(Threads(5), Barrier::new(5))),
+        engine.run(5, &[], &mut [Target { bytes, rows: &flat(5, 5) }], &Meeting(Threads(5), Barrier::new(5))),
         Ok(())
     );
 }
@@ -153,7 +153,7 @@ fn assert_stops(text: &str) {
         let pool = Impatient(AtomicBool::new(false));
         std::thread::scope(|scope| {
             let running = scope.spawn(|| {
-                engine.run(3, &[], &mut [Target { bytes: &mut [MaybeUninit::uninit(); 12], rows: flat(3, 3) }], &pool)
+                engine.run(3, &[], &mut [Target { bytes: &mut [MaybeUninit::uninit(); 12], rows: &flat(3, 3) }], &pool)
             });
             std::thread::sleep(Duration::from_millis(20));
             pool.0.store(true, Ordering::Relaxed);

@@ -1,10 +1,9 @@
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use lanes_compiler::Way;
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::{Array, Cell, Evaluator, Program, Space};
-use lanes_compiler::passes::as_plain_loops;
+use lanes_compiler::{Dump, Pipeline, Way};
 use lanes_cpu::{Engine, Error, Level, Operand, Pool, Target};
 
 pub struct Threads(pub usize);
@@ -41,18 +40,26 @@ pub fn result_arrays(program: &Program) -> impl Iterator<Item = &Array> {
     program.arrays.iter().filter(|array| array.space.is_result())
 }
 
+pub fn engine(program: &Program, way: Way) -> Engine {
+    Engine::new(&Pipeline::default().for_cpu(program, way).unwrap(), Level::detect().unwrap(), &Dump::default())
+        .unwrap()
+}
+
 /// In each way that can run the program: the interpreter at every level, and machine code at each that has it.
 pub fn engines(program: &Program) -> Vec<(String, Engine)> {
     let mut engines = Vec::new();
-    for way in [Way::Across, Way::Along].into_iter().filter(|&way| way == Way::Along || as_plain_loops(program).is_ok())
-    {
+    for way in [Way::Across, Way::Along] {
+        let prepared = &match Pipeline::default().for_cpu(program, way) {
+            Err(lanes_compiler::Unfit::InvokesRoutine) => continue,
+            outcome => outcome.unwrap(),
+        };
         for level in Level::available() {
-            let name = format!("{} {}", way.name(), level.name());
+            let name = format!("{way:?} {}", level.name());
             if way == Way::Across || level.name() == "portable" {
-                engines.push((format!("{name} interpreter"), Engine::interpreted(program, way, level).unwrap()));
+                engines.push((format!("{name} interpreter"), Engine::interpreted(prepared, level).unwrap()));
             }
             if level.name() != "portable" {
-                let engine = Engine::new(program, way, level).unwrap();
+                let engine = Engine::new(prepared, level, &Dump::default()).unwrap();
                 assert!(!engine.is_interpreted());
                 engines.push((format!("{name} machine code"), engine));
             }
@@ -82,8 +89,8 @@ impl Trial {
     pub fn run(&self, program: &Program, engine: &Engine, threads: usize) -> Result<Vec<Vec<u8>>, Error> {
         let blank = self.blank_results(program, 0xA5).into_iter();
         let mut results: Vec<Vec<_>> = blank.map(|bytes| bytes.into_iter().map(MaybeUninit::new).collect()).collect();
-        let operands = self.operands.iter().map(|(bytes, rows)| Operand { bytes, rows: rows.clone() });
-        let targets = results.iter_mut().zip(&self.results).map(|(bytes, rows)| Target { bytes, rows: rows.clone() });
+        let operands = self.operands.iter().map(|(bytes, rows)| Operand { bytes, rows });
+        let targets = results.iter_mut().zip(&self.results).map(|(bytes, rows)| Target { bytes, rows });
         engine.run(
             self.elements,
             &operands.collect::<Vec<_>>(),

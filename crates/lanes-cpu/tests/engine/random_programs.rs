@@ -1,6 +1,6 @@
 use fastrand::Rng;
+use lanes_compiler::Pipeline;
 use lanes_compiler::ir::Program;
-use lanes_compiler::passes::optimize;
 
 use crate::generator::{random_call, random_program};
 use crate::harness::assert_same;
@@ -44,7 +44,7 @@ fn optimizing_changes_no_result() {
     for seed in seeds(300) {
         let rng = &mut Rng::with_seed(seed);
         let program = random_program(rng, 80, true);
-        let (call, optimized) = (random_call(rng, &program, [2, 9]), optimize(program.clone()));
+        let (call, optimized) = (random_call(rng, &program, [2, 9]), Pipeline::default().optimize(program.clone()));
         optimized.verify().unwrap();
         assert_same(&program, &call.evaluate(&optimized), &call.evaluate(&program), &format!("seed {seed}"));
     }

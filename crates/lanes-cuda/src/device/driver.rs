@@ -92,6 +92,10 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// An H100, for looking at a kernel's source on a machine that has no GPU.
+    pub const USUAL: Self =
+        Self { architecture: 90, threads: 132 * 2048, multiprocessors: 132, shared_bytes: 227 << 10, cuda: (13, 0) };
+
     /// Every device that this process can see, with its name. No context is created.
     pub fn all() -> Result<Vec<(String, Self)>> {
         let mut count = 0;

@@ -6,7 +6,6 @@ mod loops;
 mod prices;
 mod printer;
 mod schedule;
-mod steps;
 mod storage;
 mod sums;
 mod team;
@@ -15,7 +14,7 @@ mod watch;
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::{Inst, Op, Program, count, walk};
 
-pub use self::estimate::{Estimate, TEAMS, fastest};
+pub use self::estimate::{BYTE, CALL, Estimate, TEAMS, fastest, is_worth_writing_out, rank_across, whole_call};
 use self::loops::{Turned, as_loops};
 use self::prices::Prices;
 use self::printer::Printer;
@@ -67,14 +66,24 @@ struct Main {
     statements: String,
 }
 
+/// The program that a kernel is printed from.
+pub fn as_printed(program: &Program) -> Program {
+    prepare(program).0
+}
+
+fn prepare(program: &Program) -> (Program, Vec<Turned>) {
+    let (mut program, turned) = as_loops(program);
+    team::add_scratch(&mut program);
+    (program, turned)
+}
+
 impl Map<'_> {
     pub fn job(&self, gpu: Gpu) -> Result<Job> {
         self.program.verify().map_err(|malformed| Error::Mismatch(malformed.to_string()))?;
         if !TEAMS.contains(&self.team) {
             return Err(Error::Mismatch(format!("a team has {} threads, expected one of {TEAMS:?}", self.team)));
         }
-        let (mut program, turned) = as_loops(self.program);
-        team::add_scratch(&mut program);
+        let (program, turned) = prepare(self.program);
         Map { program: &program, ..*self }.plan(&turned, gpu)
     }
 

@@ -2,9 +2,8 @@
 //!
 //! The figures are fitted on an H200, to each size of team on the functions of `benchmarks/gpu.py arrays`.
 
-use lanes_compiler::ir::{Inst, Loop, Op, Program, Space, walk};
-use lanes_compiler::passes::Indices;
-use rustc_hash::FxHashMap;
+use lanes_compiler::cost::TripCounts;
+use lanes_compiler::ir::{Inst, Op, Program, Space};
 
 pub const NANOSECONDS: f64 = 1.5;
 
@@ -30,9 +29,6 @@ pub const FAR_NANOSECONDS: f64 = 100.0;
 /// What is left of that if the arrays stay in the cache.
 pub const CACHED: f64 = 0.1;
 
-/// Keeps the price of deep nests finite.
-const MOST: f64 = 1e30;
-
 /// How much slower a large program is, whose loops are not unrolled and whose code does not stay in the cache.
 pub const LARGE: f64 = 2.0;
 
@@ -42,41 +38,12 @@ pub fn is_large(program: &Program) -> bool {
 
 pub struct Prices<'a> {
     pub program: &'a Program,
-    pub indices: Indices<'a>,
-    usual_steps: FxHashMap<*const Loop, f64>,
+    pub trips: TripCounts<'a>,
 }
 
 impl<'a> Prices<'a> {
     pub fn of(program: &'a Program) -> Self {
-        let (mut prices, mut all) =
-            (Self { program, indices: Indices::of(program), usual_steps: Default::default() }, vec![]);
-        walk(&program.body, &mut |inst| all.push(inst));
-        for inst in all.into_iter().rev() {
-            if let Inst::Loop(repeat) = inst {
-                prices.usual_steps.insert(&raw const **repeat, prices.usual_steps(repeat));
-            }
-        }
-        prices
-    }
-
-    /// How often each block of an instruction runs.
-    pub fn steps(&self, inst: &Inst) -> f64 {
-        match inst {
-            Inst::Switch(switch) => 1.0 / switch.arms.len() as f64,
-            Inst::Loop(repeat) => self.usual_steps[&&raw const **repeat],
-            Inst::ForEach(each) => each.count as f64,
-            _ => 0.0,
-        }
-    }
-
-    /// Visits every instruction with how often it runs.
-    pub fn weigh(&self, insts: &'a [Inst], times: f64, visit: &mut impl FnMut(&'a Inst, f64)) {
-        for inst in insts {
-            visit(inst, times);
-            for block in inst.blocks() {
-                self.weigh(&block.insts, (times * self.steps(inst)).min(MOST), visit);
-            }
-        }
+        Self { program, trips: TripCounts::of(program) }
     }
 
     /// For one thread of a team. No thread runs a routine alone.
@@ -97,7 +64,7 @@ impl<'a> Prices<'a> {
             array => (array.bytes() as f64).clamp(ACCESS, LONE_ACCESS[1]),
         };
         let mut total = 0.0;
-        self.weigh(insts, 1.0, &mut |inst, times| {
+        self.trips.weigh(insts, 1.0, &mut |inst, times| {
             let entries = inst.written().first().map_or(0, |&id| self.program.array(id).len) as f64;
             total += times
                 * match inst {
@@ -105,7 +72,7 @@ impl<'a> Prices<'a> {
                     Inst::Load { array, .. } | Inst::Store { array, .. } => access(*array),
                     Inst::Fill { .. } | Inst::Copy { .. } => entries * inst.arrays().map(access).sum::<f64>(),
                     Inst::Invoke(_) => f64::INFINITY,
-                    _ => 2.0 + self.steps(inst),
+                    _ => 2.0 + self.trips.per_block(inst),
                 }
         });
         total

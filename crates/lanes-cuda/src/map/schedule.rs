@@ -1,5 +1,6 @@
 //! Picks one of the schedules of `schedules.cuh` for a program, and prints the program as its callbacks.
 
+use lanes_compiler::cost::USUAL_TRIPS;
 use lanes_compiler::ir::{Inst, Loop, Program, Space, Switch, Type};
 use rustc_hash::FxHashSet;
 
@@ -20,9 +21,6 @@ const REFILL_COST: usize = 150;
 
 /// How many lanes of a warp wait before they are refilled together.
 const IDLE_LANES: usize = 4;
-
-/// A guess at how many steps a loop takes.
-const STEPS: usize = 16;
 
 /// How elements are handed to threads. Only the size of a team can change a result, by the order of its sums.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +67,7 @@ fn cost(inst: &Inst) -> usize {
     let inner = inst.blocks().iter().map(|block| total_cost(&block.insts)).fold(0, usize::saturating_add);
     match inst {
         Inst::Apply { op, .. } => op.cost(),
-        Inst::Loop(_) => inner.saturating_mul(STEPS),
+        Inst::Loop(_) => inner.saturating_mul(USUAL_TRIPS),
         Inst::ForEach(each) => inner.saturating_mul(each.count),
         _ => inner.saturating_add(1),
     }

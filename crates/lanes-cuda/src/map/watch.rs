@@ -46,22 +46,13 @@ impl Watched {
                     Callee::Library(routine) => routine.method.work() * routine.batch as f64,
                     Callee::Plugin { .. } => 1.0,
                 },
-                Inst::Loop(repeat) => match inside * prices.most_steps(repeat) {
+                Inst::Loop(repeat) => match inside * prices.trips.most(repeat) {
                     most if most < f64::from(FUEL / 64) => most,
                     _ => *self.0.entry(&raw const **repeat).or_insert(inside),
                 },
-                _ => 1.0 + prices.steps(inst) * inside,
+                _ => 1.0 + prices.trips.per_block(inst) * inside,
             }
         };
         insts.iter().map(price).sum()
     }
-}
-
-/// How many times longer than usual these instructions can take, if that has a limit.
-pub fn stretch(prices: &Prices, insts: &[Inst]) -> f64 {
-    let of = |inst: &Inst| {
-        let inside = inst.blocks().iter().map(|block| stretch(prices, &block.insts)).fold(1.0, f64::max);
-        inside * if let Inst::Loop(repeat) = inst { prices.most_steps(repeat) / prices.steps(inst) } else { 1.0 }
-    };
-    insts.iter().map(of).fold(1.0, f64::max)
 }

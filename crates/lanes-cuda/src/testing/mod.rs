@@ -7,14 +7,10 @@ use crate::{Gpu, Job, Nvrtc};
 /// So small that a thousand elements make every thread run several.
 pub const GPU: Gpu = Gpu { architecture: 90, threads: 256, multiprocessors: 2, shared_bytes: 48 << 10, cuda: (13, 0) };
 
-pub fn source(job: &Job) -> &str {
-    &job.kernel.source
-}
-
 /// A job's text without the parts that are the same for all.
 pub fn generated(job: &Job, headers: &[&str]) -> String {
     let headers = headers.iter().chain([&crate::job::PRELUDE]);
-    let text = headers.fold(source(job).to_owned(), |text, header| text.replace(header, ""));
+    let text = headers.fold(job.source().to_owned(), |text, header| text.replace(header, ""));
     text.lines().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
 }
 

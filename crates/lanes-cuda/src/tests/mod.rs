@@ -24,7 +24,7 @@ fn nvrtc_compiles_every_kind_of_kernel() {
     let advice = |gpu| Nvrtc::find(Some(gpu)).unwrap_err().to_string();
     assert!(advice(Gpu { architecture: 20, ..GPU }).contains("does not know sm_20"));
     let newer = Nvrtc::find(Some(Gpu { architecture: 999, ..GPU })).unwrap();
-    let ptx = newer.compile(testing::source(&programs::loop_and_branch().job()), 999).unwrap();
+    let ptx = newer.compile(programs::loop_and_branch().job().source(), 999).unwrap();
     assert!(String::from_utf8_lossy(ptx.bytes()).contains(".entry lanes_map") && ptx.bytes().ends_with(&[0]));
     let old_driver = advice(Gpu { cuda: (11, 8), ..GPU });
     assert!(old_driver.contains("needs a driver for CUDA") && old_driver.contains("nvidia-cuda-nvrtc-cu12"));

@@ -14,14 +14,14 @@ from jax.extend.core import JaxprEqn
 
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._map import jaxprs, plan, tracing
+from jax_lanes._map import foresight, jaxprs, tracing
 from jax_lanes._map.autodiff import custom
 from jax_lanes._map.autodiff.partial import flags, pick
 from jax_lanes._map.element import Call, Element
 from jax_lanes._map.jaxprs import prologue
 from jax_lanes._map.jaxprs.cutting import Cut
 from jax_lanes._map.primitive import apply
-from jax_lanes._map.run import at_once
+from jax_lanes._map.run.grid import vmapped
 
 Function = Callable[..., list[Any]]
 
@@ -64,7 +64,7 @@ def _with_shared_rules_apart(call: Call, operands: Sequence[Any], moving: Sequen
             for x, own, flag in zip(xs, dims, spread, strict=True)
         ]
         whole = call.of(call.element, dims, call.result_dims)
-        return at_once.vmapped(whole, functools.partial(cut.evaluate, call.jaxpr), rows)
+        return vmapped(whole, functools.partial(cut.evaluate, call.jaxpr), rows)
 
     return f
 
@@ -84,9 +84,11 @@ def _as_plain_vmap(call: Call, operands: Sequence[Any]) -> Function | None:
     along = ([d in dims for dims in call.operand_dims] for d in range(call.rank))
     if not all(custom.rules_suit_vmap(call.jaxpr, mapped) for mapped in along):
         return None
-    if not plan.is_plain_vmap(call, call.grid(operands)) or custom.rules_hold(call.jaxpr, needs_care):
+    if custom.rules_hold(call.jaxpr, needs_care) or not foresight.is_plain_vmap(
+        call, call.grid(operands), is_differentiated=True
+    ):
         return None
-    return lambda *xs: at_once.vmapped(call, call.element, xs)
+    return lambda *xs: vmapped(call, call.element, xs)
 
 
 _LINEAR_CALL = _compat.primitives_named("linear_call")

@@ -16,7 +16,7 @@ from jax.interpreters import ad
 
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._map import jaxprs, plan, surroundings
+from jax_lanes._map import foresight, jaxprs, program, surroundings
 from jax_lanes._map.autodiff import checked, decisions, forward, recast, reverse, signs, zeros
 from jax_lanes._map.autodiff.linear import Stored, Tangent, silenced
 from jax_lanes._map.autodiff.partial import (
@@ -31,7 +31,7 @@ from jax_lanes._map.autodiff.partial import (
 from jax_lanes._map.element import Call, Dims, Element
 from jax_lanes._map.jaxprs import is_inexact, normal
 from jax_lanes._map.primitive import apply, map_p
-from jax_lanes._map.run import at_once, native
+from jax_lanes._map.run.grid import vmapped
 from jax_lanes._primitives import Kind
 
 Placed = list[tuple[Any, Dims]]
@@ -58,7 +58,7 @@ def _on_the_batch(call: Call, operands: Sequence[Any]) -> list[Any]:
     """Lets `jax.vmap` give the call its grid again, and so cut it."""
     element = Element(call.jaxpr, call.element.origin, call.element.too_costly)
     alone = call.of(element, [()] * len(operands), [()] * len(call.result_dims))
-    return at_once.vmapped(call, lambda *xs: apply(alone, xs), operands)
+    return vmapped(call, lambda *xs: apply(alone, xs), operands)
 
 
 def markers(call: Call, operands: Sequence[Any], dims: Sequence[Dims]) -> Placed:
@@ -109,12 +109,12 @@ def _with_point(call: Call, partial: Partial, operands: Sequence[Any]) -> _Passe
     element, count = call.element, len(call.result_dims)
     first = again = element.jaxpr
     if partial.outputs:
-        may_pin = functools.partial(plan.may_pin, call, call.grid(operands))
-        first, again, needs_engine = decisions.record(element.jaxpr, may_pin=may_pin(native.default_platform()))
+        may_pin = functools.partial(foresight.may_pin, call, call.grid(operands))
+        first, again, needs_engine = decisions.record(element.jaxpr, may_pin=may_pin(program.default_platform()))
         # The record has no place for the vectors of a repeated eigenvalue, and a sign that it lacks is no mere tie.
         has_vectors = jaxprs.has(first, Kind.SPECTRUM) and signs.are_read_in(first)
         if needs_engine or has_vectors:
-            pinned = {name for name in native.BACKENDS if (needs_engine and has_vectors) or may_pin(name)}
+            pinned = {name for name in program.BACKENDS if (needs_engine and has_vectors) or may_pin(name)}
             call = dataclasses.replace(call, pinned_on=call.pinned_on | pinned)
     if has_custom_rules(first):
         first = normal.differentiable(

@@ -1,84 +1,208 @@
-"""The prices on a CPU. They are fitted to `benchmarks/planner.py` on two cores, and only their ratios matter."""
+"""XLA's time on a CPU: some amounts of work, each times a price. `benchmarks/planner.py --fit` writes the prices."""
 
 from __future__ import annotations
 
+import collections
 import functools
+import json
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from jax import lax
 
 from jax_lanes._map import jaxprs
-from jax_lanes._map.costs.amounts import CALLBACK, Work
-from jax_lanes._map.costs.estimates import Costs
+from jax_lanes._map.costs import kernels
+from jax_lanes._map.costs.estimates import CALLBACK, MOST_TEMPORARIES, Costs
+from jax_lanes._map.costs.kernels import Kernel
 from jax_lanes._map.jaxprs import dependence, work
-from jax_lanes._map.run import native
+from jax_lanes._model import model
+from jax_lanes._primitives import Kind
 
-# For a batch, XLA calls a library for each product, which packs a shared matrix anew. Its FFT vectorises over rows.
-_TOGETHER = Work(
-    operations=60,
-    callbacks=CALLBACK,
-    routines=700,
-    matrix_reads=0.35,
-    entries=0.3,
-    transformed=1.5,
-    own_products=0.15,
-    shared_products=0.03,
-    slow_solves=0.06,
-    convolutions=0.03,
-    looped_convolutions=1,
-    lapack_calls=80,
-)
-_ALONE = _TOGETHER._replace(
-    operations=20, routines=0, matrix_reads=0.02, transformed=8, shared_products=0.08, slow_solves=0.25, convolutions=1
-)
-# XLA compiles a loop over this little state into one function.
-_SMALL_LOOP_BYTES, _SMALL_LOOP = 1024, _ALONE._replace(operations=0.25, own_products=0.5, shared_products=0.5)
+Amounts = dict[str, float]
 
-_ENGINE = Work(
-    entries=0.1,
-    transformed=0.5,
-    own_products=0.05,
-    shared_products=0.033,
-    slow_solves=0.2,
-    convolutions=0.3,
-    looped_convolutions=0.3,
-)
-# The engine also pays for each element, for each byte that it passes, and along arrays for each routine.
-_ELEMENT, _BYTE, _ROUTINE = 1, 0.01, 40
-# How many times slower it is without machine code, and how many lanes the start of an operation then counts for.
-_INTERPRETED, _IDLE_LANES = {"across": 20, "along": 100}, 50
-# What a step with a call of the engine in it takes to start, against its shared operations alone.
-_BY_STEPS = 10
+PRICES_FILE = Path(__file__).with_name("prices.json")
+PRICES: dict[str, float] = json.loads(PRICES_FILE.read_text())
+
+# An operation on fewer entries gets one thread, and so does a loop that XLA compiles into one function, which it does
+# if its state has fewer bytes than this.
+_PARALLEL_ENTRIES, _SMALL_LOOP_BYTES = 1 << 15, 1024
+# From so many entries on, a reduction or a product goes to a library.
+_LIBRARY_ENTRIES = 1 << 12
+# What a core's own cache holds.
+_CACHE_BYTES = 1 << 20
+# What `jax.vmap` gains by fusing with its neighbours, where no element has a way of its own.
+_FUSION = 1.15
+# With each doubling of a batch, its slowest element takes so many more steps than the usual one, as a share of those.
+_SLOWER = 0.15
+# The nanoseconds that a loop of unknown length counts for besides: XLA compiles it slowly, and cannot be stopped in it.
+_OWN_LOOP = 5000
+# In a refilled batch, the share of the slots that is busy, and the nanoseconds to fill a slot and to empty it.
+_BUSY, _SLOT = 0.8, 100
+
+
+def nanoseconds(amounts: Amounts) -> float:
+    return sum(PRICES[term] * amount for term, amount in amounts.items())
 
 
 class OnCpu(Costs):
-    _BATCH, _SLOT, _CACHE, _WIDTH = _TOGETHER, 100, 1 << 20, 1 << 14
+    _WIDTH = 1 << 14
 
-    def engine(self, program: native.Program, *, by_steps: bool = False) -> float:
-        routines = _ROUTINE * self.own.routines if program.way == "along" else 0
-        shared = 0 if by_steps else self._shared_left.time(_ENGINE)
-        in_place = sum(work.size_in_bytes(self._call.element.out_avals[k]) for k in program.in_place.values())
-        own = self._engine_at_best() + self.size * (routines + shared - 2 * _BYTE * in_place)
-        in_xla = _BY_STEPS * self._shared_left.time(_TOGETHER._replace(routines=0)) if by_steps else 0
-        if not program.has_machine_code:
-            own *= _INTERPRETED[program.way] * (1 + _IDLE_LANES / max(1, self.size))
-        return own + in_xla
-
-    def vmap_is_enough(self, margin: float) -> bool:
-        return self.vmap() <= margin * self._engine_at_best()
+    def vmap(self, at_once: float) -> float:
+        is_fused = at_once >= self.size and not self._form.has_own_loop
+        time = nanoseconds(self.in_slices(at_once)) + self._callbacks * math.ceil(
+            self.size / min(at_once, self.size or 1)
+        )
+        return time / (_FUSION if is_fused else 1) + self._surcharge
 
     def in_turn(self) -> float:
-        equations = dependence.walk(self._call.element.portable, self._call.mapped)
-        steps = (
-            body for eqn, flags, _ in equations if jaxprs.is_loop(eqn) for body in dependence.of_bodies(eqn, flags)
-        )
-        held = max((work.bytes_held(*step) for step in steps), default=self.bytes_held)
-        prices = _SMALL_LOOP if held < _SMALL_LOOP_BYTES else _ALONE
-        return self.size * (self.own.time(prices) + self._shared_left.time(prices))
+        return nanoseconds(self.one_by_one()) + self._callbacks * self.size + self._surcharge
 
-    def _engine_at_best(self) -> float:
-        return self.size * (_ELEMENT + _BYTE * self._bytes_passed + self.own.time(_ENGINE))
+    def refilled(self, *, has_rival: bool) -> float:
+        """The last elements finish in a batch that is nearly idle."""
+        slots = self.slots()
+        batches = self.size / slots / _BUSY + _slowest(slots) - 1
+        return (
+            batches * (nanoseconds(self._batch(slots, self._own, is_vmapped=True)) + self._callbacks)
+            + self.size * _SLOT
+            + self._surcharge
+        )
+
+    def by_steps(self, in_engine: float) -> float:
+        own, shared = (nanoseconds(self._batch(1, times)) for times in (self._own, self._shared))
+        calls = max(self._shared.values(), default=0) * model().least_call
+        return in_engine * own / max(1, own + shared) + shared + calls
+
+    def is_below_floor(self) -> bool:
+        floor = model().least_call + self.size * self._bytes_passed * model().least_byte
+        return not self._form.has_own_loop and self.vmap(math.inf) <= floor
+
+    def in_cache(self) -> float:
+        return 2 ** int(math.log2(max(1, _CACHE_BYTES // max(1, self.bytes_held + self._bytes_passed))))
+
+    def temporaries(self, together: float) -> float:
+        return super().temporaries(together) + together**2 * self._bytes_per_pair
+
+    def most_at_once(self) -> float:
+        if not self._bytes_per_pair:
+            return super().most_at_once()
+        each = self.bytes_held / self._bytes_per_pair / 2
+        return max(1, int(math.sqrt(each**2 + MOST_TEMPORARIES / self._bytes_per_pair) - each))
+
+    def in_slices(self, at_once: float) -> Amounts:
+        """The work of `jax.vmap` on so many elements at a time."""
+        rows = max(1, min(at_once, self.size))
+        waste = math.log(_slowest(rows), work.SLOWEST)
+        times = {kernel: arms and arms * (most / arms) ** waste for kernel, (_, arms, most) in self._kernels.items()}
+        return self._whole(rows, self._batch(rows, times, is_vmapped=True))
+
+    def one_by_one(self) -> Amounts:
+        return self._whole(1, self._batch(1, self._own))
+
+    def _whole(self, rows: float, batch: Amounts) -> Amounts:
+        """From the work of one slice to that of the call."""
+        slices, passed = self.size / rows, self.size * self._bytes_passed
+        whole: Amounts = collections.defaultdict(float)
+        for term, amount in [*batch.items(), *self._batch(1, self._shared).items()]:
+            whole[term] += slices * amount
+        threads = model().threads if rows * self._bytes_passed > 4 * _PARALLEL_ENTRIES else 1
+        whole[_byte(passed)] += passed / threads
+        results = (self.size * work.size_in_bytes(aval) for aval in self._call.element.out_avals)
+        sizes = [*results, min(self.temporaries(rows), rows * self._bytes_stored + rows**2 * self._bytes_per_pair)]
+        whole["fresh_byte"] += sum(size for size in sizes if size >= model().fresh_bytes)
+        if slices > 1:
+            # Each slice is copied in and out, and the results are cleared first.
+            whole["sliced_byte"] += passed
+            whole["any_step"] += slices
+            whole["step"] += slices * (not self._is_one_function(rows * (self.bytes_held + self._bytes_passed)))
+        return whole
+
+    def _batch(self, rows: float, times: dict[Kernel, float], *, is_vmapped: bool = False) -> Amounts:
+        """For so many elements together, if each kernel runs so often."""
+        amounts: Amounts = collections.defaultdict(float)
+        byte = _byte(rows * min(self.bytes_held, self._bytes_stored))
+        starts = not self._is_one_function(rows * self._bytes_in_step)
+        for kernel, count in times.items():
+            most = {"one": 1, "one for each element": rows, "all": math.inf}[kernel.threads]
+            threads = min(model().threads, most) if rows * kernel.entries >= _PARALLEL_ENTRIES else 1
+            each = [*kernel.each, (byte, kernel.stored)]
+            each += kernel.in_library * (rows * kernel.entries >= _LIBRARY_ENTRIES) + kernel.batched * is_vmapped
+            each += [("convolved", (rows - 1) * kernel.expanded[0]), ("distant_byte", (rows - 1) * kernel.expanded[1])]
+            for term, amount in each:
+                amounts[term] += count * rows * amount / threads if amount else 0
+            for term, amount in kernel.once:
+                amounts[term] += count * amount * (starts or term not in ("library_call", "step"))
+            if starts:
+                amounts["kernel" if kernel.stored else "fused_operation"] += count * bool(kernel.each)
+                amounts["fork"] += count * (threads > 1 and kernel.stored > 0)
+        return amounts
+
+    def _is_one_function(self, state_bytes: float) -> bool:
+        return state_bytes < _SMALL_LOOP_BYTES and not self._calls_libraries
 
     @functools.cached_property
-    def _shared_left(self) -> Work:
+    def _kernels(self) -> dict[Kernel, list[float]]:
+        """How often each runs: for one element, in all arms, and in lockstep."""
+        return _tally(
+            task for task in work.tasks(self._call.element.portable, self._call.mapped, True) if task.is_mapped
+        )
+
+    @functools.cached_property
+    def _own(self) -> dict[Kernel, float]:
+        return {kernel: times for kernel, (times, _, _) in self._kernels.items()}
+
+    @functools.cached_property
+    def _shared(self) -> dict[Kernel, float]:
         """The shared work that the prologue cannot take, which an element on its own does for itself."""
-        rest = self._call.hoisted.call
-        tasks = (task for task in work.tasks(rest.element.portable, rest.mapped) if not task.is_mapped)
-        return Work.total(Work.of(task).repeated(task.times) for task in tasks)
+        rest = self._call.hoisted.call if self._repeats or self._form.diverges else None
+        tasks = work.tasks(rest.element.portable, rest.mapped) if rest else []
+        return {kernel: times for kernel, (times, _, _) in _tally(t for t in tasks if not t.is_mapped).items()}
+
+    @functools.cached_property
+    def _callbacks(self) -> float:
+        """One in a branch is taken to be as rare as the engine takes it to be, unless it is made for batches."""
+        calls = [task for task in self._tasks if jaxprs.is_callback(task.eqn)]
+        usual = (t for t in calls if t.times == t.times_in_all_arms or t.eqn in self._form.calls_on_batches)
+        return CALLBACK * sum(task.times for task in usual)
+
+    @functools.cached_property
+    def _surcharge(self) -> float:
+        return _OWN_LOOP if self._form.has_own_loop else 0
+
+    @functools.cached_property
+    def _calls_libraries(self) -> bool:
+        needs = Kind.LAPACK | Kind.NEEDS_XLA | Kind.PLUGIN | Kind.SCATTERS
+        return any(jaxprs.is_a(t.eqn, needs) or t.eqn.primitive in (lax.sort_p, lax.fft_p) for t in self._tasks)
+
+    @functools.cached_property
+    def _bytes_in_step(self) -> float:
+        equations = dependence.walk(self._call.element.portable, self._call.mapped)
+        loops = (dependence.of_bodies(eqn, flags) for eqn, flags, _ in equations if jaxprs.is_loop(eqn))
+        return max((work.bytes_held(*step) for steps in loops for step in steps), default=self.bytes_held)
+
+    @functools.cached_property
+    def _bytes_stored(self) -> float:
+        return sum(kernel.stored for kernel in self._kernels)
+
+    @functools.cached_property
+    def _bytes_per_pair(self) -> float:
+        return sum(kernel.expanded[1] for kernel in self._kernels)
+
+
+def _tally(tasks: Iterable[work.Task]) -> dict[Kernel, list[float]]:
+    found: dict[Kernel, list[float]] = {}
+    for task in tasks:
+        before = found.get(kernel := kernels.of(task), (0, 0, 0))
+        found[kernel] = [min(known + times, 1e30) for known, times in zip(before, task[2:], strict=True)]
+    return found
+
+
+def _slowest(rows: float) -> float:
+    """How many times more steps than usual the slowest of so many elements takes."""
+    return min(work.SLOWEST, 1 + _SLOWER * math.log2(rows))
+
+
+def _byte(working_set: float) -> str:
+    if working_set <= _CACHE_BYTES:
+        return "near_byte"
+    return "cached_byte" if working_set <= model().cached_bytes else "distant_byte"

@@ -12,23 +12,24 @@ from jax.extend.core import JaxprEqn
 from jax_lanes import _compat
 from jax_lanes._map.jaxprs import counters, dependence, structure
 from jax_lanes._map.jaxprs.dependence import Flags
+from jax_lanes._model import model
 from jax_lanes._primitives import Kind
 
-USUAL_STEPS = 32
-"""What a `while_loop` is taken to run for, unless a counter stops it sooner."""
-_SLOWEST = 3
-"""How many times more steps than usual the slowest element of a batch is taken to need."""
+SLOWEST = 3
+"""How many times more steps than usual the slowest element of a large batch is taken to need."""
 
 
 class Task(NamedTuple):
-    """An equation without bodies, as it runs in one evaluation."""
+    """An equation less its bodies, as it runs in one evaluation."""
 
     eqn: JaxprEqn
     mapped: Flags
     """Which operands differ between the elements."""
     times: float
+    times_in_all_arms: float
+    """How often it runs if every branch is taken, as under `jax.vmap`."""
     times_in_lockstep: float
-    """How often it runs under `jax.vmap`, which takes every branch, and the steps of the slowest element."""
+    """The same, if each loop also takes the steps of the slowest element."""
 
     @property
     def is_mapped(self) -> bool:
@@ -84,7 +85,7 @@ def steps(eqn: JaxprEqn) -> float:
     if structure.is_scan(eqn):
         return structure.count([eqn.params["length"]])
     if structure.is_while(eqn):
-        return min(USUAL_STEPS, counters.likely_most_steps(eqn))
+        return min(model().usual_trips, counters.likely_most_steps(eqn))
     return 1 / len(eqn.params["branches"]) if structure.is_branch(eqn) else 1
 
 
@@ -97,18 +98,24 @@ def total(eqn: JaxprEqn) -> float:
 
 
 @_compat.weak_cache
-def tasks(closed: Any, mapped: Flags) -> list[Task]:
-    """All that runs, given which inputs differ between the elements."""
+def tasks(closed: Any, mapped: Flags, with_loops: bool = False) -> list[Task]:
+    """All that runs, given which inputs differ between the elements. A loop itself runs once for each step."""
     found: dict[tuple[JaxprEqn, Flags], Task] = {}
     for eqn, flags in dependence.of_operands(closed, mapped):
         bodies = dependence.of_bodies(eqn, flags)
-        times = together = steps(eqn) if bodies else 1
+        times = arms = together = steps(eqn) if bodies else 1
         if bodies and dependence.diverges(eqn, flags):
-            together = min(times * _SLOWEST, counters.likely_most_steps(eqn)) if structure.is_while(eqn) else 1
-        for task in [task for body in bodies for task in tasks(*body)] if bodies else [Task(eqn, flags, 1, 1)]:
-            before = found.get(key := (task.eqn, task.mapped), task._replace(times=0, times_in_lockstep=0))
-            in_lockstep = before.times_in_lockstep + together * task.times_in_lockstep
-            found[key] = task._replace(times=before.times + times * task.times, times_in_lockstep=in_lockstep)
+            slowest = min(times * SLOWEST, counters.likely_most_steps(eqn)) if structure.is_while(eqn) else 1
+            arms, together = times if structure.is_while(eqn) else 1, slowest
+        own = [Task(eqn, flags, 1, 1, 1)] if not bodies or (with_loops and structure.is_loop(eqn)) else []
+        for task in [*own, *(task for body in bodies for task in tasks(*body, with_loops))]:
+            before = found.get(key := task[:2], Task(*key, 0, 0, 0))
+            found[key] = Task(
+                *key,
+                before.times + times * task.times,
+                before.times_in_all_arms + arms * task.times_in_all_arms,
+                before.times_in_lockstep + together * task.times_in_lockstep,
+            )
     return list(found.values())
 
 

@@ -1,1 +1,1 @@
-"""The ways to run a call, a module for each."""
+"""What the strategies share when they run."""

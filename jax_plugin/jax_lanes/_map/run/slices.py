@@ -13,22 +13,31 @@ from jax import lax
 from jax_lanes._map import jaxprs
 from jax_lanes._map.element import Call
 from jax_lanes._map.run import progress
+from jax_lanes._map.run.reductions import Reduction
 
 Arrays = list[jax.Array]
 Run = Callable[[Sequence[jax.Array]], Arrays]
 
 
-def run(call: Call, run_slice: Run, at_once: int, operands: Sequence[jax.Array], *, reports: bool = False) -> Arrays:
-    """No slice has more than `at_once` elements. If it `reports`, a bar moves after each."""
+def run(
+    call: Call,
+    reductions: Sequence[Reduction],
+    run_slice: Run,
+    at_once: int,
+    operands: Sequence[jax.Array],
+    *,
+    reports: bool = False,
+) -> Arrays:
+    """No slice has more than `at_once` elements, and each comes reduced. If it `reports`, a bar moves after each."""
     grid = call.grid(operands)
     if not grid or (jaxprs.count(grid) <= at_once and not reports):
         return run_slice(operands)
     d = max(range(call.rank), key=lambda d: jaxprs.count([grid[d]]))
     extent, across = grid[d], jaxprs.count(grid[:d] + grid[d + 1 :])
     if across > at_once and not jax.export.is_symbolic_dim(extent):
-        run_slice = functools.partial(run, call, run_slice, at_once)
+        run_slice = functools.partial(run, call, reductions, run_slice, at_once)
     # Slices of one length compile once, so the last overlaps the one before unless that would count twice.
-    may_overlap = not call.element.portable.effects and all(d in dims for dims in call.result_dims)
+    may_overlap = not call.element.portable.effects and all(d in kept.dims for kept in reductions)
     rows = _rows(extent, int(max(1, at_once // across)), may_overlap)
 
     def advance(start: Any, rows: Any, state: tuple[Any, Arrays]) -> tuple[Any, Arrays]:
@@ -37,13 +46,18 @@ def run(call: Call, run_slice: Run, at_once: int, operands: Sequence[jax.Array],
             [lax.dynamic_slice_in_dim(x, start, rows, dims.index(d)) if d in dims else x for x, dims in placed]
         )
         results = [
-            lax.dynamic_update_slice_in_dim(result, value, start, dims.index(d)) if d in dims else result + value
-            for result, value, dims in zip(state[1], values, call.result_dims, strict=True)
+            lax.dynamic_update_slice_in_dim(result, value, start, kept.dims.index(d))
+            if d in kept.dims
+            else kept.reducer.combine(result, value)
+            for result, value, kept in zip(state[1], values, reductions, strict=True)
         ]
         return progress.report(state[0], start + rows, extent, across, after=values) if reports else None, results
 
-    zeros = [jnp.zeros(shape.shape, shape.dtype) for shape in call.result_shapes(grid)]
-    state = progress.report(None, 0, extent, across, after=[]) if reports else None, zeros
+    starts = [
+        jnp.full((*(grid[k] for k in kept.dims), *aval.shape), kept.reducer.identity(aval.dtype), aval.dtype)
+        for aval, kept in zip(call.element.out_avals, reductions, strict=True)
+    ]
+    state = progress.report(None, 0, extent, across, after=[]) if reports else None, starts
     count = (extent + rows - 1) // rows if may_overlap else extent // rows
     state = lax.fori_loop(0, count, lambda k, state: advance(jnp.minimum(k * rows, extent - rows), rows, state), state)
     if not may_overlap and extent % rows:

@@ -15,7 +15,7 @@ pub struct Budget {
 }
 
 /// The budgets to try in turn. Each dissolves something that the next does not, and the last has the whole limit.
-pub fn budgets(graph: &Graph, Goal { way, is_for_team, .. }: Goal) -> Vec<Budget> {
+pub fn budgets(graph: &Graph, &Goal { way, is_for_team, .. }: &Goal) -> Vec<Budget> {
     if way == Way::Along {
         return vec![Budget { thresholds: Thresholds { is_for_team, ..ALONG }, instructions: limits::INSTRUCTIONS }];
     }

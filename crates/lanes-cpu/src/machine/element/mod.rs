@@ -93,7 +93,7 @@ impl Writer<'_> {
                 Inst::Store { array, index, value } => self.store(self.access(*array, *index, *value), *value),
                 Inst::Switch(switch) => self.switch(switch),
                 Inst::Loop(repeat) => self.repeat(repeat),
-                Inst::ForEach(each) if self.strip.is_none() && self.sweeps.price(each).is_some() => self.sweep(each),
+                Inst::ForEach(each) if self.strip.is_none() && self.sweeps.work(each).is_some() => self.sweep(each),
                 Inst::ForEach(each) => self.step_by_step(each),
                 Inst::Invoke(invoke) => {
                     self.selector.code.push(Kind::Control(Control::Pause(self.sites.len())), &[], &[]);

@@ -28,6 +28,11 @@ pub(super) type KernelFn =
     unsafe extern "C" fn(workspace: *mut u8, lanes: usize, constants: *const u8, first: usize) -> usize;
 pub(super) type ElementFn = unsafe extern "C" fn(frame: *mut u8, at: *const u8, constants: *const u8) -> u32;
 
+/// An instruction to a line, as a directive that an assembler reads and `objdump` then spells out.
+pub fn disassemble(code: &[u8]) -> String {
+    code.as_chunks().0.iter().map(|&word| format!(".inst {:#010x}\n", u32::from_le_bytes(word))).collect()
+}
+
 extern "C" fn compute(exchange: &mut Exchange, lanes_left: usize, packed: u32) {
     callout::compute(exchange, lanes_left, packed)
 }

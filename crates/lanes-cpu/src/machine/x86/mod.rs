@@ -23,6 +23,17 @@ extern "sysv64" fn compute(exchange: &mut Exchange, lanes_left: usize, packed: u
     callout::compute(exchange, lanes_left, packed)
 }
 
+/// An instruction to a line, after its offset.
+pub fn disassemble(code: &[u8]) -> String {
+    let (mut formatter, mut text) = (iced_x86::FastFormatter::new(), String::new());
+    for instruction in iced_x86::Decoder::new(64, code, iced_x86::DecoderOptions::NONE) {
+        text += &format!("{:6X}  ", instruction.ip());
+        formatter.format(&instruction, &mut text);
+        text.push('\n');
+    }
+    text
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Isa {
     Avx2,

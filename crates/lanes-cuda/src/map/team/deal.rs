@@ -136,7 +136,7 @@ impl<'a> Dealer<'a> {
             let telling = inst.defs().len() as f64 * (SHUFFLE + 2.0 * barrier);
             let dealt = as_unordered(inst).map(|(each, _)| self.split(each, Bits::all(team)).price + barrier);
             let options = [
-                (Role::Together, self.prices.steps(inst) * inside),
+                (Role::Together, self.prices.trips.per_block(inst) * inside),
                 (Role::Alone, serial + telling + 2.0 * barrier),
                 (Role::Dealt, dealt.unwrap_or(f64::INFINITY)),
                 (Role::InWaves, self.wave(inst).map_or(f64::INFINITY, |wave| wave.price(self.prices, team) + barrier)),
@@ -187,7 +187,7 @@ impl Nest {
     fn of<'a>(prices: &Prices<'a>, each: &'a ForEach) -> Self {
         let (body, step) = (&each.body.insts, prices.serial(&each.body.insts));
         let (mut writes, mut collisions) = (false, [1.0; _]);
-        prices.weigh(body, 1.0, &mut |inst, times| {
+        prices.trips.weigh(body, 1.0, &mut |inst, times| {
             writes |= !inst.written().is_empty();
             let (Inst::Load { array, index, .. } | Inst::Store { array, index, .. }) = *inst else { return };
             let array = prices.program.array(array);
@@ -228,7 +228,7 @@ fn can_share(body: &[Inst]) -> bool {
 /// About how far an index moves with each step of a loop. Clamps are looked through, to some depth.
 fn stride(prices: &Prices, index: Value, counter: Value, depth: usize) -> i64 {
     let term = |&(value, factor): &(Value, i64)| {
-        factor.saturating_mul(match prices.indices.definition(value) {
+        factor.saturating_mul(match prices.trips.indices.definition(value) {
             _ if value == counter => 1,
             Some((Op::MinS | Op::MinU | Op::MaxS | Op::RemU | Op::And, args)) if depth > 0 => {
                 stride(prices, args[0], counter, depth / 2)
@@ -236,7 +236,7 @@ fn stride(prices: &Prices, index: Value, counter: Value, depth: usize) -> i64 {
             _ => 0,
         })
     };
-    prices.indices.affine(index).strides.iter().map(term).fold(0, i64::saturating_add)
+    prices.trips.indices.affine(index).strides.iter().map(term).fold(0, i64::saturating_add)
 }
 
 /// In how many passes so many lanes are served, whose cells are so many bytes apart: one for each cell in a bank of

@@ -89,7 +89,7 @@ impl Slots {
     pub fn of(prices: &Prices) -> Self {
         let program = prices.program;
         let mut accesses = vec![0.0; program.arrays.len()];
-        prices.weigh(&program.body, 1.0, &mut |inst, times| match inst {
+        prices.trips.weigh(&program.body, 1.0, &mut |inst, times| match inst {
             Inst::Invoke(invoke) => invoke.results.iter().chain(&invoke.operands).for_each(|&id| {
                 accesses[id.0] += times * routines::accesses(invoke, id, program.array(id).len);
             }),

@@ -136,8 +136,9 @@ fn is_running(prices: &Prices, each: &ForEach) -> bool {
             _ => inst.for_each_use(|value| fits &= !each.params.contains(&value)),
         }
         if let Inst::Store { array, index, .. } = *inst {
-            let (last, strides) = (prices.program.array(array).len as i128 - 1, prices.indices.affine(index).strides);
-            let bounds = prices.indices.bounds(index);
+            let (last, strides) =
+                (prices.program.array(array).len as i128 - 1, prices.trips.indices.affine(index).strides);
+            let bounds = prices.trips.indices.bounds(index);
             fits &= strides.iter().any(|term| term.0 == each.counter) && 0 <= bounds.least && bounds.most <= last;
             fits &= strides.iter().all(|term| !defined.contains(&term.0));
             fits &= insts.iter().filter(|other| other.arrays().any(|id| id == array)).count() == 1;

@@ -50,13 +50,17 @@ class _Runner:
         def after(i: jax.Array) -> jax.Array:
             return lax.while_loop(lambda j: (j < self._size) & ~pending[j], lambda j: j + 1, i + 1)
 
+        def take(i: jax.Array) -> Arrays:
+            # XLA would hoist what does not follow from `i`, which is all of a lone element, and run it in every call.
+            return lax.optimization_barrier((i, self._take(i)))[1]
+
         def step(i: jax.Array, ys: Arrays) -> tuple[jax.Array, Arrays]:
-            return after(i), self._put(i, self._f(*self._take(i)), ys)
+            return after(i), self._put(i, self._f(*take(i)), ys)
 
         def step_together(i: jax.Array, ys: Arrays) -> tuple[jax.Array, Arrays]:
             shard = lax.axis_index(axes)
             mine = shard == lax.pmin(jnp.where(i < self._size, shard, lax.axis_size(axes)), axes)
-            element = zip(self._take(i), self._call.operand_dims, strict=True)
+            element = zip(take(i), self._call.operand_dims, strict=True)
             values = self._f(*(_from_owner(x, mine, axes) if dims else x for x, dims in element))
             return jnp.where(mine, after(i), i), self._put(i, values, ys, only_if=mine)
 

@@ -1,4 +1,4 @@
-"""Compiles an element function in the library, and calls the `lanes_map` target."""
+"""Compiles an element function in the library, which also prices it."""
 
 from __future__ import annotations
 
@@ -16,20 +16,13 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jax_lanes import _compat, _cuda, _deferred, _nesting, _stablehlo
+from jax_lanes import _compat, _cuda, _nesting, _stablehlo
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._layout import MeshAxes
 from jax_lanes._library import library
 from jax_lanes._map import jaxprs
-from jax_lanes._map.element import Call, Dims
+from jax_lanes._map.element import Call
 from jax_lanes._map.jaxprs import dependence
 from jax_lanes._map.jaxprs.fingerprint import Fingerprint, fingerprint, signature
-from jax_lanes._map.run import launches
-from jax_lanes._registry import DEFER
-
-TARGET = "lanes_map"
-_REPLIED = ("calls_plugins", "can_escape", "diverges", "has_machine_code", "instructions", "updates", "way")
-_REPLIED_FOR_GPU = ("nanoseconds", "team")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,10 +61,24 @@ class Target(NamedTuple):
     on_gpu: bool
 
 
+class Mode(NamedTuple):
+    """One way in which the engine could run a program, as in src/map/modes.rs."""
+
+    way: Literal["across", "along"]
+    """Whether a vector holds one value of many elements, or neighbouring values of one."""
+    team: int
+    """On a GPU, how many threads share an element."""
+    nanoseconds: float
+    most_nanoseconds: float
+    amounts: dict[str, float]
+
+
 @dataclasses.dataclass(frozen=True)
 class Program:
     """An element function that the library has accepted."""
 
+    name: str
+    """Stands for the text in dumps and profiles."""
     text: str
     tables: tuple[Any, ...]
     """Constants that go after the call's own operands."""
@@ -82,25 +89,19 @@ class Program:
     diverges: bool
     """Whether an element's data can decide a branch or the length of a loop."""
     has_machine_code: bool
-    way: Literal["across", "along"]
-    """Whether a vector holds one value of many elements, or neighbouring values of one."""
-    bytes_held: int | None
+    mode: Mode
+    modes: Sequence[Mode]
+    """All that were compared."""
+    bytes_held: int
     target: Target
     instructions: int
     updates: Sequence[dict[str, int]]
     """Each `result` that is an `operand` with some entries changed."""
-    nanoseconds: float = 0
-    """On a GPU, what the library expects the kernel to take."""
-    team: int = 1
-    """On a GPU, how many threads share an element."""
-    is_exported: bool = False
-    has_peers: bool = False
-    """Whether other devices run the same executable, and may wait for this one."""
 
     @property
     def in_place(self) -> dict[int, int]:
         """The result for each operand that the engine updates where it lies."""
-        is_able = self.way == "along" and self.has_machine_code and not self.target.on_gpu
+        is_able = self.mode.way == "along" and self.has_machine_code and not self.target.on_gpu
         return {update["operand"]: update["result"] for update in self.updates if is_able}
 
     def listing(self) -> str:
@@ -128,14 +129,19 @@ def _known(_: Fingerprint) -> list[Program | str]:
     return []
 
 
+def forget() -> None:
+    """For after a change to the environment variables that the library reads."""
+    _known.cache_clear()  # type: ignore[attr-defined]
+
+
 def _compile(jaxpr: ClosedJaxpr, target: Target, *arguments: Any) -> Program | str:
     element = _serialize(jaxpr, target, *arguments)
     reply = _inspect(element.text, target)
     if "error" in reply:
         return _inspect(element.text_with_lines(), target).get("error", reply["error"])
-    held = reply["profile"] and reply["profile"]["held_bytes"]
-    facts = {name: reply[name] for name in _REPLIED + _REPLIED_FOR_GPU * target.on_gpu}
-    return Program(element.text, element.tables, bytes_held=held, target=target, **facts)
+    del reply["listing"]
+    reply |= {"mode": Mode(**reply["mode"]), "modes": [Mode(**mode) for mode in reply["modes"]]}
+    return Program(text=element.text, tables=element.tables, target=target, **reply)
 
 
 def _serialize(jaxpr: ClosedJaxpr, target: Target, *arguments: Any) -> _stablehlo.Element:
@@ -220,50 +226,3 @@ def _inspect(text: str, target: Target, with_listing: bool = False) -> dict[str,
     inspect.restype = ctypes.c_char_p
     sizes = map(ctypes.c_size_t, (len(encoded), target.elements))
     return json.loads(inspect(encoded, *sizes, ctypes.c_bool(target.on_gpu), ctypes.c_bool(with_listing)))
-
-
-def run(
-    call: Call, program: Program, operands: Sequence[jax.Array], *, raises: bool, progress: bool, shards: MeshAxes = ()
-) -> tuple[list[jax.Array], jax.Array | None]:
-    """The results, and the status of each element if one can escape. A plugin's error fails all `shards`."""
-    grid = call.grid(operands)
-    results = call.result_shapes(grid)
-
-    def spread(shape: Sequence[int], dims: Dims) -> tuple[int, ...]:
-        """The handler wants every dimension of the grid, and at least one."""
-        leading = [grid[d] if d in dims else 1 for d in range(call.rank)] or [1]
-        return (*leading, *shape[len(dims) :])
-
-    placed = list(zip(operands, call.operand_dims, strict=True))
-    placed += [(jnp.asarray(table, table.dtype), ()) for table in program.tables]
-    inputs = [lax.reshape(x, spread(x.shape, dims)) for x, dims in placed]
-    outputs = [
-        jax.ShapeDtypeStruct(spread(r.shape, d), r.dtype) for r, d in zip(results, call.result_dims, strict=True)
-    ]
-    outputs += [jax.ShapeDtypeStruct(grid or (1,), jnp.uint8)] * program.can_escape
-    attributes = {"on_max_steps": "raise" if raises else "report"} | ({"progress": True} if progress else {})
-    is_kept, launch = call.element.has_checks, launches.Launch()
-    if program.target.on_gpu:
-        rank = len(grid) or 1
-        launch = launches.plan(program.text, inputs, outputs, rank=rank, raises=raises, has_peers=program.has_peers)
-        attributes |= {"is_watched": True} if launch.is_watched else {}
-    if program.calls_plugins and shards:
-        deferring = jax.ffi.ffi_call(TARGET + DEFER, [*outputs, _deferred.STATUS])
-        *values, error = deferring(*inputs, program=program.text, **attributes)
-        values = list(_deferred.fail_together(TARGET, values, error, shards, is_kept=is_kept))
-    elif launch.in_graph and not program.is_exported:  # Whoever exports allows one target by name.
-        calling = jax.ffi.ffi_call(
-            f"{TARGET}_in_graphs", [*outputs, launch.in_graph.workspace], has_side_effect=is_kept
-        )
-        *values, _ = calling(*inputs, program=program.text, **launch.in_graph.attributes)
-    else:
-        aliases = _donations(program, inputs, outputs)
-        calling = jax.ffi.ffi_call(TARGET, outputs, has_side_effect=is_kept, input_output_aliases=aliases)
-        values = list(calling(*inputs, program=program.text, **attributes))
-    status = values[-1].reshape(grid) if program.can_escape else None
-    return [lax.reshape(value, result.shape) for value, result in zip(values, results, strict=False)], status
-
-
-def _donations(program: Program, inputs: Sequence[Any], outputs: Sequence[Any]) -> dict[int, int]:
-    """XLA first copies an operand that is still needed. One that elements share has fewer rows than its result."""
-    return {x: y for x, y in program.in_place.items() if inputs[x].shape == outputs[y].shape}

@@ -1,4 +1,4 @@
-"""Runs all elements together under `jax.vmap`: the whole function, or piece by piece."""
+"""Applies a function over the grid of a call with `jax.vmap`: whole, or cut into pieces."""
 
 from __future__ import annotations
 
@@ -7,23 +7,16 @@ from typing import Any
 
 import jax
 from jax import lax
-from jax.extend.core import JaxprEqn, jaxpr_as_fun
+from jax.extend.core import JaxprEqn
 
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.element import Call
-from jax_lanes._map.jaxprs import dependence, selects
+from jax_lanes._map.jaxprs import dependence
 from jax_lanes._map.jaxprs.cutting import Cut
-from jax_lanes._map.jaxprs.normal import as_written
 
 
-def run(call: Call, operands: Sequence[jax.Array], *, is_as_written: bool) -> list[jax.Array]:
-    if is_as_written:
-        return vmapped(call, jaxpr_as_fun(jaxprs.without_dead_code(as_written(call.jaxpr))), operands)
-    return vmapped(call, selects.for_vmap(call.element.portable, call.mapped), operands)
-
-
-def run_cut(
+def in_pieces(
     call: Call, operands: Sequence[jax.Array], apart: jaxprs.Equations, run_piece: Callable[[ClosedJaxpr], list[Any]]
 ) -> list[jax.Array]:
     """Each equation that is `apart` is a piece of its own, and so is divergent control flow around it."""

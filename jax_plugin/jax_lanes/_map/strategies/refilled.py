@@ -1,4 +1,4 @@
-"""Runs a call that is one loop or one branch in XLA, on batches that hold only elements with work to do."""
+"""Runs each loop or branch that the elements decide in XLA, on batches that hold only elements with work to do."""
 
 from __future__ import annotations
 
@@ -15,9 +15,15 @@ from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
-from jax_lanes._map.element import Call
 from jax_lanes._map.jaxprs import interpreter
-from jax_lanes._map.run import at_once
+from jax_lanes._map.request import Job, Request
+from jax_lanes._map.run.grid import in_pieces, summed
+from jax_lanes._map.strategies import vmap
+from jax_lanes._map.strategies.vmap import at_once
+
+__all__ = ["at_once"]
+
+NAME, HOISTS = "refilled", False
 
 RunPiece = Callable[[ClosedJaxpr], list[Any]]
 
@@ -35,9 +41,34 @@ class _Operand(NamedTuple):
         return _Operand(self.value.at[rows].get(mode="clip")) if self.is_mapped else self
 
 
-def run(call: Call, operands: Sequence[jax.Array], slots: int, run_piece: RunPiece) -> list[jax.Array]:
-    """`run_piece` evaluates one step under `jax.vmap`."""
-    grid = call.grid(operands)
+def refuses(request: Request) -> str | None:
+    if refusal := request.refuses_batches or vmap.refuses_slices(request):
+        return refusal
+    form = request.form
+    if form.is_one_loop_or_branch:
+        is_able = not request.call.element.portable.effects and not request.is_symbolic
+        return None if is_able else "it has a side effect or a symbolic length"
+    return (
+        None if form.divergent and form.can_be_cut else "it cannot be cut around a loop or branch of the elements' own"
+    )
+
+
+def cost(request: Request) -> float:
+    return request.costs.refilled(has_rival=not vmap.refuses(request))
+
+
+def describe(request: Request) -> str:
+    if request.form.is_one_loop_or_branch:
+        return f"in XLA, on a refilled batch of {request.costs.slots():,}"
+    return "cut into parts, so that each loop or branch can have a refilled batch"
+
+
+def run(job: Job, operands: Sequence[jax.Array]) -> list[jax.Array]:
+    call, request = job.call, job.request
+    run_piece = functools.partial(job.run_piece, request.engine_of_parts)
+    if not request.form.is_one_loop_or_branch:
+        return in_pieces(call, operands, request.form.divergent, run_piece)
+    grid, slots = call.grid(operands), request.costs.slots()
     size = math.prod(grid)
 
     def flat(x: jax.Array, dims: Sequence[int]) -> _Operand:
@@ -52,7 +83,7 @@ def run(call: Call, operands: Sequence[jax.Array], slots: int, run_piece: RunPie
 
     inputs = list(map(flat, operands, call.operand_dims))
     results = interpreter.evaluate(call.element.portable, inputs, rule, lambda x, _: _Operand(x, is_mapped=False))
-    return at_once.summed(call, [y.reshape(*grid, *y.shape[1:]) for y in (y.rows(size) for y in results)])
+    return summed(call, [y.reshape(*grid, *y.shape[1:]) for y in (y.rows(size) for y in results)])
 
 
 def _map(run_piece: RunPiece, f: Callable[..., Any], operands: Sequence[_Operand], size: int) -> list[jax.Array]:

@@ -1,0 +1,76 @@
+"""Fits the prices of the cost model to measured times, by least squares on their logarithms."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+
+ROOT = Path(__file__).parents[1]
+FILES = {
+    "engine": ROOT / "crates/lanes-compiler/src/cost/prices.json",
+    "xla": ROOT / "jax_plugin/jax_lanes/_map/costs/prices.json",
+}
+# Every time includes a call from Python, which has no price since no strategy can avoid it.
+DISPATCH = 6500
+# How firmly a price stays where it is, against one time. A term that few workloads have would otherwise fit noise.
+INERTIA = 0.15
+# Beyond this error in a logarithm, a time counts as an outlier.
+USUAL_ERROR = 0.3
+
+Amounts = dict[tuple[str, str], float]
+
+
+class Sample(NamedTuple):
+    """One workload."""
+
+    timed: dict[str, tuple[Amounts, float]]
+    """For each strategy, its work and its nanoseconds."""
+    is_guessed: bool
+    """Whether its trip counts are, so that only the ratios of its times tell anything."""
+
+
+def of_engine(amounts: Mapping[str, float]) -> Amounts:
+    return {("engine", term): amount for term, amount in amounts.items()}
+
+
+def of_xla(amounts: Mapping[str, float]) -> Amounts:
+    return {("xla", term): amount for term, amount in amounts.items()}
+
+
+def fitted(samples: Mapping[str, Sample], prices: Amounts) -> tuple[Amounts, np.ndarray]:
+    """The new prices, and for each time the logarithm of its estimate over it."""
+    rows = [(k, sample, *pair) for k, sample in enumerate(samples.values()) for pair in sample.timed.values()]
+    work = np.array([[amounts.get(term, 0) for term in prices] for _, _, amounts, _ in rows])
+    groups, times = np.array([row[0] for row in rows]), np.array([row[3] for row in rows])
+    is_guessed = np.array([row[1].is_guessed for row in rows])
+    # A strategy matters less the further it is from being the best.
+    best = np.array([min(time for _, time in row[1].timed.values()) for row in rows])
+    weights, start = 1 / (1 + np.log(times / best) / 2), np.log(list(prices.values()))
+
+    def errors(logs: np.ndarray) -> np.ndarray:
+        own = np.log((work @ np.exp(logs) + DISPATCH) / times)
+        common = (np.bincount(groups, own * weights) / np.bincount(groups, weights).clip(1e-9))[groups]
+        # An error that all of a workload's strategies share changes no choice.
+        return own - common * np.where(is_guessed, 1, 0.5)
+
+    def residuals(logs: np.ndarray) -> np.ndarray:
+        return np.concatenate([weights * errors(logs), INERTIA * (logs - start)])
+
+    logs = least_squares(residuals, start, loss="soft_l1", f_scale=USUAL_ERROR).x
+    return dict(zip(prices, np.exp(logs), strict=True)), errors(logs)
+
+
+def read_prices() -> Amounts:
+    return {(side, term): price for side, file in FILES.items() for term, price in json.loads(file.read_text()).items()}
+
+
+def rewrite_prices(samples: Mapping[str, Sample]) -> None:
+    prices, errors = fitted(samples, read_prices())
+    for side, file in FILES.items():
+        own = {term: float(f"{price:.3g}") for (owner, term), price in prices.items() if owner == side}
+        file.write_text(json.dumps(own, indent=1, sort_keys=True) + "\n")
+    half, most = np.exp(np.quantile(np.abs(errors), [0.5, 0.9]))
+    print(f"of {len(errors)} estimates, half are within {half:.2f} times their time, and nine in ten within {most:.2f}")

@@ -1,0 +1,168 @@
+//! Predicts what tiles would do, from the program for along. Compiling for across can take a hundred times as long.
+
+use rustc_hash::FxHashSet;
+
+use super::{MOST_TIMES, THREADS, Term, TripCounts, Work};
+use crate::Compiled;
+use crate::ir::{Array, Callee, Inst, Program, Space, Value, count};
+use crate::passes::Uniformity;
+
+/// So many elements are one vector. Across they would have one thread, where along each can have its own.
+const ONE_THREAD: usize = 16;
+/// A tile has as many elements as hold this much between them, up to that many.
+const TILE_BYTES: usize = 4 << 20;
+const MOST_LANES: usize = 1024;
+/// A larger array is taken to stay in memory.
+const LARGEST_DISSOLVED: usize = 256;
+/// So many cells of an element are transposed together, if it has that many.
+const WINDOW: usize = 8;
+/// So many more instructions than along are too long a wait for the first call, and fall out of the caches.
+const LONGEST: f64 = 20_000.0;
+/// With so many more, most values are spilled.
+const SPILLS: f64 = 2000.0;
+
+struct Predictor<'a> {
+    program: &'a Program,
+    trips: TripCounts<'a>,
+    uniformity: Uniformity,
+    /// The values that are no constants even when small loops are written out.
+    unknown: FxHashSet<Value>,
+    lanes: f64,
+    work: Work,
+}
+
+/// `None` if across does not suit the call at any price.
+pub(super) fn predict(compiled: &Compiled, elements: usize) -> Option<Work> {
+    let program = &compiled.program;
+    let growth = dissolved_size(&program.body) - count(&program.body, |_| true) as f64;
+    if elements <= ONE_THREAD || growth > LONGEST {
+        return None;
+    }
+    let lanes = (TILE_BYTES / program.local_bytes().max(1)).clamp(ONE_THREAD, MOST_LANES);
+    let (lanes, (unknown, work)) = (lanes.min(elements.div_ceil(THREADS)) as f64, Default::default());
+    let mut predictor = Predictor {
+        program,
+        trips: TripCounts::of(program),
+        uniformity: Uniformity::of(program),
+        unknown,
+        lanes,
+        work,
+    };
+    predictor.insts(&program.body, 1.0);
+
+    let Work { mut each, mut once } = predictor.work;
+    let operations = each.0.get(&Term::LaneOperation).copied().unwrap_or_default();
+    each.add(Term::SpilledOperation, operations * (growth / SPILLS).min(1.0));
+    let ports = program.arrays.iter().filter(|array| is_port(array) && array.len <= LARGEST_DISSOLVED);
+    for array in ports.filter(|array| array.len > 1) {
+        match array.len {
+            ..WINDOW => each.add(Term::NarrowEntry, array.len as f64),
+            len => each.add(Term::TransposedEntry, len.next_multiple_of(WINDOW) as f64),
+        }
+    }
+    // Along these are made in place. Here every entry is moved in and out.
+    for update in &compiled.updates {
+        each.add(Term::StridedAccess, 2.0 * compiled.results[update.result].shape.iter().product::<usize>() as f64);
+    }
+    once.add(Term::TiledCall, 1.0);
+    Some(Work { each, once })
+}
+
+fn is_port(array: &Array) -> bool {
+    matches!(array.space, Space::Input(_) | Space::Output(_))
+}
+
+/// How many instructions these become when every small array has dissolved.
+fn dissolved_size(insts: &[Inst]) -> f64 {
+    let size = |inst: &Inst| {
+        let inside: f64 = inst.blocks().iter().map(|block| dissolved_size(&block.insts)).sum();
+        match inst {
+            Inst::ForEach(each) if each.count <= LARGEST_DISSOLVED => each.count as f64 * inside,
+            Inst::Invoke(invoke) => match invoke.callee {
+                Callee::Library(routine) => routine.method.work() * routine.batch as f64,
+                Callee::Plugin { .. } => f64::INFINITY,
+            },
+            Inst::Fill { .. } | Inst::Copy { .. } => 0.0,
+            _ => 1.0 + inside,
+        }
+    };
+    insts.iter().map(size).sum()
+}
+
+impl Predictor<'_> {
+    fn insts(&mut self, insts: &[Inst], times: f64) {
+        for inst in insts {
+            let mut is_unknown = !inst.blocks().is_empty() || !inst.read().is_empty();
+            inst.for_each_use(|value| is_unknown |= self.unknown.contains(&value));
+            self.unknown.extend(inst.defs().iter().filter(|_| is_unknown));
+            let inside = (times * self.trips.per_block(inst)).min(MOST_TIMES);
+            match *inst {
+                Inst::Apply { dst, op, ref args } if is_unknown => {
+                    let widest =
+                        args.iter().chain([&dst]).map(|&value| self.program.values.ty(value).bits() / 32).max();
+                    let lanes = if self.uniformity.varies(dst) { widest.unwrap_or(1).into() } else { 0.0 };
+                    self.work.each.add(Term::LaneOperation, times * lanes * op.cost() as f64);
+                    self.work.each.add(Term::TileOperation, times * op.cost() as f64 / self.lanes);
+                }
+                Inst::Apply { .. } => {}
+                Inst::Load { array, index, .. } | Inst::Store { array, index, .. } => {
+                    self.access(self.program.array(array), Some(index), times)
+                }
+                Inst::Fill { array, .. } | Inst::Copy { to: array, .. } => {
+                    let array = self.program.array(array);
+                    self.access(array, None, times * array.len as f64)
+                }
+                Inst::Invoke(ref invoke) => {
+                    let Callee::Library(routine) = invoke.callee else { continue };
+                    let work = times * routine.method.work() * routine.batch as f64;
+                    self.work.each.add(Term::LaneProduct, work * (routine.precision.bytes() / 4) as f64);
+                    self.work.each.add(Term::TileOperation, work / self.lanes);
+                    let sums = invoke.results.iter().map(|&id| self.program.array(id));
+                    for sum in sums.filter(|array| array.space != Space::Local) {
+                        self.access(sum, None, times * sum.len as f64);
+                    }
+                }
+                _ => self.control(inst, times, inside),
+            }
+            inst.blocks().iter().for_each(|block| self.insts(&block.insts, inside));
+        }
+    }
+
+    fn control(&mut self, inst: &Inst, times: f64, inside: f64) {
+        let (steps, moved) = match inst {
+            Inst::ForEach(each) => {
+                self.unknown.extend(&each.params);
+                let stays = each.count > LARGEST_DISSOLVED;
+                self.unknown.extend(stays.then_some(each.counter));
+                (if stays { inside } else { 0.0 }, 0.0)
+            }
+            Inst::Loop(repeat) => {
+                self.unknown.extend(&repeat.params);
+                let moved = inside + times * repeat.params.len() as f64;
+                (inside, if self.uniformity.diverges(repeat) { moved } else { 0.0 })
+            }
+            Inst::Switch(switch) if self.uniformity.varies(switch.selector) => {
+                (times * switch.arms.len() as f64, times * (8 + 2 * switch.results.len()) as f64)
+            }
+            _ => (times, 0.0),
+        };
+        self.work.each.add(Term::TileStep, steps / self.lanes);
+        self.work.each.add(Term::MovedValue, moved);
+    }
+
+    fn access(&mut self, array: &Array, index: Option<Value>, times: f64) {
+        let varies = index.is_some_and(|index| self.uniformity.varies(index));
+        let is_unknown = index.is_some_and(|index| self.unknown.contains(&index));
+        let term = match array.space {
+            Space::Shared(_) | Space::Table(_) if varies => Term::LookUp,
+            _ if varies => Term::LaneAccess,
+            Space::Shared(_) | Space::Table(_) => return,
+            Space::Sum(_) => Term::StridedAccess,
+            _ if array.len <= LARGEST_DISSOLVED && !is_unknown => return,
+            Space::Local => Term::RowAccess,
+            _ => Term::StridedAccess,
+        };
+        self.work.each.add(term, times);
+        self.work.each.add(Term::TileStep, times / self.lanes);
+    }
+}

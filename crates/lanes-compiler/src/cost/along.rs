@@ -1,0 +1,139 @@
+//! Counts what the machine code of one element does.
+
+use lanes_routines::{Method, Routine};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{MOST_TIMES, THREADS, Term, TripCounts, Work};
+use crate::ir::{ArrayId, Block, Callee, Inst, Invoke, Op, Program, Space, Value};
+use crate::passes::{Indices, SweepWork, Sweeps};
+
+/// With fewer vectors at once, a product with a packed matrix waits for its own sums.
+const FULL_BLOCK: f64 = 6.0;
+
+struct Counter<'a> {
+    program: &'a Program,
+    trips: TripCounts<'a>,
+    sweeps: Sweeps,
+    elements: usize,
+    packed: FxHashSet<ArrayId>,
+    work: Work,
+}
+
+pub(super) fn count(program: &Program, elements: usize) -> Work {
+    let trips = TripCounts::of(program);
+    let sweeps = Sweeps::of(program, &trips.indices);
+    let mut counter = Counter { program, trips, sweeps, elements, packed: FxHashSet::default(), work: Work::default() };
+    counter.work.each.add(Term::Element, 1.0);
+    counter.insts(&program.body, 1.0);
+    counter.work
+}
+
+impl Counter<'_> {
+    fn insts(&mut self, insts: &[Inst], times: f64) {
+        for inst in insts {
+            if let Inst::ForEach(each) = inst
+                && let Some(&work) = self.sweeps.work(each)
+            {
+                self.sweep(work, times);
+                continue;
+            }
+            let (each, inside) = (&mut self.work.each, (times * self.trips.per_block(inst)).min(MOST_TIMES));
+            match inst {
+                Inst::Apply { op, .. } => each.add(Term::ScalarOperation, times * op.cost() as f64),
+                Inst::Invoke(invoke) => self.invoke(invoke, times),
+                Inst::ForEach(each) => self.steps(&each.params, &each.body, inside),
+                Inst::Loop(repeat) => self.steps(&repeat.params, &repeat.body, inside),
+                Inst::Switch(_) => each.add(Term::Branch, times),
+                _ => each.add(Term::ScalarAccess, times),
+            }
+            inst.blocks().iter().for_each(|block| self.insts(&block.insts, inside));
+        }
+    }
+
+    fn steps(&mut self, params: &[Value], body: &Block, times: f64) {
+        self.work.each.add(Term::ScalarOperation, times);
+        let Chain { operations, loads } = carried_chain(self.program, &self.trips.indices, params, body);
+        self.work.each.add(Term::Latency, times * operations as f64);
+        self.work.each.add(Term::ChainedLoad, times * loads as f64);
+    }
+
+    fn sweep(&mut self, work: SweepWork, times: f64) {
+        let levels = [Term::FirstLevelAccess, Term::SecondLevelAccess, Term::DistantAccess];
+        let others = [
+            (Term::Sweep, 1.0),
+            (Term::Latency, 4.0 * work.merges),
+            (Term::VectorOperation, work.operations),
+            (Term::GatheredLane, work.gathered[0]),
+            (Term::DistantLane, work.gathered[1] + work.gathered[2]),
+            (Term::ScatteredLane, work.scattered),
+        ];
+        for (term, amount) in levels.into_iter().zip(work.accesses).chain(others) {
+            self.work.each.add(term, times * amount);
+        }
+    }
+
+    fn invoke(&mut self, invoke: &Invoke, times: f64) {
+        let array = |id: &ArrayId| self.program.array(*id);
+        let is_shared = |id: &ArrayId| matches!(array(id).space, Space::Shared(_) | Space::Table(_));
+        let is_own = |id: &&ArrayId| !is_shared(id) && !matches!(array(id).space, Space::Sum(_));
+        let entries = invoke.operands.iter().chain(&invoke.results).filter(is_own).map(|id| array(id).len as f64);
+        self.work.each.add(Term::Routine, times);
+        let of_entries = match invoke.callee {
+            Callee::Library(Routine { method: Method::Product(_), .. }) => Term::ProductEntry,
+            Callee::Library(Routine { method: Method::Eigen { .. } | Method::Singular { .. }, .. }) => {
+                Term::SpectrumEntry
+            }
+            _ => Term::RoutineEntry,
+        };
+        self.work.each.add(of_entries, times * entries.sum::<f64>());
+        // Of a plugin's handler, all that is known is that it goes over its arrays.
+        let Callee::Library(Routine { method, precision, batch }) = invoke.callee else { return };
+        let mut work = method.work() * (batch * precision.bytes() / 4) as f64;
+        let term = match method {
+            Method::Product(product) if batch == 1 && is_shared(&invoke.operands[1]) => {
+                if self.packed.insert(invoke.operands[1]) {
+                    self.work.once.add(Term::PackedEntry, array(&invoke.operands[1]).len as f64);
+                }
+                let vectors = product.rows as f64 * self.elements.div_ceil(THREADS) as f64;
+                work *= (FULL_BLOCK / vectors.max(1.0)).max(1.0);
+                Term::PackedProduct
+            }
+            Method::Product(_) => Term::Product,
+            Method::Eigen { .. } | Method::Singular { .. } => Term::Spectrum,
+            Method::Fourier(..) => Term::Fourier,
+            _ => Term::Factorisation,
+        };
+        self.work.each.add(term, times * work);
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Chain {
+    loads: usize,
+    operations: usize,
+}
+
+/// The longest chain from the state of a loop, in values or in memory, to its next state.
+fn carried_chain(program: &Program, indices: &Indices, params: &[Value], body: &Block) -> Chain {
+    let [loaded, stored] =
+        [Inst::read, Inst::written].map(|arrays| body.insts.iter().flat_map(arrays).collect::<FxHashSet<_>>());
+    // A counter runs ahead of the rest, so nothing waits for it.
+    let is_counter = |param, next| matches!(indices.definition(next), Some((Op::Add | Op::Sub, &[a, b])) if a == param && indices.constant(b).is_some());
+    let is_waited_for =
+        |&(&param, &next): &(&Value, &Value)| !(program.values.ty(param).is_int() && is_counter(param, next));
+    let state = params.iter().zip(&body.yields).filter(is_waited_for);
+    let (mut chains, mut longest): (FxHashMap<_, _>, _) =
+        (state.map(|(&param, _)| (param, Chain::default())).collect(), Chain::default());
+    for inst in &body.insts {
+        let mut chain = inst.read().iter().any(|id| stored.contains(id)).then(Chain::default);
+        inst.for_each_use(|value| chain = chain.max(chains.get(&value).copied()));
+        let Some(Chain { loads, operations }) = chain else { continue };
+        let is_load = matches!(inst, Inst::Load { .. });
+        let chain = Chain { loads: loads + usize::from(is_load), operations: operations + inst.cost() };
+        chains.extend(inst.defs().iter().map(|&value| (value, chain)));
+        if inst.written().iter().any(|id| loaded.contains(id)) {
+            longest = longest.max(chain);
+        }
+    }
+    body.yields.iter().filter_map(|value| chains.get(value).copied()).fold(longest, Chain::max)
+}

@@ -1,0 +1,194 @@
+//! The cost model of the CPU engine: what a call takes in each way, in nanoseconds.
+//!
+//! An estimate is the sum of some amounts of work, each times a price. The amounts are counted in the program for
+//! along, which is quick to compile; across is predicted from that too. `benchmarks/planner.py --fit` writes the prices.
+//!
+//! Neither the CPU nor its threads have a say, so that the same call always rounds alike.
+
+mod across;
+mod along;
+mod trips;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::trips::{TripCounts, USUAL_TRIPS};
+use crate::ir::{Array, Program, Space};
+use crate::{Compiled, CpuProgram, Way};
+
+/// The threads that a call is taken to have, here and for XLA.
+pub const THREADS: usize = 2;
+
+/// A shorter call has only one, since waking another takes about so many nanoseconds.
+const WAKE_UP: f64 = 25_000.0;
+
+/// Keeps the amounts of deep nests finite.
+const MOST_TIMES: f64 = 1e30;
+
+/// A kind of work that has a price. A vector has 64 bytes, and an operation counts by its [cost](crate::ir::Op::cost).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Term {
+    Call,
+    /// Of an operand or a result, if those of the call fit in the last-level cache, and if not.
+    CachedByte,
+    DistantByte,
+    /// Of a result so large that its pages are new.
+    FreshByte,
+
+    Element,
+    ScalarOperation,
+    ScalarAccess,
+    /// An operation for which the next step of a loop waits.
+    Latency,
+    /// A load for which it waits, from a cell that the state names.
+    ChainedLoad,
+    Branch,
+    Sweep,
+    VectorOperation,
+    /// By the cache that the array fits in.
+    FirstLevelAccess,
+    SecondLevelAccess,
+    DistantAccess,
+    /// One that is loaded by itself, from an array in the first-level cache or beyond it.
+    GatheredLane,
+    DistantLane,
+    ScatteredLane,
+
+    Routine,
+    /// Of the arrays of a product, of a spectrum, and of any other routine.
+    ProductEntry,
+    SpectrumEntry,
+    RoutineEntry,
+    /// Of a shared matrix, once for the call.
+    PackedEntry,
+    /// The [work](lanes_routines::Method::work) of a routine, which counts twice in doubles.
+    PackedProduct,
+    Product,
+    Factorisation,
+    Spectrum,
+    Fourier,
+
+    TiledCall,
+    /// On one lane of 4 bytes.
+    LaneOperation,
+    /// The same again, in a program too long for the registers.
+    SpilledOperation,
+    /// What an operation takes for a tile however few its lanes.
+    TileOperation,
+    /// A step of a loop, for a tile.
+    TileStep,
+    /// An entry of a small operand or result, on its way to or from a row: in a window, or too few for one.
+    TransposedEntry,
+    NarrowEntry,
+    /// A cell that all lanes ask a local array for, one that they ask an operand or a result for, and any other.
+    RowAccess,
+    StridedAccess,
+    LaneAccess,
+    /// One of an array that all share.
+    LookUp,
+    /// A value that a lane takes into a branch or a loop that the elements decide.
+    MovedValue,
+    LaneProduct,
+}
+
+impl Term {
+    pub fn price(self) -> f64 {
+        static PRICES: LazyLock<BTreeMap<Term, f64>> =
+            LazyLock::new(|| serde_json::from_str(include_str!("prices.json")).expect("a price for each term"));
+        PRICES[&self]
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Amounts(BTreeMap<Term, f64>);
+
+impl Amounts {
+    pub fn nanoseconds(&self) -> f64 {
+        self.0.iter().map(|(term, amount)| term.price() * amount).sum()
+    }
+
+    fn add(&mut self, term: Term, amount: f64) {
+        if amount > 0.0 {
+            *self.0.entry(term).or_default() += amount;
+        }
+    }
+
+    fn add_all(&mut self, others: &Self, times: f64) {
+        others.0.iter().for_each(|(&term, amount)| self.add(term, times * amount));
+    }
+}
+
+/// How many bytes of operands and results stay in the last-level cache, and from how many on the allocator maps pages.
+pub const CACHED_BYTES: usize = 16 << 20;
+pub const FRESH_BYTES: usize = 32 << 20;
+
+/// The work of a call of so many elements in each way that suits it. `compiled` and `on_cpu` are for along.
+pub fn amounts(compiled: &Compiled, on_cpu: &CpuProgram, elements: usize) -> Vec<(Way, Amounts)> {
+    let along = (Way::Along, along::count(on_cpu.program(), elements), &compiled.updates[..]);
+    let across = across::predict(compiled, elements).map(|work| (Way::Across, work, &[][..]));
+    let whole = |(way, Work { mut each, mut once }, in_place): (Way, Work, &[crate::Update])| {
+        let is_moved = |array: &&Array| match array.space {
+            Space::Input(number) => in_place.iter().all(|update| update.operand != number),
+            Space::Output(number) => in_place.iter().all(|update| update.result != number),
+            _ => false,
+        };
+        add_traffic(&mut each, &compiled.program, is_moved, elements);
+        let serial = elements as f64 * each.nanoseconds();
+        let busiest = elements.div_ceil(THREADS) as f64 / elements.max(1) as f64;
+        once.add_all(&each, elements as f64 * (busiest + WAKE_UP / serial.max(WAKE_UP)).min(1.0));
+        once.add(Term::Call, 1.0);
+        (way, once)
+    };
+    [along].into_iter().chain(across).map(whole).collect()
+}
+
+/// How many times longer a call takes without machine code.
+pub fn interpreted(way: Way, elements: usize) -> f64 {
+    // Starting an operation takes as long as 50 lanes.
+    (if way == Way::Across { 20.0 } else { 100.0 }) * (1.0 + 50.0 / elements.max(1) as f64)
+}
+
+/// About how many instructions one element takes along, whatever the prices are.
+pub fn instructions(on_cpu: &CpuProgram) -> f64 {
+    let count = |(term, amount)| match term {
+        Term::PackedProduct | Term::Product | Term::Factorisation | Term::Spectrum | Term::Fourier => amount / 4.0,
+        Term::Sweep | Term::Routine => 40.0 * amount,
+        _ => amount,
+    };
+    along::count(on_cpu.program(), 1).each.0.into_iter().map(count).sum()
+}
+
+/// What each element adds to a call, and what the call takes besides.
+#[derive(Default)]
+struct Work {
+    each: Amounts,
+    once: Amounts,
+}
+
+fn add_traffic(each: &mut Amounts, program: &Program, is_moved: impl Fn(&&Array) -> bool, elements: usize) {
+    let (moved, reads) = (|| program.arrays.iter().filter(&is_moved), TripCounts::of(program).accesses());
+    // Of a large operand an element may read only a few lines.
+    let touched = |(id, array): (usize, &Array)| (array.bytes() as f64).min(64.0 * reads[id]);
+    let bytes: f64 = program.arrays.iter().enumerate().filter(|(_, array)| is_moved(array)).map(touched).sum();
+    each.add(if bytes * elements as f64 > CACHED_BYTES as f64 { Term::DistantByte } else { Term::CachedByte }, bytes);
+    for array in
+        moved().filter(|array| array.space.is_result() && array.bytes().saturating_mul(elements) >= FRESH_BYTES)
+    {
+        each.add(Term::FreshByte, array.bytes() as f64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_term_has_a_price() {
+        let prices: BTreeMap<Term, f64> = serde_json::from_str(include_str!("prices.json")).unwrap();
+        assert_eq!(prices.len(), Term::LaneProduct as usize + 1);
+        assert!(prices.values().all(|&price| price > 0.0));
+    }
+}

@@ -1,0 +1,159 @@
+//! Trip counts: how many steps each loop takes, as far as its test tells. Every platform's estimates use these.
+
+use rustc_hash::FxHashMap;
+
+use super::MOST_TIMES;
+use crate::ir::{Inst, Loop, Op, Program, Value, walk};
+use crate::passes::Indices;
+
+/// The steps of a loop whose length is not known, wherever that is guessed.
+pub const USUAL_TRIPS: usize = 32;
+
+/// Those of a loop that draws numbers until it accepts them, and the least share of rotations in it.
+const REJECTIONS: f64 = 4.0;
+const ROTATIONS: f64 = 0.04;
+
+/// A counter that allows more steps than this is a formality.
+const ENDLESS: f64 = 1e9;
+
+/// A counter that alone ends its loop, after at most so many steps, takes half of them.
+const LONGEST_RANGE: f64 = 4096.0;
+
+/// How many operations of a test are looked through.
+const DEEPEST_TEST: usize = 8;
+
+pub struct TripCounts<'a> {
+    program: &'a Program,
+    pub indices: Indices<'a>,
+    usual: FxHashMap<*const Loop, f64>,
+}
+
+impl<'a> TripCounts<'a> {
+    pub fn of(program: &'a Program) -> Self {
+        let (mut trips, mut all) =
+            (Self { program, indices: Indices::of(program), usual: FxHashMap::default() }, vec![]);
+        walk(&program.body, &mut |inst| all.push(inst));
+        for inst in all.into_iter().rev() {
+            if let Inst::Loop(repeat) = inst {
+                trips.usual.insert(&raw const **repeat, trips.guess(repeat));
+            }
+        }
+        trips
+    }
+
+    /// How often each block of an instruction usually runs.
+    pub fn per_block(&self, inst: &Inst) -> f64 {
+        match inst {
+            Inst::Switch(switch) => 1.0 / switch.arms.len() as f64,
+            Inst::Loop(repeat) => self.usual[&&raw const **repeat],
+            Inst::ForEach(each) => each.count as f64,
+            _ => 0.0,
+        }
+    }
+
+    /// Visits every instruction with how often it usually runs.
+    pub fn weigh(&self, insts: &'a [Inst], times: f64, visit: &mut impl FnMut(&'a Inst, f64)) {
+        for inst in insts {
+            visit(inst, times);
+            for block in inst.blocks() {
+                self.weigh(&block.insts, (times * self.per_block(inst)).min(MOST_TIMES), visit);
+            }
+        }
+    }
+
+    /// How many cells of each array are usually read or written.
+    pub(super) fn accesses(&self) -> Vec<f64> {
+        let mut accesses = vec![0.0; self.program.arrays.len()];
+        self.weigh(&self.program.body, 1.0, &mut |inst, times| {
+            let is_single = matches!(inst, Inst::Load { .. } | Inst::Store { .. });
+            for id in inst.arrays() {
+                accesses[id.0] += if is_single { times } else { times * self.program.array(id).len as f64 };
+            }
+        });
+        accesses
+    }
+
+    /// How many times longer than usual these instructions can take. It may be infinite.
+    pub fn stretch(&self, insts: &[Inst]) -> f64 {
+        let of = |inst: &Inst| {
+            let inside = inst.blocks().iter().map(|block| self.stretch(&block.insts)).fold(1.0, f64::max);
+            inside * if let Inst::Loop(repeat) = inst { self.most(repeat) / self.per_block(inst) } else { 1.0 }
+        };
+        insts.iter().map(of).fold(1.0, f64::max)
+    }
+
+    /// It needs those of the loops inside it.
+    fn guess(&self, repeat: &'a Loop) -> f64 {
+        self.counted(repeat).unwrap_or_else(|| match self.most(repeat) {
+            ENDLESS.. if self.draws(repeat) => REJECTIONS,
+            // Its range differs from one time to the next, as in the rows of a triangle.
+            most if most <= LONGEST_RANGE && self.is_range(repeat) => most / 2.0,
+            most => most.min(USUAL_TRIPS as f64),
+        })
+    }
+
+    /// Those of a loop that counts from one constant to another, as a scan does.
+    pub fn counted(&self, repeat: &Loop) -> Option<f64> {
+        let (Op::Lt, &[next, end]) = self.indices.definition(repeat.again)? else { return None };
+        let (start, stride) = self.counter(repeat, next)?;
+        Some(((self.indices.constant(end)? as f64 - self.indices.constant(start)? as f64) / stride).max(1.0))
+    }
+
+    /// Whether nothing but a counter ends the loop.
+    fn is_range(&self, repeat: &Loop) -> bool {
+        matches!(self.indices.definition(repeat.again), Some((Op::Lt, &[next, _])) if self.counter(repeat, next).is_some())
+    }
+
+    /// Infinite unless a counter is seen to end the loop.
+    pub fn most(&self, repeat: &Loop) -> f64 {
+        self.steps_while(repeat, repeat.again, true, DEEPEST_TEST)
+    }
+
+    /// For how many steps a test can have this outcome.
+    fn steps_while(&self, repeat: &Loop, test: Value, outcome: bool, depth: usize) -> f64 {
+        let inner = |test, outcome| self.steps_while(repeat, test, outcome, depth - 1);
+        let until = |op, next, end| {
+            let bounds = |value| match (op, self.indices.bounds(value)) {
+                (Op::LtU | Op::LeU, bounds) => bounds.unsigned(self.program.values.ty(value)),
+                (_, bounds) => bounds,
+            };
+            self.counter(repeat, next).map_or(f64::INFINITY, |(start, stride)| {
+                ((bounds(end).most - bounds(start).least) as f64 / stride).max(0.0) + 1.0
+            })
+        };
+        match (self.indices.definition(test).filter(|_| depth > 0), outcome) {
+            (Some((Op::Not, &[a])), _) => inner(a, !outcome),
+            (Some((Op::And, &[a, b])), true) | (Some((Op::Or, &[a, b])), false) => {
+                inner(a, outcome).min(inner(b, outcome))
+            }
+            (Some((op @ (Op::Lt | Op::Le | Op::LtU | Op::LeU), &[a, b])), _) => {
+                if outcome {
+                    until(op, a, b)
+                } else {
+                    until(op, b, a)
+                }
+            }
+            _ => f64::INFINITY,
+        }
+    }
+
+    /// The start and the stride of the rising counter whose next value this is.
+    fn counter(&self, repeat: &Loop, next: Value) -> Option<(Value, f64)> {
+        let is_int = self.program.values.ty(next).is_int();
+        let (Op::Add, &[counter, stride]) = self.indices.definition(next).filter(|_| is_int)? else { return None };
+        let place = repeat.params.iter().position(|&param| param == counter)?;
+        let stride = self.indices.constant(stride).filter(|&stride| stride > 0 && repeat.body.yields[place] == next)?;
+        Some((repeat.init[place], stride as f64))
+    }
+
+    /// Whether much of a step goes into mixing random bits, which is what rotations are used for.
+    fn draws(&self, repeat: &'a Loop) -> bool {
+        let (mut rotations, mut all) = (0.0, 0.0);
+        self.weigh(&repeat.body.insts, 1.0, &mut |inst, times| match inst {
+            Inst::Apply { op: Op::Rotl, .. } => rotations += times,
+            Inst::Invoke(_) => all = f64::INFINITY,
+            _ => all += times,
+        });
+        rotations > ROTATIONS * all
+    }
+}

@@ -1,0 +1,174 @@
+//! Every pass between a jaxpr and a back end, in order. Each has a name, under which the program is dumped after it,
+//! and by which it is switched off if it is only an optimisation.
+//!
+//! No pass fuses a product into a sum. Whether one could be depends on what else uses it, so a derivative, which uses
+//! more, would round otherwise than its value and could take another branch.
+
+use crate::hlo::{self, Graph};
+use crate::ir::{Inst, Malformed, Program, count};
+use crate::thresholds::BranchPrice;
+use crate::{Dump, Way, math, passes};
+
+struct Pass<F> {
+    name: &'static str,
+    is_optional: bool,
+    run: F,
+}
+
+const fn required<F>(name: &'static str, run: F) -> Pass<F> {
+    Pass { name, is_optional: false, run }
+}
+
+const fn optional<F>(name: &'static str, run: F) -> Pass<F> {
+    Pass { name, is_optional: true, run }
+}
+
+type GraphPass = Pass<fn(&mut Graph, Way)>;
+type ProgramPass = Pass<fn(Program) -> Program>;
+
+/// The optimisations that Python makes on jaxprs.
+const ON_JAXPR: [&str; 2] = ["fuse_reductions", "prologue"];
+
+const ON_GRAPH: &[GraphPass] = &[
+    required("mark_masks", |graph, _| hlo::masks::mark(graph)),
+    required("accumulate_sums", |graph, _| hlo::sums::accumulate_in_place(graph)),
+    optional("join_products", |graph, _| hlo::products::join(graph)),
+    required("prune", |graph, _| hlo::flow::prune(graph)),
+    optional("hoist_arrays", |graph, _| hlo::hoist::hoist(graph)),
+    optional("branch_selects", |graph, way| hlo::selects::make_branches(graph, BranchPrice::of(way))),
+    optional("shorten_sorts", |graph, _| graph.prefixes = hlo::prefixes::find(graph)),
+    optional("store_rereads", |graph, _| graph.reread = hlo::rereads::find(graph)),
+];
+
+const DEAD_CODE: ProgramPass = optional("remove_dead_code", passes::remove_dead_code);
+const PASSTHROUGHS: ProgramPass = optional("remove_passthroughs", |program| passes::remove_passthroughs(&program));
+const HOIST: ProgramPass = optional("hoist_invariants", passes::hoist_invariants);
+const EXPAND: ProgramPass = required("expand_functions", |program| math::expand(&program));
+
+/// After lowering, for every back end.
+const ON_PROGRAM: &[ProgramPass] =
+    &[DEAD_CODE, PASSTHROUGHS, DEAD_CODE, optional("remove_copies", passes::remove_copies), DEAD_CODE];
+
+const FOR_CPU_ALONG: &[ProgramPass] = &[
+    optional("speculate_arms", |program| passes::speculate_tiny_arms(&program)),
+    optional("peel_edges", passes::peel_edges),
+    DEAD_CODE,
+    EXPAND,
+    HOIST,
+    optional("collapse_loops", passes::collapse_loops),
+    required("spell_out_accesses", |program| passes::spell_out_accesses(&program)),
+    DEAD_CODE,
+    optional("pack_words", passes::pack_words),
+    DEAD_CODE,
+];
+
+const FOR_CPU_ACROSS: &[ProgramPass] = &[
+    required("plain_loops", passes::as_plain_loops),
+    optional("speculate_arms", |program| passes::speculate_cheap_arms(&program)),
+    EXPAND,
+    HOIST,
+    PASSTHROUGHS,
+    DEAD_CODE,
+    optional("stride_loops", |program| passes::stride_cheap_loops(&program)),
+    DEAD_CODE,
+];
+
+/// A program that has been through the passes for one way on a CPU, and so is what really runs there.
+#[derive(Clone, Debug)]
+pub struct CpuProgram {
+    way: Way,
+    program: Program,
+}
+
+impl CpuProgram {
+    pub fn way(&self) -> Way {
+        self.way
+    }
+
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unfit {
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error("the program invokes a library routine, which runs only along an element's arrays")]
+    InvokesRoutine,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pipeline {
+    disabled: Vec<&'static str>,
+    pub dump: Dump,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("no optimisation is called {0:?}, expected some of {names}", names = Pipeline::optimisations().join(", "))]
+pub struct UnknownPass(String);
+
+impl Pipeline {
+    /// The names of the passes that can be switched off.
+    pub fn optimisations() -> Vec<&'static str> {
+        fn of<F>(passes: &[Pass<F>]) -> impl Iterator<Item = &'static str> {
+            passes.iter().filter(|pass| pass.is_optional).map(|pass| pass.name)
+        }
+        let on_programs = [ON_PROGRAM, FOR_CPU_ALONG, FOR_CPU_ACROSS].into_iter().flat_map(of);
+        let mut names: Vec<_> = ON_JAXPR.into_iter().chain(of(ON_GRAPH)).chain(on_programs).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    pub fn without<'a>(names: impl Iterator<Item = &'a str>) -> Result<Self, UnknownPass> {
+        let known =
+            |name: &str| Self::optimisations().into_iter().find(|&it| it == name).ok_or(UnknownPass(name.into()));
+        Ok(Self { disabled: names.map(known).collect::<Result<_, _>>()?, dump: Dump::default() })
+    }
+
+    /// The same passes, dumped into a folder of this name within its own.
+    #[must_use]
+    pub fn within(&self, name: &str) -> Self {
+        Self { disabled: self.disabled.clone(), dump: self.dump.within(name) }
+    }
+
+    pub(crate) fn rewrite_graph(&self, graph: &mut Graph, way: Way) {
+        self.dump.write("100-inline.txt", || graph.to_string());
+        for (pass, file) in self.enabled(ON_GRAPH, 101) {
+            (pass.run)(graph, way);
+            self.dump.write(&file, || graph.to_string());
+        }
+    }
+
+    /// The same bits from less work.
+    pub fn optimize(&self, lowered: Program) -> Program {
+        self.dump.write("200-lower.txt", || lowered.to_string());
+        self.run(ON_PROGRAM, 201, lowered)
+    }
+
+    pub fn for_cpu(&self, program: &Program, way: Way) -> Result<CpuProgram, Unfit> {
+        program.verify()?;
+        let invokes = || count(&program.body, |inst| matches!(inst, Inst::Invoke(_))) > 0;
+        let passes = match way {
+            Way::Across if invokes() => return Err(Unfit::InvokesRoutine),
+            Way::Across => FOR_CPU_ACROSS,
+            Way::Along => FOR_CPU_ALONG,
+        };
+        Ok(CpuProgram { way, program: self.run(passes, 301, program.clone()) })
+    }
+
+    fn run(&self, passes: &[ProgramPass], first: usize, mut program: Program) -> Program {
+        for (pass, file) in self.enabled(passes, first) {
+            program = (pass.run)(program);
+            self.dump.write(&file, || program.to_string());
+        }
+        program
+    }
+
+    /// Each with the name of its file. A pass keeps its number when others are switched off.
+    fn enabled<'a, F>(&self, passes: &'a [Pass<F>], first: usize) -> impl Iterator<Item = (&'a Pass<F>, String)> {
+        let numbered = passes.iter().zip(first..).filter(|(pass, _)| !self.disabled.contains(&pass.name));
+        numbered.map(|(pass, number)| (pass, format!("{number}-{}.txt", pass.name)))
+    }
+}

@@ -1,0 +1,220 @@
+"""What XLA does on a CPU for one equation, in the terms that `prices.json` has a price for.
+
+The terms are those that the times of `benchmarks/planner.py` showed to matter. Arithmetic counts by 4 bytes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from jax_lanes._map import jaxprs
+from jax_lanes._map.jaxprs import dependence, work
+from jax_lanes._model import model
+from jax_lanes._primitives import Kind
+
+Terms = tuple[tuple[str, float], ...]
+
+# The operations in one step of a primitive that iterates, and those that make 32 random bits.
+_ITERATION, _RANDOM_WORD = 60, 50
+
+
+class Kernel(NamedTuple):
+    """Equal for equations that cost the same."""
+
+    entries: float
+    """Of one element. XLA shares the work among its threads if a batch has enough."""
+    each: Terms
+    """For each element."""
+    once: Terms = ()
+    """For each batch."""
+    stored: float = 0
+    """The bytes for each element that go through memory, if it fuses with nothing and so has a start of its own."""
+    threads: Literal["one", "one for each element", "all"] = "all"
+    batched: Terms = ()
+    """For each element under `jax.vmap`."""
+    in_library: Terms = ()
+    """For each element, if the batch is so large that XLA calls a library."""
+    expanded: tuple[float, float] = (0, 0)
+    """The multiply-adds and the bytes for each pair of elements, where XLA makes a grouped convolution dense."""
+
+
+def of(task: work.Task) -> Kernel:
+    eqn, kind = task.eqn, jaxprs.kind(task.eqn)
+    if jaxprs.is_loop(eqn):
+        return _step(task)
+    if eqn.primitive is lax.dot_general_p:
+        return _product(task)
+    if eqn.primitive is lax.conv_general_dilated_p:
+        return _convolution(task)
+    if Kind.LAPACK in kind and eqn.invars:
+        return _factorisation(task)
+    if kind & (Kind.SWEEPS | Kind.SCATTERS) and not kind & Kind.DRAWS and eqn.invars:
+        return _sweep(task)
+    if kind & Kind.VIEW or eqn.primitive in (lax.concatenate_p, lax.dynamic_update_slice_p):
+        return _move(task)
+    entries = work.entries(eqn)
+    if kind & (Kind.ITERATES | Kind.DRAWS):
+        made = max(entries, sum(work.size_in_bytes(var.aval) for var in eqn.outvars) / 4)
+        steps, each = (model().usual_trips, _ITERATION) if Kind.ITERATES in kind else (5, _RANDOM_WORD / 5)
+        once = ("step", steps), ("operation_start", steps * each)
+        return Kernel(entries, (("hidden_operation", steps * each * made),), once, _bytes(task))
+    term, width = "operation", _width(eqn)
+    if kind & Kind.SPECIAL:
+        term = "special_function"
+    elif kind & Kind.ELEMENTARY:
+        term, width = "elementary_function", width**1.5
+    elif kind & Kind.DIVIDES:
+        term = "division"
+    return Kernel(entries, ((term, width * entries),), ((f"{term}_start", width),))
+
+
+def _width(eqn: Any) -> float:
+    """A complex number takes about four operations on its parts."""
+    dtypes = (atom.aval.dtype for atom in [*eqn.invars, *eqn.outvars] if hasattr(atom.aval, "dtype"))
+    return max((max(1, d.itemsize / 4) * (2 if getattr(d, "kind", "") == "c" else 1) for d in dtypes), default=1)
+
+
+def _bytes(task: work.Task) -> float:
+    """Those of its mapped operands and of its results."""
+    arrays = [*itertools.compress(task.eqn.invars, task.mapped), *task.eqn.outvars]
+    return sum(work.size_in_bytes(atom.aval) for atom in arrays)
+
+
+def _shape(atom: Any) -> list[float]:
+    return [jaxprs.count([extent]) for extent in atom.aval.shape]
+
+
+def _step(task: work.Task) -> Kernel:
+    """The state of a loop goes through memory, and what a scan takes and gives is turned to lie step by step."""
+    eqn, rows = task.eqn, 0.0
+    state: Sequence[Any] = eqn.outvars
+    body = jaxprs.bodies(eqn)[-1] if jaxprs.bodies(eqn) else None
+    if jaxprs.is_scan(eqn):
+        _, state, scanned = jaxprs.split_scan_operands(eqn, eqn.invars)
+        own = itertools.compress(scanned, jaxprs.split_scan_operands(eqn, task.mapped)[2])
+        rows = sum(jaxprs.count(_shape(atom)[1:]) for atom in [*own, *eqn.outvars[len(state) :]])
+    whole = sum(work.size_in_bytes(atom.aval) for atom in state)
+    # What a step does not compute is updated where it lies, unless elements that have finished must keep theirs.
+    changed = min(whole, 8 * work.total(eqn) / max(1, work.steps(eqn))) if body else whole
+    is_selected = jaxprs.is_while(eqn) and dependence.diverges(eqn, task.mapped)
+    batched = ("scanned_entry", rows), ("selected_byte", whole * is_selected)
+    return Kernel(changed / 4, (("carried_byte", changed),), (("step", 1), ("any_step", 1)), changed, batched=batched)
+
+
+def _move(task: work.Task) -> Kernel:
+    eqn, params = task.eqn, task.eqn.params
+    made = jaxprs.size(eqn.outvars[0].aval)
+    if jaxprs.primitive_of(eqn) is lax.gather_p and "slice_sizes" in params:
+        rows = made / max(1, jaxprs.count(params["slice_sizes"]))
+        return Kernel(made, (("gathered_row", rows), ("gathered_entry", made)), (("operation_start", 4),))
+    if eqn.primitive is lax.dynamic_update_slice_p:
+        made = jaxprs.size(eqn.invars[1].aval)
+        term = "scattered_row" if any(task.mapped[2:]) else "operation"
+        return Kernel(
+            made,
+            ((term, 1), ("gathered_entry", made)),
+            (("operation_start", 4),),
+            work.size_in_bytes(eqn.invars[1].aval),
+        )
+    if eqn.primitive is lax.dynamic_slice_p:
+        batched = (("gathered_row", 1), ("sliced_entry", made)) * any(task.mapped[1:])
+        return Kernel(made, (("operation", made),), (("operation_start", 4),), batched=batched)
+    if eqn.primitive is lax.transpose_p and params["permutation"][-1:] != (len(params["permutation"]) - 1,):
+        return Kernel(made, (("transposed_entry", made),))
+    if eqn.primitive in (lax.concatenate_p, lax.pad_p, lax.rev_p):
+        return Kernel(
+            made,
+            (("joined_byte", work.size_in_bytes(eqn.outvars[0].aval)), ("joined_entry", made)),
+            (("operation_start", 2),),
+        )
+    return Kernel(0, ())
+
+
+def _sweep(task: work.Task) -> Kernel:
+    eqn, kind, stored = task.eqn, jaxprs.kind(task.eqn), _bytes(task)
+    entries, shape, width = work.entries(eqn), _shape(eqn.invars[0]), _width(eqn)
+    if Kind.SCATTERS in kind:
+        rows, stored = jaxprs.count(_shape(eqn.invars[1])[:-1]), 2 * work.size_in_bytes(eqn.invars[2].aval)
+        each = ("scattered_row", rows), ("scattered_entry", entries)
+        # A batch adds a coordinate to each index, and copies the updates.
+        batched = ("batched_index", rows), ("batched_update", entries)
+        return Kernel(entries, each, stored=stored, threads="one", batched=batched)
+    if jaxprs.primitive_of(eqn) is lax.sort_p:
+        is_plain = len(eqn.invars) == 1 and not jaxprs.is_inexact(eqn.invars[0].aval)
+        comparisons = entries * math.log2(max(2, shape[eqn.params.get("dimension", -1)]))
+        return Kernel(16 * entries, (("integer_comparison" if is_plain else "comparison", comparisons),), stored=stored)
+    if eqn.primitive is lax.fft_p:
+        butterflies = width / 2 * entries * math.log2(max(2, jaxprs.count(eqn.params["fft_lengths"])))
+        return Kernel(entries, (("butterfly", butterflies),), (("transform_start", 1),), stored)
+    if Kind.SELECTS in kind:
+        best = jaxprs.size(eqn.outvars[0].aval) if "k" in eqn.params else 0
+        each = ("searched_entry", entries), ("comparison", best * math.log2(1 + best))
+        return Kernel(entries, each, stored=stored, threads="one")
+    if Kind.ACCUMULATES in kind:
+        return Kernel(entries, (("accumulated_entry", entries),), (("kernel", 4),), 2 * stored)
+    if window := eqn.params.get("window_dimensions"):
+        return Kernel(
+            entries, (("window_entry", jaxprs.count(window) * jaxprs.size(eqn.outvars[0].aval)),), stored=stored
+        )
+    is_across = len(shape) - 1 not in eqn.params.get("axes", ())
+    term = "reduced_column_entry" if is_across else "reduced_entry"
+    in_library = (("reduced_row", 0 if is_across else jaxprs.size(eqn.outvars[0].aval)),)
+    return Kernel(entries, ((term, width * entries),), stored=stored, in_library=in_library)
+
+
+def _product(task: work.Task) -> Kernel:
+    eqn, width = task.eqn, _width(task.eqn)
+    products, (_, (batch, _)) = work.products(eqn), eqn.params["dimension_numbers"]
+    sizes = [jaxprs.size(atom.aval) for atom in eqn.invars]
+    shared = sum(size for size, flag in zip(sizes, task.mapped, strict=True) if not flag)
+    made, once = jaxprs.size(eqn.outvars[0].aval), (("library_call", products > 64), ("shared_entry", width * shared))
+    each = ("product", width * products), ("factor_entry", width * (sum(sizes) - shared)), ("product_entry", made)
+    matrices = 0 if shared else jaxprs.count(_shape(eqn.invars[0])[d] for d in batch)
+    # A library computes whole blocks, of which a thin product fills little.
+    is_thin = products < 4 * max(sizes)
+    in_library = ("matrix", matrices), ("thin_product", products * is_thin * bool(shared))
+    return Kernel(max(made, products / 16), each, once, _bytes(task), in_library=in_library)
+
+
+def _convolution(task: work.Task) -> Kernel:
+    eqn, width, products = task.eqn, _width(task.eqn), work.products(task.eqn)
+    features = _shape(eqn.invars[1])[eqn.params["dimension_numbers"].rhs_spec[0]]
+    # Each window of the image is copied out, and then multiplied by the kernel.
+    patches = products / max(1, features)
+    each, once = (("convolved", width * products), ("patch_entry", width * patches)), (("convolution_start", 1),)
+    kernel = Kernel(
+        products / 16, each, once, _bytes(task), in_library=(("thin_convolution", products * (features < 4)),)
+    )
+    if not all(task.mapped):
+        return kernel
+    # With a kernel for each element, a batch is one convolution with a group for each.
+    result: Any = eqn.outvars[0].aval
+    if (groups := eqn.params["batch_group_count"]) > 1:
+        return kernel._replace(expanded=(groups * width * products, 2 * groups * work.size_in_bytes(result)))
+    if result.dtype not in (jnp.bfloat16, jnp.float16, jnp.float32):
+        return kernel._replace(expanded=(width * products, work.size_in_bytes(eqn.invars[1].aval)))
+    return kernel._replace(batched=(("grouped_patch_entry", patches), ("grouped_entry", jaxprs.size(result))))
+
+
+def _factorisation(task: work.Task) -> Kernel:
+    eqn, kind = task.eqn, jaxprs.kind(task.eqn)
+    products, entries = _width(eqn) * work.products(eqn), work.entries(eqn)
+    if Kind.SOLVE in kind and not task.mapped[0]:
+        solved = ("solved", products), ("transposed_entry", jaxprs.size(eqn.outvars[0].aval))
+        return Kernel(products / 16, solved, (("library_call", 4), ("shared_entry", entries)), _bytes(task))
+    each = [
+        ("lapack_call", jaxprs.count(_shape(eqn.invars[0])[:-2])),
+        ("lapack_entry", entries),
+        ("factorised", products),
+    ]
+    if Kind.SPECTRUM in kind or eqn.primitive in (lax.linalg.eig_p, lax.linalg.schur_p):
+        matrix = jaxprs.size(eqn.invars[0].aval)
+        each += [("iterated_entry" if eqn.params.get("compute_uv", True) else "singular_entry", matrix)]
+        each += [("iterated_product", products)]
+    return Kernel(products, tuple(each), (("library_call", 4),), _bytes(task), threads="one for each element")

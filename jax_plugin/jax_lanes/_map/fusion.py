@@ -1,0 +1,246 @@
+"""Fuses a call with the reductions that follow it and the broadcasts that precede it, so that no large array is held.
+
+XLA does that for `jax.vmap`, but cannot look into a custom call. No lowering rule sees what reads its results, so this
+rewrites each jaxpr just before it is lowered. All transformations are over by then, and none meets a fused call.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax import lax
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxpr_as_fun, primitives
+from jax.sharding import NamedSharding
+
+from jax_lanes import _compat
+from jax_lanes._map import debugging, jaxprs
+from jax_lanes._map.element import Call, Dims, Element
+from jax_lanes._map.jaxprs import work
+from jax_lanes._map.jaxprs.inlining import inlined
+from jax_lanes._map.primitive import fused_p
+from jax_lanes._map.run.reductions import LARGE_BYTES, REDUCERS, Reduction, summed
+from jax_lanes._primitives import Kind
+
+Along = tuple[int | None, ...]
+"""For each dimension of an array, that of the grid along which it runs."""
+
+
+def _rewrite(original: Jaxpr) -> Jaxpr:
+    if not any(map(_has_large_call, original.eqns)) or debugging.is_disabled("fuse_reductions"):
+        return original
+    jaxpr = inlined(original, lambda eqn: _has_large_call(eqn) or any(map(_is_large, [*eqn.invars, *eqn.outvars])))
+    eqns, has_changed = list(jaxpr.eqns), False
+    for call in [eqn for eqn in eqns if jaxprs.is_map(eqn) and _has_large_call(eqn)]:
+        if fused := _Group(call, eqns, jaxpr.outvars).fused():
+            eqns, has_changed = fused, True
+    return jaxpr.replace(eqns=eqns) if has_changed else original
+
+
+def _is_large(atom: Any) -> bool:
+    return LARGE_BYTES < work.size_in_bytes(atom.aval) < math.inf
+
+
+def _has_large_call(eqn: JaxprEqn) -> bool:
+    """An effect would change places with others, and a plugin's error would count elements from its slice's first."""
+    if eqn.primitive is primitives.jit_p:
+        return _holds_large_call(eqn.params["jaxpr"])
+    if not jaxprs.is_map(eqn) or eqn.effects or not any(map(_is_large, [*eqn.invars, *eqn.outvars])):
+        return False
+    call = eqn.params["call"]
+    return jaxprs.count(call.grid([atom.aval for atom in eqn.invars])) < math.inf and not jaxprs.has(
+        call.jaxpr, Kind.PLUGIN
+    )
+
+
+@_compat.weak_cache
+def _holds_large_call(closed: Any) -> bool:
+    return any(map(_has_large_call, closed.eqns))
+
+
+def _padded(dims: Dims, atom: Any) -> Along:
+    return (*dims, *[None] * (atom.aval.ndim - len(dims)))
+
+
+def _leading(along: Along, shape: Sequence[int]) -> Dims | None:
+    """The grid's dimensions that an array has, if they come first and in order. It is shared along an extent of 1."""
+    own = [d if extent != 1 else None for d, extent in zip(along, shape, strict=True)]
+    dims = tuple(sorted(d for d in own if d is not None))
+    return dims if tuple(own[: len(dims)]) == dims else None
+
+
+class _Source(NamedTuple):
+    """The operand of the fused call that a value from outside comes from."""
+
+    operand: Any
+    dims: Dims
+    broadcasts: tuple[tuple[JaxprEqn, Along], ...] = ()
+    """Those that lead from it to the value."""
+
+
+def _for_one(eqn: JaxprEqn, operands: Sequence[Any], along: Along) -> jax.Array:
+    """The result of an equation for one element, which has an extent of 1 `along` the grid."""
+    params = {name: None if isinstance(value, NamedSharding) else value for name, value in eqn.params.items()}
+    if eqn.primitive is lax.broadcast_in_dim_p:
+        params["shape"] = tuple(
+            extent if d is None else 1 for d, extent in zip(along, eqn.params["shape"], strict=True)
+        )
+    return eqn.primitive.bind(*operands, **params)
+
+
+class _Group:
+    """A call, and the equations around it that treat each element by itself or reduce over the grid."""
+
+    def __init__(self, eqn: JaxprEqn, eqns: Sequence[JaxprEqn], results: Sequence[Any]) -> None:
+        self._eqn = eqn
+        self._call: Call = eqn.params["call"]
+        self._grid = self._call.grid([atom.aval for atom in eqn.invars])
+        self._broadcasts = {
+            e.outvars[0]: e for e in eqns if e.primitive is lax.broadcast_in_dim_p and len(e.invars) == 1
+        }
+        # What the group makes: for each element, and reduced over the grid.
+        self._rows: dict[Any, Along] = {}
+        self._reduced: dict[Any, Reduction] = {}
+        for var, dims, is_summed in zip(eqn.outvars, self._call.result_dims, self._call.summed, strict=True):
+            if not is_summed:
+                self._rows[var] = _padded(dims, var)
+        self._members: list[JaxprEqn] = []
+        self._before: list[JaxprEqn] = []
+        self._after: list[JaxprEqn] = []
+        later, is_ordered = set(eqn.outvars), False
+        for other in eqns:
+            if other is eqn:
+                continue
+            read = later.intersection(jaxprs.variables(other.invars))
+            if not read and not (is_ordered and other.effects):
+                self._before.append(other)
+                continue
+            later.update(other.outvars)
+            is_ordered |= bool(other.effects)
+            (self._members if read and read <= self._rows.keys() and self._admit(other) else self._after).append(other)
+        needed = set(jaxprs.variables([*results, *(atom for other in self._after for atom in other.invars)]))
+        self._results = [var for member in [eqn, *self._members] for var in member.outvars if var in needed]
+
+    def _admit(self, eqn: JaxprEqn) -> bool:
+        """Notes the result of an equation, if it can join."""
+        (along, *others), result = (
+            [self._rows[var] for var in jaxprs.variables(eqn.invars) if var in self._rows],
+            eqn.outvars[0],
+        )
+        aval: Any = result.aval
+        if eqn.primitive in REDUCERS:
+            kept = tuple(d for k, d in enumerate(along) if k not in eqn.params["axes"])
+            dims = tuple(d for d in kept if d is not None)
+            if len(dims) < len(self._grid):
+                is_able = kept[: len(dims)] == tuple(sorted(dims)) and REDUCERS[eqn.primitive].takes(aval.dtype)
+                self._reduced |= {result: Reduction(eqn.primitive, dims)} if is_able else {}
+                return is_able
+            along = kept
+        elif eqn.primitive is lax.transpose_p:
+            along = tuple(along[k] for k in eqn.params["permutation"])
+        elif eqn.primitive is lax.broadcast_in_dim_p and len(eqn.invars) == 1:
+            along = tuple(map(dict(zip(eqn.params["broadcast_dimensions"], along, strict=True)).get, range(aval.ndim)))
+        elif (
+            not jaxprs.is_a(eqn, Kind.ELEMENTWISE)
+            or any(other != along for other in others)
+            or any(self._source(atom, along) is None for atom in eqn.invars if not self._is_row(atom))
+        ):
+            return False
+        if any(d is not None and extent != self._grid[d] for d, extent in zip(along, aval.shape, strict=True)):
+            return False
+        self._rows[result] = along
+        return True
+
+    def _is_row(self, atom: Any) -> bool:
+        return not isinstance(atom, Literal) and atom in self._rows
+
+    def _source(self, atom: Any, along: Along) -> _Source | None:
+        along = along if atom.aval.ndim else ()
+        if not isinstance(atom, Literal) and (broadcast := self._broadcasts.get(atom)):
+            before = tuple(along[k] for k in broadcast.params["broadcast_dimensions"])
+            if found := self._source(broadcast.invars[0], before):
+                return found._replace(broadcasts=(*found.broadcasts, (broadcast, along)))
+        dims = _leading(along, atom.aval.shape)
+        return None if dims is None else _Source(atom, dims)
+
+    def fused(self) -> list[JaxprEqn] | None:
+        """The equations of the whole jaxpr, if fusing halves the bytes that the call takes and gives."""
+        eqn, call = self._eqn, self._call
+        own = [self._own_source(*pair) for pair in zip(eqn.invars, call.operand_dims, strict=True)]
+        sides = {
+            (member, k): self._source(atom, self._rows[member.outvars[0]])
+            for member in self._members
+            for k, atom in enumerate(member.invars)
+            if not self._is_row(atom)
+        }
+        sources: list[Any] = [*own, *sides.values()]
+        # Without an operand along each dimension, nothing would tell the grid.
+        if len({d for source in sources for d in source.dims}) < call.rank:
+            sources += [_Source(*pair) for pair in zip(eqn.invars, call.operand_dims, strict=True) if pair[1]][:1]
+        operands, whole = [source.operand for source in sources], tuple(range(call.rank))
+        before, after = (
+            sum(work.size_in_bytes(atom.aval) for atom in atoms)
+            for atoms in ([*self._broadcast(eqn.invars), *eqn.outvars], [*self._broadcast(operands), *self._results])
+        )
+        is_in_order = all(self._rows[var] == _padded(whole, var) for var in self._results if var in self._rows)
+        if (
+            not self._results
+            or not is_in_order
+            or 2 * after > before
+            or {d for s in sources for d in s.dims} != set(whole)
+        ):
+            return None
+
+        dims = dict(zip(eqn.outvars, call.result_dims, strict=True))
+        result_dims = [dims.get(var, whole) for var in self._results]
+        fused = call.of(self._element(sources, list(sides)), [source.dims for source in sources], result_dims)
+        pairs = zip(self._results, result_dims, strict=True)
+        params = {"call": fused, "reductions": tuple(self._reduced.get(var) or summed(dims) for var, dims in pairs)}
+        return [
+            *self._before,
+            eqn.replace(primitive=fused_p, params=params, invars=operands, outvars=self._results),
+            *self._after,
+        ]
+
+    def _own_source(self, atom: Any, dims: Dims) -> _Source:
+        """That of one of the call's operands."""
+        found = self._source(atom, _padded(dims, atom)) if _is_large(atom) and dims else None
+        return found if found and found.broadcasts else _Source(atom, dims)
+
+    def _broadcast(self, atoms: Sequence[Any]) -> list[Any]:
+        """Those that XLA would not hold under `jax.vmap`."""
+        return [var for var in jaxprs.variables(atoms) if var in self._broadcasts]
+
+    def _element(self, sources: Sequence[_Source], sides: Sequence[tuple[JaxprEqn, int]]) -> Element:
+        """It takes the sources of the call's operands, and then those of the `sides` of the members."""
+        eqn, call = self._eqn, self._call
+
+        def arrive(source: _Source, x: jax.Array) -> jax.Array:
+            x = lax.expand_dims(x, range(len(source.dims)))
+            for broadcast, along in source.broadcasts:
+                x = _for_one(broadcast, [x], along)
+            return x
+
+        def f(*xs: jax.Array) -> list[jax.Array]:
+            inputs = list(map(arrive, sources, xs))
+            own = [x.reshape(x.shape[len(dims) :]) for x, dims in zip(inputs, call.operand_dims, strict=False)]
+            results = zip(eqn.outvars, jaxpr_as_fun(call.element.portable)(*own), call.result_dims, strict=True)
+            values: dict[Any, Any] = {var: lax.expand_dims(y, range(len(dims))) for var, y, dims in results}
+            given = dict(zip(sides, inputs[len(own) :], strict=False))
+            for member in self._members:
+                operands = [values[x] if self._is_row(x) else given[member, k] for k, x in enumerate(member.invars)]
+                values[member.outvars[0]] = _for_one(member, operands, self._rows.get(member.outvars[0], ()))
+            counts = {var: len(dims) for var, dims in zip(eqn.outvars, call.result_dims, strict=True)}
+            counts |= {var: len(reduction.dims) for var, reduction in self._reduced.items()}
+            return [values[y].reshape(values[y].shape[counts.get(y, call.rank) :]) for y in self._results]
+
+        avals = [_compat.without_mesh(source.operand.aval) for source in sources]
+        avals = [aval.update(shape=aval.shape[len(source.dims) :]) for aval, source in zip(avals, sources, strict=True)]
+        with _compat.no_mesh():
+            closed = jaxprs.without_dead_code(jaxprs.trace(f, avals)[0])
+        return Element(closed, call.element.origin, call.element.too_costly)
+
+
+_compat.before_lowering(_rewrite)

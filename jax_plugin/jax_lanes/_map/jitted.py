@@ -1,0 +1,98 @@
+"""Outside `jax.jit`, maps a jitted function without looking into it again.
+
+JAX has traced such a function once and for all, so its map can be jitted in turn and found by its jaxpr. Staging and
+planning it on every call would take many times as long as `jax.vmap` does.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import jax
+from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun, primitives, set_current_trace
+
+from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._map import jaxprs
+from jax_lanes._map.jaxprs import interpreter
+
+_JITTED = type(jax.jit(abs))
+
+
+class Mapper(Protocol):
+    def mapped(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """Makes a function run per element under a `jax.vmap`. Equal mappers do so alike."""
+
+
+def is_jitted(f: Any) -> bool:
+    """Whether calling it binds one `jit` and nothing else."""
+    while isinstance(f, functools.partial | types.MethodType):
+        f = f.func if isinstance(f, functools.partial) else f.__func__
+    return isinstance(f, _JITTED) and not jax.config.jax_disable_jit
+
+
+def call(f: Callable[[], Any], mapper: Mapper) -> Any:
+    """For a function that `is_jitted`, directly under a `jax.vmap` that runs at once."""
+    with set_current_trace(_Interceptor(_compat.current_trace(), mapper)):
+        return f()
+
+
+def is_one_call(closed: ClosedJaxpr) -> bool:
+    return len(closed.eqns) == 1 and closed.eqns[0].primitive is primitives.jit_p and _suits(closed.eqns[0].params)
+
+
+def evaluate(closed: ClosedJaxpr, mapper: Mapper) -> list[Any]:
+    """The same for a staged function that `is_one_call`."""
+
+    def rule(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
+        return _run(eqn.params["jaxpr"], operands, mapper)
+
+    return interpreter.evaluate(closed, [], rule)
+
+
+def _suits(params: dict[str, Any]) -> bool:
+    return _compat.only_calls(params) and not params["jaxpr"].is_high
+
+
+class _Interceptor(_compat.Trace):
+    def __init__(self, batch: Any, mapper: Mapper) -> None:
+        super().__init__()
+        self.parent_trace, self.requires_low, self._mapper = batch, False, mapper
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.parent_trace, name)
+
+    def stage_value(self, value: Any) -> Any:
+        return self.parent_trace.stage_value(value)
+
+    def process_primitive(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any], /) -> Any:
+        with set_current_trace(self.parent_trace):
+            if primitive is primitives.jit_p and _suits(params):
+                return _run(params["jaxpr"], operands, self._mapper)
+            return self._mapper.mapped(functools.partial(primitive.bind, **params))(*operands)
+
+
+def _run(closed: ClosedJaxpr, operands: Sequence[Any], mapper: Mapper) -> list[Any]:
+    return _compat.below_batch(functools.partial(_batched, closed, mapper), operands)
+
+
+@_compat.weak_cache
+def _batched(closed: ClosedJaxpr, mapper: Mapper, axis: Any, dims: tuple[int | None, ...]) -> Callable[..., Any]:
+    """The jitted batching rule. It gives the results, each with its batch dimension."""
+    # A copy, or the cache would keep its own key alive.
+    f = mapper.mapped(jaxpr_as_fun(jaxprs.replaced(closed, eqns=list(closed.eqns))))
+
+    def rule(*operands: Any) -> tuple[list[Any], _Dims]:
+        results, result_dims = _compat.batched(f, axis, operands, dims)
+        return results, _Dims(result_dims)
+
+    rule.__name__ = closed.debug_info.func_name
+    return jax.jit(rule)
+
+
+@jax.tree_util.register_static
+class _Dims(tuple[int | None, ...]):
+    """They come out of a jitted function as they are."""

@@ -1,0 +1,112 @@
+"""Puts a plan into words, for `explain` and for dumps."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+from jax_lanes import _compat
+from jax_lanes._map import debugging, plan
+from jax_lanes._map.element import Call
+from jax_lanes._map.jaxprs import dependence, work
+from jax_lanes._map.jaxprs.dependence import Flags
+from jax_lanes._map.plan import Plan
+from jax_lanes._map.strategies import by_steps, cut, in_turn, native, refilled
+
+_MOST_LINES = 5
+# Keeps the work of deep nests finite.
+_MOST = 1e30
+
+
+def follow(chosen: Plan) -> None:
+    """Tells whoever listens that the call runs by this plan."""
+    plan.note(chosen)
+    if debugging.is_dumping():
+        call, lines = chosen.request.call, describe(chosen)
+        stages = {"000-jaxpr.txt": call.jaxpr, "001-normal_form.txt": call.bounded.element.portable}
+        if chosen.strategy.HOISTS and (hoisted := call.bounded.hoisted).prologue:
+            stages |= {"002-prologue.txt": hoisted.prologue, "003-after_prologue.txt": hoisted.call.jaxpr}
+        lines += [] if chosen.request.obstacle else [f"further stages: ../{chosen.request.program.name}"]
+        texts = {name: str(jaxpr) for name, jaxpr in stages.items()}
+        debugging.dump(texts | {"plan.txt": "\n".join([f"function: {call.element.origin}", *lines, ""])})
+
+
+def reason(chosen: Plan) -> str:
+    request, costs = chosen.request, chosen.verdicts.costs
+    if request.obstacle or request.needs_engine:
+        return request.obstacle.reason if request.obstacle else str(request.needs_engine)
+    if chosen.strategy is not native:
+        return (
+            f"the engine is estimated to be {'slower' if costs[native] >= costs[chosen.strategy] else 'little faster'}"
+        )
+    if request.form.diverges:
+        return "its elements take their own branches and steps, and it is estimated to be the fastest"
+    return "it is estimated to be the fastest"
+
+
+def describe(chosen: Plan) -> list[str]:
+    request, strategy = chosen.request, chosen.strategy
+    slices = f", in slices of {chosen.at_once:,}" if chosen.at_once else ""
+    lines = [
+        f"way: {strategy.describe(request)}{slices}, for {request.size:,.0f} elements",
+        f"reason: {reason(chosen)}",
+    ]
+    costs = sorted(chosen.verdicts.costs.items(), key=lambda item: item[1])
+    lines.append(f"estimates: {', '.join(f'{other.NAME} {_time(cost)}' for other, cost in costs)}")
+    if strategy in (cut, by_steps) or (strategy is refilled and not request.form.is_one_loop_or_branch):
+        return lines
+    return [*lines, f"memory: at most about {_memory(chosen)}", *_costly_lines(request.call)]
+
+
+def _memory(chosen: Plan) -> str:
+    request, costs = chosen.request, chosen.request.costs
+    if chosen.strategy is native:
+        return f"{_bytes(request.program.bytes_held or costs.bytes_held)} of temporaries for each element in flight"
+    if chosen.strategy is in_turn:
+        return f"{_bytes(costs.temporaries(1))} of temporaries for one element"
+    together = costs.slots() if chosen.strategy is refilled else chosen.at_once or request.size
+    return f"{_bytes(costs.temporaries(together))} of temporaries"
+
+
+@_compat.weak_cache
+def _work_by_line(closed: Any, mapped: Flags) -> collections.Counter[tuple[str | None, str | None]]:
+    """By the user's line and the library's. JAX keeps for a jitted function only the lines inside it."""
+    found = collections.Counter[tuple[str | None, str | None]]()
+    for eqn, flags in dependence.of_operands(closed, mapped):
+        bodies = [_work_by_line(*body) for body in dependence.of_bodies(eqn, flags)]
+        own, of_library = (_compat.users_line(eqn), _compat.librarys_line(eqn)) if any(flags) else (None, None)
+        if any(flags) and not bodies:
+            found[own, of_library] += int(min(work.total(eqn), _MOST))
+        for (inner, inner_of_library), cost in (item for body in bodies for item in body.items()):
+            found[inner or own, inner_of_library or (None if inner else of_library)] += int(
+                min(work.steps(eqn) * cost, _MOST)
+            )
+    return found
+
+
+def _costly_lines(call: Call) -> list[str]:
+    """Each of the user's lines, and under it those of a library that it leads to. Loops take their usual steps."""
+    costs: dict[str, collections.Counter[str | None]] = collections.defaultdict(collections.Counter)
+    for (own, of_library), cost in _work_by_line(call.element.portable, call.mapped).items():
+        costs[own or call.element.origin][of_library] += cost
+    totals, lines = collections.Counter({line: inner.total() for line, inner in costs.items()}), ["work:"]
+    for line, cost in (+totals).most_common(_MOST_LINES):
+        lines.append(f"  {cost / totals.total():4.0%}  {line}")
+        shares = ((inner, part / totals.total()) for inner, part in costs[line].most_common(_MOST_LINES) if inner)
+        lines += [f"    {share:4.0%}  {inner}" for inner, share in shares if share >= 0.02]
+    return lines if +totals else []
+
+
+def _time(nanoseconds: float) -> str:
+    for unit, size in (("s", 1e9), ("ms", 1e6)):
+        if nanoseconds >= size:
+            return f"{nanoseconds / size:.3g} {unit}"
+    return f"{nanoseconds / 1e3:.3g} µs"
+
+
+def _bytes(count: float) -> str:
+    for unit in ("bytes", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.0f} {unit}"
+        count /= 1024
+    return f"{count:.1f} GiB"

@@ -1,0 +1,1 @@
+"""A module for each strategy of `map`, with what `request.Strategy` asks for."""

@@ -1,0 +1,27 @@
+"""On a GPU, gives `jax.vmap` the function with all that a library has done to fit it to a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import jax
+from jax.extend.core import jaxpr_as_fun
+
+from jax_lanes._map import jaxprs
+from jax_lanes._map.jaxprs.normal import as_written
+from jax_lanes._map.request import Job, Request
+from jax_lanes._map.run.grid import vmapped
+from jax_lanes._map.strategies.vmap import at_once, cost, describe
+
+__all__ = ["at_once", "cost", "describe"]
+
+NAME, HOISTS = "vmap as written", False
+
+
+def refuses(request: Request) -> str | None:
+    is_fitted = not request.refuses_batches and request.is_lone_gpu and request.form.is_fitted_to_vmap
+    return None if is_fitted else "no library has fitted it to a batch on one GPU"
+
+
+def run(job: Job, operands: Sequence[jax.Array]) -> list[jax.Array]:
+    return vmapped(job.call, jaxpr_as_fun(jaxprs.without_dead_code(as_written(job.call.jaxpr))), operands)

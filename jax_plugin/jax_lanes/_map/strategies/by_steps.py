@@ -1,0 +1,35 @@
+"""Leaves to XLA the loops whose work is mostly the same for all elements, and plans the rest of each step as a call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import jax
+
+from jax_lanes._map.request import Job, Request
+from jax_lanes._map.run.grid import in_pieces
+from jax_lanes._map.strategies.vmap import at_once
+
+__all__ = ["at_once"]
+
+NAME, HOISTS = "by steps", False
+
+
+def refuses(request: Request) -> str | None:
+    if request.obstacle or request.needs_engine or request.on_gpu:
+        return "the engine of a CPU is not free to take its steps"
+    return None if request.form.can_be_cut and request.form.loops_with_shared_work else "no loop holds much shared work"
+
+
+def cost(request: Request) -> float:
+    return request.costs.by_steps(request.program.mode.nanoseconds)
+
+
+def describe(request: Request) -> str:
+    return "cut into steps, whose shared work XLA does once"
+
+
+def run(job: Job, operands: Sequence[jax.Array]) -> list[jax.Array]:
+    apart = job.request.form.loops_with_shared_work
+    return in_pieces(job.call, operands, apart, functools.partial(job.run_piece, "auto"))

@@ -1,0 +1,39 @@
+"""Cuts the function around the operations that the engine is not to run, and plans each part by itself."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import jax
+
+from jax_lanes._map.request import Job, Request
+from jax_lanes._map.run.grid import in_pieces
+from jax_lanes._map.strategies.vmap import at_once
+
+__all__ = ["at_once"]
+
+NAME, HOISTS = "cut", False
+
+
+def refuses(request: Request) -> str | None:
+    if request.refuses_batches or not (request.obstacle and request.obstacle.equations):
+        return request.refuses_batches or "no operation needs XLA"
+    form = request.form
+    return (
+        None if form.may_gain and form.can_be_cut and not form.is_one_loop_or_branch else "it has no parts to gain by"
+    )
+
+
+def cost(request: Request) -> float:
+    """Each part takes its own best strategy, so together they take no longer than the best for the whole."""
+    return request.costs.least_in_xla(at_once(request))
+
+
+def describe(request: Request) -> str:
+    return "cut into parts, each with a way of its own"
+
+
+def run(job: Job, operands: Sequence[jax.Array]) -> list[jax.Array]:
+    assert job.request.obstacle
+    return in_pieces(job.call, operands, job.request.obstacle.equations, functools.partial(job.run_piece, "auto"))

@@ -1,0 +1,114 @@
+//! Prices each mode of the engine in nanoseconds, on either platform, and takes the cheapest that compiles.
+
+use std::sync::Arc;
+
+use lanes_compiler::cost::{self, Amounts, TripCounts};
+use lanes_compiler::ir::{Program, count};
+use lanes_compiler::{Compiled, Way};
+use lanes_cuda::{Estimate, Scheduling, TEAMS};
+use serde::Serialize;
+use xla_ffi::{Error, Result};
+
+use super::programs::{Build, Platform, Programs};
+
+#[derive(Clone, Serialize)]
+pub struct Mode {
+    pub way: Way,
+    /// How many threads of a GPU share an element.
+    pub team: usize,
+    pub nanoseconds: f64,
+    /// If every loop takes all the steps that it can.
+    pub most_nanoseconds: f64,
+    /// On a CPU, what the estimate is the sum of.
+    amounts: Amounts,
+    /// What the modes are put in order by. One that does not suit the call comes last, for when no other compiles.
+    #[serde(skip)]
+    rank: f64,
+}
+
+impl Mode {
+    pub fn is_suitable(&self) -> bool {
+        self.rank.is_finite()
+    }
+}
+
+/// The modes for so many elements, the cheapest first.
+pub fn estimates(programs: &Programs, elements: usize) -> Result<Vec<Mode>> {
+    let mut modes = match programs.platform {
+        Platform::Cpu => on_cpu(programs, elements)?,
+        Platform::Gpu => on_gpu(programs, elements)?,
+    };
+    let is_other = |mode: &Mode| programs.forced.is_some_and(|way| way != mode.way);
+    modes.sort_by(|a, b| is_other(a).cmp(&is_other(b)).then(a.rank.total_cmp(&b.rank)));
+    Ok(modes)
+}
+
+/// The first of these modes whose program compiles, and has so many results if that is known. The ways may differ in
+/// whether they can rule out a callback, and so in whether there is a status.
+pub fn first_fitting<'a>(
+    programs: &'a Programs,
+    modes: &'a [Mode],
+    results: Option<usize>,
+) -> Result<(&'a Mode, &'a Arc<Build>)> {
+    let built = || modes.iter().filter_map(|mode| Some((mode, programs.build(mode.way).ok()?)));
+    let fits = |build: &Build| results.is_none_or(|count| count == build.compiled.results.len());
+    // One that does not fit is refused when the buffers are checked, which can say more.
+    let found = built().find(|(_, build)| fits(build)).or_else(|| built().next());
+    found.ok_or_else(|| Error::invalid_argument("no mode of this platform can run the program"))
+}
+
+pub fn instructions(program: &Program) -> usize {
+    count(&program.body, |_| true)
+}
+
+fn on_cpu(programs: &Programs, elements: usize) -> Result<Vec<Mode>> {
+    let build = programs.any().map_err(Error::invalid_argument)?;
+    let program = &build.compiled.program;
+    let suited = match build.goal.way {
+        Way::Along => cost::amounts(&build.compiled, build.on_cpu()?, elements),
+        Way::Across => {
+            let as_along = lanes_compiler::Pipeline::default().for_cpu(program, Way::Along);
+            cost::amounts(&build.compiled, &as_along.map_err(Error::invalid_argument)?, elements)
+        }
+    };
+    let stretch = TripCounts::of(program).stretch(&program.body);
+    let mode = |way| {
+        let own = suited.iter().find(|(other, _)| *other == way);
+        let amounts = own.unwrap_or(&suited[0]).1.clone();
+        let slower = if programs.has_machine_code { 1.0 } else { cost::interpreted(way, elements) };
+        let nanoseconds = slower * amounts.nanoseconds();
+        let rank = if own.is_some() || !programs.has_machine_code { nanoseconds } else { f64::INFINITY };
+        Mode { way, team: 1, nanoseconds, most_nanoseconds: (stretch * nanoseconds).min(f64::MAX), amounts, rank }
+    };
+    Ok([Way::Along, Way::Across].map(mode).into())
+}
+
+fn on_gpu(programs: &Programs, elements: usize) -> Result<Vec<Mode>> {
+    programs.any().map_err(Error::invalid_argument)?;
+    let scheduling = Scheduling::from_environment().map_err(crate::cuda::error)?;
+    let compiled = |way| programs.build(way).ok().map(|build| &build.compiled);
+    let mode = |way, teams: &[usize]| {
+        let Estimate { team, nanoseconds, most_nanoseconds } =
+            lanes_cuda::fastest(&compiled(way)?.program, elements, teams)?;
+        let (rank, amounts) = (nanoseconds, Amounts::default());
+        let nanoseconds = lanes_cuda::whole_call(&compiled(way)?.program, elements, nanoseconds);
+        Some(Mode { way, team, nanoseconds, most_nanoseconds: most_nanoseconds.min(f64::MAX), amounts, rank })
+    };
+    let asked = match (scheduling, programs.forced) {
+        (Scheduling::Team(team), _) => mode(Way::Along, &[team]),
+        (_, Some(Way::Along)) => mode(Way::Along, &TEAMS[1..]),
+        (Scheduling::Plain | Scheduling::Refill, _) | (_, Some(Way::Across)) => mode(Way::Across, &[1]),
+        (Scheduling::Auto, None) => None,
+    };
+    if let Some(mode) = asked {
+        return Ok(vec![mode]);
+    }
+    let Some((along, Compiled { program, .. })) = mode(Way::Along, &TEAMS).zip(compiled(Way::Along)) else {
+        return Ok(mode(Way::Across, &[1]).into_iter().collect());
+    };
+    let across = || {
+        let mode = mode(Way::Across, &[1])?;
+        Some(Mode { rank: lanes_cuda::rank_across(program, &compiled(Way::Across)?.program, mode.rank), ..mode })
+    };
+    Ok(lanes_cuda::is_worth_writing_out(program).then(across).flatten().into_iter().chain([along]).collect())
+}

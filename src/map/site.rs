@@ -1,0 +1,80 @@
+//! What a call site on a CPU works out at its first call. Its buffers have the same types in every later one.
+//!
+//! Operands that XLA has donated are updated where they lie, so that a step costs what it changes. Donation never
+//! changes what a call means: an operand that cannot be updated in place is copied and read from there.
+
+use lanes_compiler::Update;
+use lanes_cpu::{Engine, Target};
+use xla_ffi::__private::MaybeDonated;
+use xla_ffi::{AnyOutput, BufferInfo, DType, Result, Scratch};
+
+use super::programs::Programs;
+use super::{Grid, debugging, modes};
+
+pub struct Site {
+    buffers: Vec<(DType, Vec<usize>, Option<usize>)>,
+    pub grid: Grid,
+    pub engine: Engine,
+    updates: Vec<Update>,
+    /// The limit of which the last result tells who passed it.
+    pub max_steps: Option<u64>,
+}
+
+/// Each buffer, with the result that it is donated to.
+fn buffers<'a>(
+    operands: &'a [MaybeDonated<'_>],
+    results: &'a [AnyOutput<'_>],
+) -> impl Iterator<Item = (BufferInfo<'a>, Option<usize>)> {
+    let operands = operands.iter().map(|operand| match *operand {
+        MaybeDonated::Apart(_) => (operand.info(), None),
+        MaybeDonated::Donated { info, result } => (info, Some(result)),
+    });
+    operands.chain(results.iter().map(|result| (**result, None)))
+}
+
+impl Site {
+    pub fn new(programs: &Programs, operands: &[MaybeDonated<'_>], results: &[AnyOutput<'_>]) -> Result<Self> {
+        let (infos, donated): (Vec<_>, Vec<_>) = buffers(operands, results).unzip();
+        let (inputs, outputs) = infos.split_at(operands.len());
+        let grid = Grid::of(&programs.with_results(results.len())?.compiled, inputs, outputs)?;
+        let modes = modes::estimates(programs, grid.elements)?;
+        let (_, apart) = modes::first_fitting(programs, &modes, Some(results.len()))?;
+        let updates = apart.compiled.updates.iter().filter(|update| donated[update.operand] == Some(update.result));
+        let build = programs.in_place(apart, updates.copied().collect()).unwrap_or_else(|| apart.clone());
+
+        let engine = Engine::new(build.on_cpu()?, programs.level, &build.pipeline.dump).map_err(super::cpu::error)?;
+        debugging::name_for_perf(&engine, &programs.name);
+        Ok(Self {
+            buffers: infos.iter().zip(donated).map(|(info, to)| (info.dtype(), info.dims().into(), to)).collect(),
+            grid,
+            engine,
+            updates: build.goal.in_place.clone(),
+            max_steps: build.compiled.max_steps,
+        })
+    }
+
+    pub fn is_for(&self, operands: &[MaybeDonated<'_>], results: &[AnyOutput<'_>]) -> bool {
+        let known = self.buffers.iter().map(|(dtype, dims, to)| (*dtype, &dims[..], *to));
+        operands.len() == self.grid.operands.len()
+            && buffers(operands, results).map(|(info, to)| (info.dtype(), info.dims(), to)).eq(known)
+    }
+
+    /// What the engine reads an operand from. It reads one that it updates from the result, and is given no bytes.
+    pub fn source<'a>(
+        &self,
+        (operand, buffer): (usize, &MaybeDonated<'a>),
+        targets: &[Target<'_>],
+        copies: &'a Scratch,
+    ) -> Result<&'a [u8]> {
+        match *buffer {
+            MaybeDonated::Apart(buffer) => Ok(buffer.bytes()),
+            MaybeDonated::Donated { result, .. } if self.updates.contains(&Update { operand, result }) => Ok(&[]),
+            MaybeDonated::Donated { result, .. } => {
+                #[allow(unsafe_code)]
+                // SAFETY: the result's memory is the operand's, and nothing has been written to it yet.
+                let values = unsafe { targets[result].bytes.assume_init_ref() };
+                Ok(copies.copy_of(values)?)
+            }
+        }
+    }
+}
