@@ -16,9 +16,13 @@ FILES = {
 # Every time includes a call from Python, which has no price since no strategy can avoid it.
 DISPATCH = 6500
 # How firmly a price stays where it is, against one time. A term that few workloads have would otherwise fit noise.
-INERTIA = 0.15
+INERTIA = 0.4
+# These are lost in the noise of the dispatch, so they are taken from `plugins.py`, which times calls in a loop.
+MEASURED = {("engine", "call"), ("engine", "tiled_call")}
 # Beyond this error in a logarithm, a time counts as an outlier.
 USUAL_ERROR = 0.3
+# How much a wrong choice counts against a wrong estimate, and by what share two estimates must differ to be told apart.
+REGRET, BLUR = 3.0, 0.15
 
 Amounts = dict[tuple[str, str], float]
 
@@ -49,6 +53,7 @@ def fitted(samples: Mapping[str, Sample], prices: Amounts) -> tuple[Amounts, np.
     # A strategy matters less the further it is from being the best.
     best = np.array([min(time for _, time in row[1].timed.values()) for row in rows])
     weights, start = 1 / (1 + np.log(times / best) / 2), np.log(list(prices.values()))
+    inertia = np.array([1e3 if term in MEASURED else INERTIA for term in prices])
 
     def errors(logs: np.ndarray) -> np.ndarray:
         own = np.log((work @ np.exp(logs) + DISPATCH) / times)
@@ -56,8 +61,13 @@ def fitted(samples: Mapping[str, Sample], prices: Amounts) -> tuple[Amounts, np.
         # An error that all of a workload's strategies share changes no choice.
         return own - common * np.where(is_guessed, 1, 0.5)
 
+    def regrets(logs: np.ndarray) -> np.ndarray:
+        """For each workload, the logarithm of what it would lose if the estimates were a little blurred."""
+        odds = ((work @ np.exp(logs) + DISPATCH) / best) ** (-1 / BLUR)
+        return np.bincount(groups, odds * np.log(times / best)) / np.bincount(groups, odds).clip(1e-300)
+
     def residuals(logs: np.ndarray) -> np.ndarray:
-        return np.concatenate([weights * errors(logs), INERTIA * (logs - start)])
+        return np.concatenate([weights * errors(logs), REGRET * regrets(logs), inertia * (logs - start)])
 
     logs = least_squares(residuals, start, loss="soft_l1", f_scale=USUAL_ERROR).x
     return dict(zip(prices, np.exp(logs), strict=True)), errors(logs)

@@ -165,7 +165,7 @@ def test_memory_is_bounded_and_its_lack_is_an_error():
             while True:
                 resource.setrlimit(resource.RLIMIT_AS, (used + ((failures + 1) << 25), limits[1]))
                 try:
-                    assert run(xs)[0] > 0
+                    assert run(xs).block_until_ready()[0] > 0
                     break
                 except (jax.errors.JaxRuntimeError, ValueError) as error:
                     assert "RESOURCE_EXHAUSTED" in str(error)

@@ -61,6 +61,8 @@ register_exclusion(os.path.dirname(__file__) + os.sep)
 
 NO_MESH = AbstractMesh((), ())
 CHOLESKY_FAILS_ON_NAN = jax.__version_info__ >= (0, 12, 2)
+SMALL_LOOP_BYTES = 1 << (16 if jax.__version_info__ >= (0, 12) else 10)
+"""On a CPU, XLA compiles a loop into one function if a step touches fewer bytes than this."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 //! Predicts what tiles would do, from the program for along. Compiling for across can take a hundred times as long.
 
+use lanes_routines::Method;
 use rustc_hash::FxHashSet;
 
 use super::{MOST_TIMES, THREADS, Term, TripCounts, Work};
@@ -12,8 +13,8 @@ const ONE_THREAD: usize = 16;
 /// A tile has as many elements as hold this much between them, up to that many.
 const TILE_BYTES: usize = 4 << 20;
 const MOST_LANES: usize = 1024;
-/// A larger array is taken to stay in memory.
-const LARGEST_DISSOLVED: usize = 256;
+/// The most entries of an array that dissolves: usually, and if the program then stays short.
+const DISSOLVED: [usize; 2] = [256, 1024];
 /// So many cells of an element are transposed together, if it has that many.
 const WINDOW: usize = 8;
 /// So many more instructions than along are too long a wait for the first call, and fall out of the caches.
@@ -27,6 +28,7 @@ struct Predictor<'a> {
     uniformity: Uniformity,
     /// The values that are no constants even when small loops are written out.
     unknown: FxHashSet<Value>,
+    largest_dissolved: usize,
     lanes: f64,
     work: Work,
 }
@@ -34,10 +36,12 @@ struct Predictor<'a> {
 /// `None` if across does not suit the call at any price.
 pub(super) fn predict(compiled: &Compiled, elements: usize) -> Option<Work> {
     let program = &compiled.program;
-    let growth = dissolved_size(&program.body) - count(&program.body, |_| true) as f64;
-    if elements <= ONE_THREAD || growth > LONGEST {
+    if elements <= ONE_THREAD {
         return None;
     }
+    let grown = |largest| (largest, dissolved_size(&program.body, largest) - count(&program.body, |_| true) as f64);
+    let (largest_dissolved, growth) =
+        DISSOLVED.into_iter().map(grown).take_while(|&(_, growth)| growth <= LONGEST).last()?;
     let lanes = (TILE_BYTES / program.local_bytes().max(1)).clamp(ONE_THREAD, MOST_LANES);
     let (lanes, (unknown, work)) = (lanes.min(elements.div_ceil(THREADS)) as f64, Default::default());
     let mut predictor = Predictor {
@@ -45,6 +49,7 @@ pub(super) fn predict(compiled: &Compiled, elements: usize) -> Option<Work> {
         trips: TripCounts::of(program),
         uniformity: Uniformity::of(program),
         unknown,
+        largest_dissolved,
         lanes,
         work,
     };
@@ -53,7 +58,7 @@ pub(super) fn predict(compiled: &Compiled, elements: usize) -> Option<Work> {
     let Work { mut each, mut once } = predictor.work;
     let operations = each.0.get(&Term::LaneOperation).copied().unwrap_or_default();
     each.add(Term::SpilledOperation, operations * (growth / SPILLS).min(1.0));
-    let ports = program.arrays.iter().filter(|array| is_port(array) && array.len <= LARGEST_DISSOLVED);
+    let ports = program.arrays.iter().filter(|array| is_port(array) && array.len <= largest_dissolved);
     for array in ports.filter(|array| array.len > 1) {
         match array.len {
             ..WINDOW => each.add(Term::NarrowEntry, array.len as f64),
@@ -62,7 +67,7 @@ pub(super) fn predict(compiled: &Compiled, elements: usize) -> Option<Work> {
     }
     // Along these are made in place. Here every entry is moved in and out.
     for update in &compiled.updates {
-        each.add(Term::StridedAccess, 2.0 * compiled.results[update.result].shape.iter().product::<usize>() as f64);
+        each.add(Term::RowAccess, 2.0 * compiled.results[update.result].shape.iter().product::<usize>() as f64);
     }
     once.add(Term::TiledCall, 1.0);
     Some(Work { each, once })
@@ -72,12 +77,12 @@ fn is_port(array: &Array) -> bool {
     matches!(array.space, Space::Input(_) | Space::Output(_))
 }
 
-/// How many instructions these become when every small array has dissolved.
-fn dissolved_size(insts: &[Inst]) -> f64 {
+/// How many instructions these become when every array of up to so many entries has dissolved.
+fn dissolved_size(insts: &[Inst], largest: usize) -> f64 {
     let size = |inst: &Inst| {
-        let inside: f64 = inst.blocks().iter().map(|block| dissolved_size(&block.insts)).sum();
+        let inside: f64 = inst.blocks().iter().map(|block| dissolved_size(&block.insts, largest)).sum();
         match inst {
-            Inst::ForEach(each) if each.count <= LARGEST_DISSOLVED => each.count as f64 * inside,
+            Inst::ForEach(each) if each.count <= largest => each.count as f64 * inside,
             Inst::Invoke(invoke) => match invoke.callee {
                 Callee::Library(routine) => routine.method.work() * routine.batch as f64,
                 Callee::Plugin { .. } => f64::INFINITY,
@@ -117,6 +122,11 @@ impl Predictor<'_> {
                     let work = times * routine.method.work() * routine.batch as f64;
                     self.work.each.add(Term::LaneProduct, work * (routine.precision.bytes() / 4) as f64);
                     self.work.each.add(Term::TileOperation, work / self.lanes);
+                    if !matches!(routine.method, Method::Product(_)) {
+                        let sizes = invoke.operands.iter().map(|&id| self.program.array(id).len);
+                        let in_memory: usize = sizes.filter(|&len| len > self.largest_dissolved).sum();
+                        self.work.each.add(Term::LaneMatrixEntry, times * in_memory as f64);
+                    }
                     let sums = invoke.results.iter().map(|&id| self.program.array(id));
                     for sum in sums.filter(|array| array.space != Space::Local) {
                         self.access(sum, None, times * sum.len as f64);
@@ -132,7 +142,7 @@ impl Predictor<'_> {
         let (steps, moved) = match inst {
             Inst::ForEach(each) => {
                 self.unknown.extend(&each.params);
-                let stays = each.count > LARGEST_DISSOLVED;
+                let stays = each.count > self.largest_dissolved;
                 self.unknown.extend(stays.then_some(each.counter));
                 (if stays { inside } else { 0.0 }, 0.0)
             }
@@ -158,7 +168,7 @@ impl Predictor<'_> {
             _ if varies => Term::LaneAccess,
             Space::Shared(_) | Space::Table(_) => return,
             Space::Sum(_) => Term::StridedAccess,
-            _ if array.len <= LARGEST_DISSOLVED && !is_unknown => return,
+            _ if array.len <= self.largest_dissolved && !is_unknown => return,
             Space::Local => Term::RowAccess,
             _ => Term::StridedAccess,
         };

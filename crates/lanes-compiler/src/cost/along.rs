@@ -4,11 +4,15 @@ use lanes_routines::{Method, Routine};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{MOST_TIMES, THREADS, Term, TripCounts, Work};
-use crate::ir::{ArrayId, Block, Callee, Inst, Invoke, Op, Program, Space, Value};
+use crate::ir::{ArrayId, Block, Callee, ForEach, Inst, Invoke, Op, Program, Space, Value};
 use crate::passes::{Indices, SweepWork, Sweeps};
 
 /// With fewer vectors at once, a product with a packed matrix waits for its own sums.
 const FULL_BLOCK: f64 = 6.0;
+const OWN_CACHE_BYTES: usize = 1 << 20;
+const SHORT_SWEEP: usize = 16;
+/// A core does about so many other operations while it waits for one.
+const OVERLAPPED: f64 = 12.0;
 
 struct Counter<'a> {
     program: &'a Program,
@@ -39,7 +43,10 @@ impl Counter<'_> {
             }
             let (each, inside) = (&mut self.work.each, (times * self.trips.per_block(inst)).min(MOST_TIMES));
             match inst {
-                Inst::Apply { op, .. } => each.add(Term::ScalarOperation, times * op.cost() as f64),
+                Inst::Apply { op, .. } => {
+                    each.add(Term::ScalarOperation, times);
+                    each.add(Term::CostlyOperation, times * (op.cost() as f64 - 1.0));
+                }
                 Inst::Invoke(invoke) => self.invoke(invoke, times),
                 Inst::ForEach(each) => self.steps(&each.params, &each.body, inside),
                 Inst::Loop(repeat) => self.steps(&repeat.params, &repeat.body, inside),
@@ -52,16 +59,27 @@ impl Counter<'_> {
 
     fn steps(&mut self, params: &[Value], body: &Block, times: f64) {
         self.work.each.add(Term::ScalarOperation, times);
-        let Chain { operations, loads } = carried_chain(self.program, &self.trips.indices, params, body);
-        self.work.each.add(Term::Latency, times * operations as f64);
-        self.work.each.add(Term::ChainedLoad, times * loads as f64);
+        let updated = updated_cells(body);
+        let chain = carried_chain(self.program, &self.trips.indices, params, body, &updated);
+        let waited = chain.operations as f64 - body.insts.iter().map(Inst::cost).sum::<usize>() as f64 / OVERLAPPED;
+        self.work.each.add(Term::Latency, times * waited);
+        self.work.each.add(Term::ChainedLoad, times * chain.loads as f64);
+        self.work.each.add(Term::ForwardedLoad, times * chain.forwarded as f64);
+        self.work.each.add(Term::UpdatedCell, times * updated.len() as f64);
+        self.work.each.add(Term::ChainedSweep, times * self.chained_sweeps(body) as f64);
+    }
+
+    /// How many sweeps of a step are so short that they wait for the stores before them.
+    fn chained_sweeps(&self, body: &Block) -> usize {
+        let is_short = |each: &ForEach| each.count <= SHORT_SWEEP && self.sweeps.work(each).is_some();
+        body.insts.iter().filter(|inst| matches!(inst, Inst::ForEach(each) if is_short(each))).count()
     }
 
     fn sweep(&mut self, work: SweepWork, times: f64) {
         let levels = [Term::FirstLevelAccess, Term::SecondLevelAccess, Term::DistantAccess];
         let others = [
             (Term::Sweep, 1.0),
-            (Term::Latency, 4.0 * work.merges),
+            (Term::Merge, work.merges),
             (Term::VectorOperation, work.operations),
             (Term::GatheredLane, work.gathered[0]),
             (Term::DistantLane, work.gathered[1] + work.gathered[2]),
@@ -76,13 +94,15 @@ impl Counter<'_> {
         let array = |id: &ArrayId| self.program.array(*id);
         let is_shared = |id: &ArrayId| matches!(array(id).space, Space::Shared(_) | Space::Table(_));
         let is_own = |id: &&ArrayId| !is_shared(id) && !matches!(array(id).space, Space::Sum(_));
-        let entries = invoke.operands.iter().chain(&invoke.results).filter(is_own).map(|id| array(id).len as f64);
+        let entries =
+            invoke.operands.iter().chain(&invoke.results).filter(is_own).map(|id| array(id).bytes() as f64 / 4.0);
         self.work.each.add(Term::Routine, times);
         let of_entries = match invoke.callee {
             Callee::Library(Routine { method: Method::Product(_), .. }) => Term::ProductEntry,
             Callee::Library(Routine { method: Method::Eigen { .. } | Method::Singular { .. }, .. }) => {
                 Term::SpectrumEntry
             }
+            Callee::Library(Routine { method: Method::Fourier(..), .. }) => Term::FourierEntry,
             _ => Term::RoutineEntry,
         };
         self.work.each.add(of_entries, times * entries.sum::<f64>());
@@ -95,6 +115,11 @@ impl Counter<'_> {
                     self.work.once.add(Term::PackedEntry, array(&invoke.operands[1]).len as f64);
                 }
                 let vectors = product.rows as f64 * self.elements.div_ceil(THREADS) as f64;
+                let matrix = array(&invoke.operands[1]);
+                if matrix.bytes() > OWN_CACHE_BYTES {
+                    let sharers = self.elements.div_ceil(THREADS).clamp(1, FULL_BLOCK as usize);
+                    self.work.each.add(Term::StreamedEntry, times * (matrix.bytes() / 4 / sharers) as f64);
+                }
                 work *= (FULL_BLOCK / vectors.max(1.0)).max(1.0);
                 Term::PackedProduct
             }
@@ -110,11 +135,34 @@ impl Counter<'_> {
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Chain {
     loads: usize,
+    forwarded: usize,
     operations: usize,
 }
 
+/// The cells that a step loads and stores back, and that the next step may leave alone.
+fn updated_cells(body: &Block) -> FxHashSet<(ArrayId, Value)> {
+    let moving: FxHashSet<_> = body.insts.iter().flat_map(Inst::defs).collect();
+    let (mut loaded, mut updated) = (FxHashSet::default(), FxHashSet::default());
+    for inst in &body.insts {
+        match *inst {
+            Inst::Load { array, index, .. } => _ = loaded.insert((array, index)),
+            Inst::Store { array, index, .. } if loaded.contains(&(array, index)) && moving.contains(&index) => {
+                updated.insert((array, index));
+            }
+            _ => {}
+        }
+    }
+    updated
+}
+
 /// The longest chain from the state of a loop, in values or in memory, to its next state.
-fn carried_chain(program: &Program, indices: &Indices, params: &[Value], body: &Block) -> Chain {
+fn carried_chain(
+    program: &Program,
+    indices: &Indices,
+    params: &[Value],
+    body: &Block,
+    updated: &FxHashSet<(ArrayId, Value)>,
+) -> Chain {
     let [loaded, stored] =
         [Inst::read, Inst::written].map(|arrays| body.insts.iter().flat_map(arrays).collect::<FxHashSet<_>>());
     // A counter runs ahead of the rest, so nothing waits for it.
@@ -125,11 +173,13 @@ fn carried_chain(program: &Program, indices: &Indices, params: &[Value], body: &
     let (mut chains, mut longest): (FxHashMap<_, _>, _) =
         (state.map(|(&param, _)| (param, Chain::default())).collect(), Chain::default());
     for inst in &body.insts {
-        let mut chain = inst.read().iter().any(|id| stored.contains(id)).then(Chain::default);
-        inst.for_each_use(|value| chain = chain.max(chains.get(&value).copied()));
-        let Some(Chain { loads, operations }) = chain else { continue };
-        let is_load = matches!(inst, Inst::Load { .. });
-        let chain = Chain { loads: loads + usize::from(is_load), operations: operations + inst.cost() };
+        let mut before = None;
+        inst.for_each_use(|value| before = before.max(chains.get(&value).copied()));
+        let is_forwarded = matches!(*inst, Inst::Load { array, index, .. } if stored.contains(&array) && !updated.contains(&(array, index)));
+        let Some(mut chain) = before.or(is_forwarded.then(Chain::default)) else { continue };
+        chain.operations += inst.cost();
+        chain.loads += usize::from(matches!(inst, Inst::Load { .. }) && before.is_some());
+        chain.forwarded += usize::from(is_forwarded);
         chains.extend(inst.defs().iter().map(|&value| (value, chain)));
         if inst.written().iter().any(|id| loaded.contains(id)) {
             longest = longest.max(chain);

@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 pub use self::trips::{TripCounts, USUAL_TRIPS};
-use crate::ir::{Array, Program, Space};
+use crate::ir::{Program, Space};
 use crate::{Compiled, CpuProgram, Way};
 
 /// The threads that a call is taken to have, here and for XLA.
@@ -39,14 +39,23 @@ pub enum Term {
     FreshByte,
 
     Element,
+    /// Any operation, and what a costly one counts for besides.
     ScalarOperation,
+    CostlyOperation,
     ScalarAccess,
-    /// An operation for which the next step of a loop waits.
+    /// An operation for which the next step of a loop waits, with nothing else to do.
     Latency,
     /// A load for which it waits, from a cell that the state names.
     ChainedLoad,
+    /// One of a cell that the step before has stored to, and one that is stored back, for which few steps wait.
+    ForwardedLoad,
+    UpdatedCell,
+    /// A sweep that waits for the stores of another.
+    ChainedSweep,
     Branch,
     Sweep,
+    /// A step in combining the lanes of a vector.
+    Merge,
     VectorOperation,
     /// By the cache that the array fits in.
     FirstLevelAccess,
@@ -58,12 +67,15 @@ pub enum Term {
     ScatteredLane,
 
     Routine,
-    /// Of the arrays of a product, of a spectrum, and of any other routine.
+    /// Of the arrays of a product, of a spectrum, of a transform, and of any other routine.
     ProductEntry,
     SpectrumEntry,
+    FourierEntry,
     RoutineEntry,
     /// Of a shared matrix, once for the call.
     PackedEntry,
+    /// Of one that is too large for a core's own cache, each time that it is read.
+    StreamedEntry,
     /// The [work](lanes_routines::Method::work) of a routine, which counts twice in doubles.
     PackedProduct,
     Product,
@@ -91,6 +103,8 @@ pub enum Term {
     LookUp,
     /// A value that a lane takes into a branch or a loop that the elements decide.
     MovedValue,
+    /// An entry of a matrix that is factorised or solved with in memory.
+    LaneMatrixEntry,
     LaneProduct,
 }
 
@@ -127,15 +141,11 @@ pub const FRESH_BYTES: usize = 32 << 20;
 
 /// The work of a call of so many elements in each way that suits it. `compiled` and `on_cpu` are for along.
 pub fn amounts(compiled: &Compiled, on_cpu: &CpuProgram, elements: usize) -> Vec<(Way, Amounts)> {
-    let along = (Way::Along, along::count(on_cpu.program(), elements), &compiled.updates[..]);
-    let across = across::predict(compiled, elements).map(|work| (Way::Across, work, &[][..]));
-    let whole = |(way, Work { mut each, mut once }, in_place): (Way, Work, &[crate::Update])| {
-        let is_moved = |array: &&Array| match array.space {
-            Space::Input(number) => in_place.iter().all(|update| update.operand != number),
-            Space::Output(number) => in_place.iter().all(|update| update.result != number),
-            _ => false,
-        };
-        add_traffic(&mut each, &compiled.program, is_moved, elements);
+    let along = (Way::Along, along::count(on_cpu.program(), elements));
+    let across = across::predict(compiled, elements).map(|work| (Way::Across, work));
+    let traffic = traffic(&compiled.program, elements);
+    let whole = |(way, Work { mut each, mut once }): (Way, Work)| {
+        each.add_all(&traffic, 1.0);
         let serial = elements as f64 * each.nanoseconds();
         let busiest = elements.div_ceil(THREADS) as f64 / elements.max(1) as f64;
         once.add_all(&each, elements as f64 * (busiest + WAKE_UP / serial.max(WAKE_UP)).min(1.0));
@@ -168,17 +178,23 @@ struct Work {
     once: Amounts,
 }
 
-fn add_traffic(each: &mut Amounts, program: &Program, is_moved: impl Fn(&&Array) -> bool, elements: usize) {
-    let (moved, reads) = (|| program.arrays.iter().filter(&is_moved), TripCounts::of(program).accesses());
-    // Of a large operand an element may read only a few lines.
-    let touched = |(id, array): (usize, &Array)| (array.bytes() as f64).min(64.0 * reads[id]);
-    let bytes: f64 = program.arrays.iter().enumerate().filter(|(_, array)| is_moved(array)).map(touched).sum();
-    each.add(if bytes * elements as f64 > CACHED_BYTES as f64 { Term::DistantByte } else { Term::CachedByte }, bytes);
-    for array in
-        moved().filter(|array| array.space.is_result() && array.bytes().saturating_mul(elements) >= FRESH_BYTES)
-    {
-        each.add(Term::FreshByte, array.bytes() as f64);
+/// What one element moves. An update in place counts in full, since XLA copies an operand that is still needed.
+fn traffic(program: &Program, elements: usize) -> Amounts {
+    let (mut amounts, mut bytes, accesses) = (Amounts::default(), 0.0, TripCounts::of(program).accesses());
+    for (array, accesses) in program.arrays.iter().zip(accesses) {
+        match array.space {
+            // Of a large operand an element may read only a few lines.
+            Space::Input(_) => bytes += (array.bytes() as f64).min(64.0 * accesses),
+            Space::Output(_) => bytes += array.bytes() as f64,
+            _ => {}
+        }
+        if matches!(array.space, Space::Output(_)) && array.bytes().saturating_mul(elements) >= FRESH_BYTES {
+            amounts.add(Term::FreshByte, array.bytes() as f64);
+        }
     }
+    amounts
+        .add(if bytes * elements as f64 > CACHED_BYTES as f64 { Term::DistantByte } else { Term::CachedByte }, bytes);
+    amounts
 }
 
 #[cfg(test)]

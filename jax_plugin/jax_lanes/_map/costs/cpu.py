@@ -6,35 +6,36 @@ import collections
 import functools
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
-from jax import lax
-
+from jax_lanes import _compat
 from jax_lanes._map import jaxprs
 from jax_lanes._map.costs import kernels
 from jax_lanes._map.costs.estimates import CALLBACK, MOST_TEMPORARIES, Costs
 from jax_lanes._map.costs.kernels import Kernel
-from jax_lanes._map.jaxprs import dependence, work
+from jax_lanes._map.jaxprs import work
+from jax_lanes._map.program import Program
 from jax_lanes._model import model
-from jax_lanes._primitives import Kind
 
 Amounts = dict[str, float]
 
 PRICES_FILE = Path(__file__).with_name("prices.json")
 PRICES: dict[str, float] = json.loads(PRICES_FILE.read_text())
 
-# An operation on fewer entries gets one thread, and so does a loop that XLA compiles into one function, which it does
-# if its state has fewer bytes than this.
-_PARALLEL_ENTRIES, _SMALL_LOOP_BYTES = 1 << 15, 1024
+# An operation on fewer entries gets one thread.
+_PARALLEL_ENTRIES = 1 << 15
 # From so many entries on, a reduction or a product goes to a library.
 _LIBRARY_ENTRIES = 1 << 12
 # What a core's own cache holds.
 _CACHE_BYTES = 1 << 20
+# So many elements fill some vectors, and are often so little work that XLA compiles their loop into one function.
+_FEW = 32
 # What `jax.vmap` gains by fusing with its neighbours, where no element has a way of its own.
-_FUSION = 1.15
+_FUSION = 1.1
 # With each doubling of a batch, its slowest element takes so many more steps than the usual one, as a share of those.
-_SLOWER = 0.15
+_SLOWER = 0.1
 # The nanoseconds that a loop of unknown length counts for besides: XLA compiles it slowly, and cannot be stopped in it.
 _OWN_LOOP = 5000
 # In a refilled batch, the share of the slots that is busy, and the nanoseconds to fill a slot and to empty it.
@@ -73,12 +74,17 @@ class OnCpu(Costs):
         calls = max(self._shared.values(), default=0) * model().least_call
         return in_engine * own / max(1, own + shared) + shared + calls
 
+    def engine(self, program: Program) -> float:
+        """XLA would fuse the operands and results with their neighbours, so the engine passes over them once more."""
+        return program.mode.nanoseconds + self._traffic
+
     def is_below_floor(self) -> bool:
-        floor = model().least_call + self.size * self._bytes_passed * model().least_byte
+        floor = model().least_call + 2 * self._traffic
         return not self._form.has_own_loop and self.vmap(math.inf) <= floor
 
     def in_cache(self) -> float:
-        return 2 ** int(math.log2(max(1, _CACHE_BYTES // max(1, self.bytes_held + self._bytes_passed))))
+        most = 2 ** int(math.log2(max(1, _CACHE_BYTES // max(1, self.bytes_held + self._bytes_passed))))
+        return min(most, min(most, _FEW), key=self.vmap)
 
     def temporaries(self, together: float) -> float:
         return super().temporaries(together) + together**2 * self._bytes_per_pair
@@ -101,33 +107,38 @@ class OnCpu(Costs):
 
     def _whole(self, rows: float, batch: Amounts) -> Amounts:
         """From the work of one slice to that of the call."""
-        slices, passed = self.size / rows, self.size * self._bytes_passed
+        slices, passed = self.size / rows, self.size * self._bytes_touched
         whole: Amounts = collections.defaultdict(float)
         for term, amount in [*batch.items(), *self._batch(1, self._shared).items()]:
             whole[term] += slices * amount
-        threads = model().threads if rows * self._bytes_passed > 4 * _PARALLEL_ENTRIES else 1
+        threads = model().threads if rows * self._bytes_touched > 4 * _PARALLEL_ENTRIES else 1
         whole[_byte(passed)] += passed / threads
         results = (self.size * work.size_in_bytes(aval) for aval in self._call.element.out_avals)
         sizes = [*results, min(self.temporaries(rows), rows * self._bytes_stored + rows**2 * self._bytes_per_pair)]
         whole["fresh_byte"] += sum(size for size in sizes if size >= model().fresh_bytes)
         if slices > 1:
             # Each slice is copied in and out, and the results are cleared first.
-            whole["sliced_byte"] += passed
+            is_fused = self._is_one_function(rows, self._kernels)
+            whole["fused_sliced_byte" if is_fused else "sliced_byte"] += self.size * self._bytes_passed
             whole["any_step"] += slices
-            whole["step"] += slices * (not self._is_one_function(rows * (self.bytes_held + self._bytes_passed)))
+            whole["step"] += slices * (not is_fused)
         return whole
 
     def _batch(self, rows: float, times: dict[Kernel, float], *, is_vmapped: bool = False) -> Amounts:
         """For so many elements together, if each kernel runs so often."""
         amounts: Amounts = collections.defaultdict(float)
         byte = _byte(rows * min(self.bytes_held, self._bytes_stored))
-        starts = not self._is_one_function(rows * self._bytes_in_step)
+        starts = not self._is_one_function(rows, self._looped or self._kernels)
         for kernel, count in times.items():
             most = {"one": 1, "one for each element": rows, "all": math.inf}[kernel.threads]
             threads = min(model().threads, most) if rows * kernel.entries >= _PARALLEL_ENTRIES else 1
             each = [*kernel.each, (byte, kernel.stored)]
-            each += kernel.in_library * (rows * kernel.entries >= _LIBRARY_ENTRIES) + kernel.batched * is_vmapped
-            each += [("convolved", (rows - 1) * kernel.expanded[0]), ("distant_byte", (rows - 1) * kernel.expanded[1])]
+            each += kernel.in_library * (rows * kernel.entries >= _LIBRARY_ENTRIES)
+            each += kernel.batched * is_vmapped + kernel.several * (rows > 1)
+            each += [
+                ("expanded_product", (rows - 1) * kernel.expanded[0]),
+                ("distant_byte", (rows - 1) * kernel.expanded[1]),
+            ]
             for term, amount in each:
                 amounts[term] += count * rows * amount / threads if amount else 0
             for term, amount in kernel.once:
@@ -137,15 +148,23 @@ class OnCpu(Costs):
                 amounts["fork"] += count * (threads > 1 and kernel.stored > 0)
         return amounts
 
-    def _is_one_function(self, state_bytes: float) -> bool:
-        return state_bytes < _SMALL_LOOP_BYTES and not self._calls_libraries
+    def _is_one_function(self, rows: float, step: Collection[Kernel]) -> bool:
+        touched = sum(kernel.stored for kernel in step) + 16 * max((kernel.entries for kernel in step), default=0)
+        return rows * touched < _compat.SMALL_LOOP_BYTES and not self._calls_libraries
 
     @functools.cached_property
     def _kernels(self) -> dict[Kernel, list[float]]:
         """How often each runs: for one element, in all arms, and in lockstep."""
-        return _tally(
-            task for task in work.tasks(self._call.element.portable, self._call.mapped, True) if task.is_mapped
-        )
+        return _tally([task for task in self._with_loops if task.is_mapped], self._call.element.portable)
+
+    @functools.cached_property
+    def _looped(self) -> list[Kernel]:
+        tasks = [task for task in self._with_loops if task.is_mapped and task.times_in_all_arms > 1]
+        return kernels.of_all(tasks, self._call.element.portable)
+
+    @property
+    def _with_loops(self) -> list[work.Task]:
+        return work.tasks(self._call.element.portable, self._call.mapped, True)
 
     @functools.cached_property
     def _own(self) -> dict[Kernel, float]:
@@ -154,9 +173,11 @@ class OnCpu(Costs):
     @functools.cached_property
     def _shared(self) -> dict[Kernel, float]:
         """The shared work that the prologue cannot take, which an element on its own does for itself."""
-        rest = self._call.hoisted.call if self._repeats or self._form.diverges else None
-        tasks = work.tasks(rest.element.portable, rest.mapped) if rest else []
-        return {kernel: times for kernel, (times, _, _) in _tally(t for t in tasks if not t.is_mapped).items()}
+        if not (self._repeats or self._form.diverges):
+            return {}
+        rest = self._call.hoisted.call
+        tasks = [task for task in work.tasks(rest.element.portable, rest.mapped) if not task.is_mapped]
+        return {kernel: times for kernel, (times, _, _) in _tally(tasks, rest.element.portable).items()}
 
     @functools.cached_property
     def _callbacks(self) -> float:
@@ -171,14 +192,17 @@ class OnCpu(Costs):
 
     @functools.cached_property
     def _calls_libraries(self) -> bool:
-        needs = Kind.LAPACK | Kind.NEEDS_XLA | Kind.PLUGIN | Kind.SCATTERS
-        return any(jaxprs.is_a(t.eqn, needs) or t.eqn.primitive in (lax.sort_p, lax.fft_p) for t in self._tasks)
+        return any(kernels.calls_a_library(task.eqn) for task in self._tasks)
 
     @functools.cached_property
-    def _bytes_in_step(self) -> float:
-        equations = dependence.walk(self._call.element.portable, self._call.mapped)
-        loops = (dependence.of_bodies(eqn, flags) for eqn, flags, _ in equations if jaxprs.is_loop(eqn))
-        return max((work.bytes_held(*step) for steps in loops for step in steps), default=self.bytes_held)
+    def _bytes_touched(self) -> float:
+        """Of a large operand an element may read only a few lines."""
+        read = sum(times * kernel.entries for kernel, times in self._own.items())
+        return min(self._bytes_passed, sum(map(work.size_in_bytes, self._call.element.out_avals)) + 64 * read)
+
+    @functools.cached_property
+    def _traffic(self) -> float:
+        return self.size * self._bytes_touched * model().least_byte
 
     @functools.cached_property
     def _bytes_stored(self) -> float:
@@ -189,10 +213,10 @@ class OnCpu(Costs):
         return sum(kernel.expanded[1] for kernel in self._kernels)
 
 
-def _tally(tasks: Iterable[work.Task]) -> dict[Kernel, list[float]]:
+def _tally(tasks: Sequence[work.Task], jaxpr: Any) -> dict[Kernel, list[float]]:
     found: dict[Kernel, list[float]] = {}
-    for task in tasks:
-        before = found.get(kernel := kernels.of(task), (0, 0, 0))
+    for task, kernel in zip(tasks, kernels.of_all(tasks, jaxpr), strict=True):
+        before = found.get(kernel, (0, 0, 0))
         found[kernel] = [min(known + times, 1e30) for known, times in zip(before, task[2:], strict=True)]
     return found
 

@@ -5,6 +5,7 @@ The terms are those that the times of `benchmarks/planner.py` showed to matter. 
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ Terms = tuple[tuple[str, float], ...]
 
 # The operations in one step of a primitive that iterates, and those that make 32 random bits.
 _ITERATION, _RANDOM_WORD = 60, 50
+# A product of at most so many multiply-adds is written out.
+_SMALL_PRODUCT = 64
 
 
 class Kernel(NamedTuple):
@@ -38,13 +41,35 @@ class Kernel(NamedTuple):
     threads: Literal["one", "one for each element", "all"] = "all"
     batched: Terms = ()
     """For each element under `jax.vmap`."""
+    several: Terms = ()
+    """For each element of a batch that has more than one."""
     in_library: Terms = ()
     """For each element, if the batch is so large that XLA calls a library."""
     expanded: tuple[float, float] = (0, 0)
     """The multiply-adds and the bytes for each pair of elements, where XLA makes a grouped convolution dense."""
 
 
-def of(task: work.Task) -> Kernel:
+def of_all(tasks: Sequence[work.Task], jaxpr: Any) -> list[Kernel]:
+    joined = {task.eqn.outvars[0].aval for task in tasks if task.eqn.primitive in (lax.concatenate_p, lax.pad_p)}
+    readers = collections.Counter(var for eqn in jaxprs.walk(jaxpr) for var in jaxprs.variables(eqn.invars))
+
+    def in_context(task: work.Task) -> Kernel:
+        eqn, kernel = task.eqn, _of(task)
+        if eqn.primitive is lax.dynamic_slice_p and readers[eqn.outvars[0]] > 1 and eqn.invars[0].aval in joined:
+            # Such a slice is fused into each of its readers, which then find the part that holds each entry.
+            return kernel._replace(each=(*kernel.each, ("rejoined_entry", kernel.entries)))
+        return kernel
+
+    return [in_context(task) for task in tasks]
+
+
+def calls_a_library(eqn: Any) -> bool:
+    if jaxprs.is_a(eqn, Kind.SCATTERS):
+        return jaxprs.count(_shape(eqn.invars[1])[:-1]) > 1
+    return jaxprs.is_a(eqn, Kind.LAPACK | Kind.NEEDS_XLA | Kind.PLUGIN) or eqn.primitive in (lax.sort_p, lax.fft_p)
+
+
+def _of(task: work.Task) -> Kernel:
     eqn, kind = task.eqn, jaxprs.kind(task.eqn)
     if jaxprs.is_loop(eqn):
         return _step(task)
@@ -71,6 +96,8 @@ def of(task: work.Task) -> Kernel:
         term, width = "elementary_function", width**1.5
     elif kind & Kind.DIVIDES:
         term = "division"
+    else:
+        width *= max(1, len(eqn.invars) - 1)
     return Kernel(entries, ((term, width * entries),), ((f"{term}_start", width),))
 
 
@@ -103,13 +130,14 @@ def _step(task: work.Task) -> Kernel:
     # What a step does not compute is updated where it lies, unless elements that have finished must keep theirs.
     changed = min(whole, 8 * work.total(eqn) / max(1, work.steps(eqn))) if body else whole
     is_selected = jaxprs.is_while(eqn) and dependence.diverges(eqn, task.mapped)
-    batched = ("scanned_entry", rows), ("selected_byte", whole * is_selected)
-    return Kernel(changed / 4, (("carried_byte", changed),), (("step", 1), ("any_step", 1)), changed, batched=batched)
+    kernel = Kernel(changed / 4, (("carried_byte", changed),), (("step", 1), ("any_step", 1)), changed)
+    return kernel._replace(batched=(("selected_byte", whole * is_selected),), several=(("scanned_entry", rows),))
 
 
 def _move(task: work.Task) -> Kernel:
     eqn, params = task.eqn, task.eqn.params
     made = jaxprs.size(eqn.outvars[0].aval)
+    runs = jaxprs.count(_shape(eqn.outvars[0])[:-1])  # A short last dimension leaves vectors idle.
     if jaxprs.primitive_of(eqn) is lax.gather_p and "slice_sizes" in params:
         rows = made / max(1, jaxprs.count(params["slice_sizes"]))
         return Kernel(made, (("gathered_row", rows), ("gathered_entry", made)), (("operation_start", 4),))
@@ -126,11 +154,15 @@ def _move(task: work.Task) -> Kernel:
         batched = (("gathered_row", 1), ("sliced_entry", made)) * any(task.mapped[1:])
         return Kernel(made, (("operation", made),), (("operation_start", 4),), batched=batched)
     if eqn.primitive is lax.transpose_p and params["permutation"][-1:] != (len(params["permutation"]) - 1,):
-        return Kernel(made, (("transposed_entry", made),))
+        return Kernel(made, (("transposed_entry", made), ("transposed_run", runs)), several=(("turned_run", runs),))
+    if eqn.primitive is lax.transpose_p and runs > 1:
+        return Kernel(made, (("moved_run", runs),))
+    if eqn.primitive is lax.slice_p and _shape(eqn.invars[0])[-1:] != _shape(eqn.outvars[0])[-1:]:
+        return Kernel(0, (("strided_run", runs),))
     if eqn.primitive in (lax.concatenate_p, lax.pad_p, lax.rev_p):
         return Kernel(
             made,
-            (("joined_byte", work.size_in_bytes(eqn.outvars[0].aval)), ("joined_entry", made)),
+            (("joined_byte", work.size_in_bytes(eqn.outvars[0].aval)), ("joined_entry", made), ("joined_run", runs)),
             (("operation_start", 2),),
         )
     return Kernel(0, ())
@@ -143,12 +175,17 @@ def _sweep(task: work.Task) -> Kernel:
         rows, stored = jaxprs.count(_shape(eqn.invars[1])[:-1]), 2 * work.size_in_bytes(eqn.invars[2].aval)
         each = ("scattered_row", rows), ("scattered_entry", entries)
         # A batch adds a coordinate to each index, and copies the updates.
-        batched = ("batched_index", rows), ("batched_update", entries)
+        batched = (
+            ("batched_index", rows * task.mapped[1]),
+            ("batched_update" if task.mapped[1] else "strided_update", entries),
+        )
         return Kernel(entries, each, stored=stored, threads="one", batched=batched)
     if jaxprs.primitive_of(eqn) is lax.sort_p:
-        is_plain = len(eqn.invars) == 1 and not jaxprs.is_inexact(eqn.invars[0].aval)
         comparisons = entries * math.log2(max(2, shape[eqn.params.get("dimension", -1)]))
-        return Kernel(16 * entries, (("integer_comparison" if is_plain else "comparison", comparisons),), stored=stored)
+        term = "comparison" if len(eqn.invars) == 1 else "keyed_comparison"
+        term = term if jaxprs.is_inexact(eqn.invars[0].aval) else f"integer_{term}"
+        is_one_row = entries == shape[eqn.params.get("dimension", -1)]
+        return Kernel(16 * entries, ((term, comparisons),), (), stored, "one for each element" if is_one_row else "all")
     if eqn.primitive is lax.fft_p:
         butterflies = width / 2 * entries * math.log2(max(2, jaxprs.count(eqn.params["fft_lengths"])))
         return Kernel(entries, (("butterfly", butterflies),), (("transform_start", 1),), stored)
@@ -164,8 +201,10 @@ def _sweep(task: work.Task) -> Kernel:
         )
     is_across = len(shape) - 1 not in eqn.params.get("axes", ())
     term = "reduced_column_entry" if is_across else "reduced_entry"
-    in_library = (("reduced_row", 0 if is_across else jaxprs.size(eqn.outvars[0].aval)),)
-    return Kernel(entries, ((term, width * entries),), stored=stored, in_library=in_library)
+    has_library = eqn.primitive in (lax.reduce_sum_p, lax.reduce_max_p, lax.reduce_min_p)
+    in_library = (("reduced_row", jaxprs.size(eqn.outvars[0].aval)),) * (has_library and not is_across)
+    each = (term, width * entries), ("short_column_entry", entries * (is_across and 1 < jaxprs.count(shape[-1:]) < 16))
+    return Kernel(entries, each, stored=stored, in_library=in_library)
 
 
 def _product(task: work.Task) -> Kernel:
@@ -173,21 +212,28 @@ def _product(task: work.Task) -> Kernel:
     products, (_, (batch, _)) = work.products(eqn), eqn.params["dimension_numbers"]
     sizes = [jaxprs.size(atom.aval) for atom in eqn.invars]
     shared = sum(size for size, flag in zip(sizes, task.mapped, strict=True) if not flag)
-    made, once = jaxprs.size(eqn.outvars[0].aval), (("library_call", products > 64), ("shared_entry", width * shared))
+    made, once = (
+        jaxprs.size(eqn.outvars[0].aval),
+        (("library_call", products > _SMALL_PRODUCT), ("shared_entry", width * shared)),
+    )
     each = ("product", width * products), ("factor_entry", width * (sum(sizes) - shared)), ("product_entry", made)
+    if products <= _SMALL_PRODUCT and not shared:
+        return Kernel(made, (("small_product", width * products),), stored=_bytes(task))
     matrices = 0 if shared else jaxprs.count(_shape(eqn.invars[0])[d] for d in batch)
     # A library computes whole blocks, of which a thin product fills little.
     is_thin = products < 4 * max(sizes)
-    in_library = ("matrix", matrices), ("thin_product", products * is_thin * bool(shared))
-    return Kernel(max(made, products / 16), each, once, _bytes(task), in_library=in_library)
+    own = width * (sum(sizes) - shared)
+    in_library = ("matrix", matrices), ("thin_product_entry" if is_thin and shared else "blocked_entry", own)
+    return Kernel(max(made, products / 16, sum(sizes) - shared), each, once, _bytes(task), in_library=in_library)
 
 
 def _convolution(task: work.Task) -> Kernel:
     eqn, width, products = task.eqn, _width(task.eqn), work.products(task.eqn)
     features = _shape(eqn.invars[1])[eqn.params["dimension_numbers"].rhs_spec[0]]
     # Each window of the image is copied out, and then multiplied by the kernel.
-    patches = products / max(1, features)
-    each, once = (("convolved", width * products), ("patch_entry", width * patches)), (("convolution_start", 1),)
+    patches = products / max(1, features) * eqn.params["feature_group_count"]
+    term = "convolved" if width == 1 else "wide_convolved"
+    each, once = ((term, width * products), ("patch_entry", width * patches)), (("convolution_start", 1),)
     kernel = Kernel(
         products / 16, each, once, _bytes(task), in_library=(("thin_convolution", products * (features < 4)),)
     )
@@ -217,4 +263,6 @@ def _factorisation(task: work.Task) -> Kernel:
         matrix = jaxprs.size(eqn.invars[0].aval)
         each += [("iterated_entry" if eqn.params.get("compute_uv", True) else "singular_entry", matrix)]
         each += [("iterated_product", products)]
-    return Kernel(products, tuple(each), (("library_call", 4),), _bytes(task), threads="one for each element")
+    return Kernel(
+        64 * entries + products, tuple(each), (("library_call", 4),), _bytes(task), threads="one for each element"
+    )
