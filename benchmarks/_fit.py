@@ -53,6 +53,11 @@ def fitted(samples: Mapping[str, Sample], prices: Amounts) -> tuple[Amounts, np.
     # A strategy matters less the further it is from being the best.
     best = np.array([min(time for _, time in row[1].timed.values()) for row in rows])
     weights, start = 1 / (1 + np.log(times / best) / 2), np.log(list(prices.values()))
+    # What a choice loses against plain JAX counts twice.
+    plain = [
+        min((t for work, t in row[1].timed.values() if ("engine", "call") not in work), default=np.inf) for row in rows
+    ]
+    losses = np.log(times / best) + np.log(np.maximum(times / plain, 1))
     inertia = np.array([1e3 if term in MEASURED else INERTIA for term in prices])
 
     def errors(logs: np.ndarray) -> np.ndarray:
@@ -64,7 +69,7 @@ def fitted(samples: Mapping[str, Sample], prices: Amounts) -> tuple[Amounts, np.
     def regrets(logs: np.ndarray) -> np.ndarray:
         """For each workload, the logarithm of what it would lose if the estimates were a little blurred."""
         odds = ((work @ np.exp(logs) + DISPATCH) / best) ** (-1 / BLUR)
-        return np.bincount(groups, odds * np.log(times / best)) / np.bincount(groups, odds).clip(1e-300)
+        return np.bincount(groups, odds * losses) / np.bincount(groups, odds).clip(1e-300)
 
     def residuals(logs: np.ndarray) -> np.ndarray:
         return np.concatenate([weights * errors(logs), REGRET * regrets(logs), inertia * (logs - start)])

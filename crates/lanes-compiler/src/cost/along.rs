@@ -1,16 +1,16 @@
 //! Counts what the machine code of one element does.
 
 use lanes_routines::{Method, Routine};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
+use super::chains::{carried_chain, updated_cells};
 use super::{MOST_TIMES, THREADS, Term, TripCounts, Work};
-use crate::ir::{ArrayId, Block, Callee, ForEach, Inst, Invoke, Op, Program, Space, Value};
-use crate::passes::{Indices, SweepWork, Sweeps};
+use crate::ir::{ArrayId, Block, Callee, Inst, Invoke, Program, Space, Value};
+use crate::passes::{SweepWork, Sweeps};
 
 /// With fewer vectors at once, a product with a packed matrix waits for its own sums.
 const FULL_BLOCK: f64 = 6.0;
 const OWN_CACHE_BYTES: usize = 1 << 20;
-const SHORT_SWEEP: usize = 16;
 /// A core does about so many other operations while it waits for one.
 const OVERLAPPED: f64 = 12.0;
 
@@ -66,13 +66,7 @@ impl Counter<'_> {
         self.work.each.add(Term::ChainedLoad, times * chain.loads as f64);
         self.work.each.add(Term::ForwardedLoad, times * chain.forwarded as f64);
         self.work.each.add(Term::UpdatedCell, times * updated.len() as f64);
-        self.work.each.add(Term::ChainedSweep, times * self.chained_sweeps(body) as f64);
-    }
-
-    /// How many sweeps of a step are so short that they wait for the stores before them.
-    fn chained_sweeps(&self, body: &Block) -> usize {
-        let is_short = |each: &ForEach| each.count <= SHORT_SWEEP && self.sweeps.work(each).is_some();
-        body.insts.iter().filter(|inst| matches!(inst, Inst::ForEach(each) if is_short(each))).count()
+        self.work.each.add(Term::ChainedSweep, times * chain.sweeps as f64);
     }
 
     fn sweep(&mut self, work: SweepWork, times: f64) {
@@ -84,6 +78,7 @@ impl Counter<'_> {
             (Term::GatheredLane, work.gathered[0]),
             (Term::DistantLane, work.gathered[1] + work.gathered[2]),
             (Term::ScatteredLane, work.scattered),
+            (Term::DistantDouble, work.distant_doubles),
         ];
         for (term, amount) in levels.into_iter().zip(work.accesses).chain(others) {
             self.work.each.add(term, times * amount);
@@ -130,60 +125,4 @@ impl Counter<'_> {
         };
         self.work.each.add(term, times * work);
     }
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Chain {
-    loads: usize,
-    forwarded: usize,
-    operations: usize,
-}
-
-/// The cells that a step loads and stores back, and that the next step may leave alone.
-fn updated_cells(body: &Block) -> FxHashSet<(ArrayId, Value)> {
-    let moving: FxHashSet<_> = body.insts.iter().flat_map(Inst::defs).collect();
-    let (mut loaded, mut updated) = (FxHashSet::default(), FxHashSet::default());
-    for inst in &body.insts {
-        match *inst {
-            Inst::Load { array, index, .. } => _ = loaded.insert((array, index)),
-            Inst::Store { array, index, .. } if loaded.contains(&(array, index)) && moving.contains(&index) => {
-                updated.insert((array, index));
-            }
-            _ => {}
-        }
-    }
-    updated
-}
-
-/// The longest chain from the state of a loop, in values or in memory, to its next state.
-fn carried_chain(
-    program: &Program,
-    indices: &Indices,
-    params: &[Value],
-    body: &Block,
-    updated: &FxHashSet<(ArrayId, Value)>,
-) -> Chain {
-    let [loaded, stored] =
-        [Inst::read, Inst::written].map(|arrays| body.insts.iter().flat_map(arrays).collect::<FxHashSet<_>>());
-    // A counter runs ahead of the rest, so nothing waits for it.
-    let is_counter = |param, next| matches!(indices.definition(next), Some((Op::Add | Op::Sub, &[a, b])) if a == param && indices.constant(b).is_some());
-    let is_waited_for =
-        |&(&param, &next): &(&Value, &Value)| !(program.values.ty(param).is_int() && is_counter(param, next));
-    let state = params.iter().zip(&body.yields).filter(is_waited_for);
-    let (mut chains, mut longest): (FxHashMap<_, _>, _) =
-        (state.map(|(&param, _)| (param, Chain::default())).collect(), Chain::default());
-    for inst in &body.insts {
-        let mut before = None;
-        inst.for_each_use(|value| before = before.max(chains.get(&value).copied()));
-        let is_forwarded = matches!(*inst, Inst::Load { array, index, .. } if stored.contains(&array) && !updated.contains(&(array, index)));
-        let Some(mut chain) = before.or(is_forwarded.then(Chain::default)) else { continue };
-        chain.operations += inst.cost();
-        chain.loads += usize::from(matches!(inst, Inst::Load { .. }) && before.is_some());
-        chain.forwarded += usize::from(is_forwarded);
-        chains.extend(inst.defs().iter().map(|&value| (value, chain)));
-        if inst.written().iter().any(|id| loaded.contains(id)) {
-            longest = longest.max(chain);
-        }
-    }
-    body.yields.iter().filter_map(|value| chains.get(value).copied()).fold(longest, Chain::max)
 }

@@ -7,6 +7,7 @@
 
 mod across;
 mod along;
+mod chains;
 mod trips;
 
 use std::collections::BTreeMap;
@@ -50,7 +51,7 @@ pub enum Term {
     /// One of a cell that the step before has stored to, and one that is stored back, for which few steps wait.
     ForwardedLoad,
     UpdatedCell,
-    /// A sweep that waits for the stores of another.
+    /// A sweep on such a chain, so short that its loads wait for the stores before it.
     ChainedSweep,
     Branch,
     Sweep,
@@ -65,6 +66,7 @@ pub enum Term {
     GatheredLane,
     DistantLane,
     ScatteredLane,
+    DistantDouble,
 
     Routine,
     /// Of the arrays of a product, of a spectrum, of a transform, and of any other routine.

@@ -28,6 +28,8 @@ pub struct SweepWork {
     /// Lanes that are loaded one by one, likewise, and that are stored so.
     pub gathered: [f64; 3],
     pub scattered: f64,
+    /// Those of both kinds that have 8 bytes, in an array beyond the first level.
+    pub distant_doubles: f64,
     /// Reductions whose lanes are merged at the end.
     pub merges: f64,
 }
@@ -96,6 +98,10 @@ impl Chooser<'_> {
         let groups = times * count.div_ceil(LANES) as f64;
         let vectors = |value| times * count.div_ceil(LANES * 32 / self.program.values.ty(value).bits() as usize) as f64;
         let level = |array| CACHES.partition_point(|&most| most < self.program.array(array).bytes());
+        let distant_doubles = |id| {
+            let array = self.program.array(id);
+            if level(id) > 0 && array.bytes() == 8 * array.len { times * count as f64 } else { 0.0 }
+        };
         for inst in insts {
             let mut varies = matches!(inst, Inst::ForEach(_));
             inst.for_each_use(|value| varies |= sweep.varying.contains(&value));
@@ -107,12 +113,16 @@ impl Chooser<'_> {
                     Pattern::Same => sweep.work.accesses[0] += groups,
                     Pattern::Consecutive => sweep.work.accesses[level(array)] += vectors(dst),
                     Pattern::Scattered => {
-                        sweep.work.gathered[level(array)] += times * count.next_multiple_of(LANES / 2) as f64
+                        sweep.work.gathered[level(array)] += times * count.next_multiple_of(LANES / 2) as f64;
+                        sweep.work.distant_doubles += distant_doubles(array);
                     }
                 },
                 Inst::Store { array, index, value } => match self.pattern(sweep, array, index, value)? {
                     Pattern::Consecutive => sweep.work.accesses[level(array)] += vectors(value),
-                    _ => sweep.work.scattered += times * count as f64,
+                    _ => {
+                        sweep.work.scattered += times * count as f64;
+                        sweep.work.distant_doubles += distant_doubles(array);
+                    }
                 },
                 Inst::ForEach(ref inner) => {
                     sweep.varying.extend(&inner.params);

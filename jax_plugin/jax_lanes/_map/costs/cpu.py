@@ -38,8 +38,9 @@ _FUSION = 1.1
 _SLOWER = 0.1
 # The nanoseconds that a loop of unknown length counts for besides: XLA compiles it slowly, and cannot be stopped in it.
 _OWN_LOOP = 5000
-# In a refilled batch, the share of the slots that is busy, and the nanoseconds to fill a slot and to empty it.
-_BUSY, _SLOT = 0.8, 100
+# In a refilled batch, the share of the slots that is busy, the nanoseconds to fill a slot and to empty it, and those
+# to queue the elements.
+_BUSY, _SLOT, _QUEUE = 0.8, 100, 10_000
 
 
 def nanoseconds(amounts: Amounts) -> float:
@@ -66,6 +67,7 @@ class OnCpu(Costs):
         return (
             batches * (nanoseconds(self._batch(slots, self._own, is_vmapped=True)) + self._callbacks)
             + self.size * _SLOT
+            + _QUEUE
             + self._surcharge
         )
 

@@ -218,7 +218,7 @@ def _product(task: work.Task) -> Kernel:
     )
     each = ("product", width * products), ("factor_entry", width * (sum(sizes) - shared)), ("product_entry", made)
     if products <= _SMALL_PRODUCT and not shared:
-        return Kernel(made, (("small_product", width * products),), stored=_bytes(task))
+        return Kernel(made, (("small_product", products),), stored=_bytes(task))
     matrices = 0 if shared else jaxprs.count(_shape(eqn.invars[0])[d] for d in batch)
     # A library computes whole blocks, of which a thin product fills little.
     is_thin = products < 4 * max(sizes)
@@ -264,5 +264,5 @@ def _factorisation(task: work.Task) -> Kernel:
         each += [("iterated_entry" if eqn.params.get("compute_uv", True) else "singular_entry", matrix)]
         each += [("iterated_product", products)]
     return Kernel(
-        64 * entries + products, tuple(each), (("library_call", 4),), _bytes(task), threads="one for each element"
+        16 * entries + products, tuple(each), (("library_call", 4),), _bytes(task), threads="one for each element"
     )

@@ -1,0 +1,106 @@
+//! Loop-carried dependences, for which a step waits however few its operations are.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::ir::{ArrayId, Block, Inst, Op, Program, Value, walk};
+use crate::passes::Indices;
+
+/// A longer sweep overlaps with the one before it.
+const SHORT_SWEEP: usize = 16;
+
+pub(super) type Cells = FxHashSet<(ArrayId, Value)>;
+
+/// The slowest kind of link comes first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Chain {
+    pub sweeps: usize,
+    pub loads: usize,
+    pub forwarded: usize,
+    pub operations: usize,
+}
+
+/// The cells that a step loads and stores back, and that the next step may leave alone.
+pub(super) fn updated_cells(body: &Block) -> Cells {
+    let moving: FxHashSet<_> = body.insts.iter().flat_map(Inst::defs).collect();
+    let (mut loaded, mut updated) = (Cells::default(), Cells::default());
+    for inst in &body.insts {
+        match *inst {
+            Inst::Load { array, index, .. } => _ = loaded.insert((array, index)),
+            Inst::Store { array, index, .. } if loaded.contains(&(array, index)) && moving.contains(&index) => {
+                updated.insert((array, index));
+            }
+            _ => {}
+        }
+    }
+    updated
+}
+
+/// The longest chain from the state of a loop, in values or in memory, to its next state.
+pub(super) fn carried_chain(
+    program: &Program,
+    indices: &Indices,
+    params: &[Value],
+    body: &Block,
+    updated: &Cells,
+) -> Chain {
+    // A counter runs ahead of the rest, so nothing waits for it.
+    let is_counter = |param, next| {
+        let Some((Op::Add | Op::Sub, &[a, b])) = indices.definition(next) else { return false };
+        program.values.ty(param).is_int() && a == param && indices.constant(b).is_some()
+    };
+    let state = params.iter().zip(&body.yields).filter(|&(&param, &next)| !is_counter(param, next));
+    let mut values: FxHashMap<_, _> = state.map(|(&param, _)| (param, Chain::default())).collect();
+    let links: Vec<_> = body.insts.iter().map(|inst| Link::of(inst, updated)).collect();
+    let mut arrays: FxHashMap<_, _> =
+        links.iter().flat_map(|link| &link.written).map(|&id| (id, Some(Chain::default()))).collect();
+    let (mut written, mut carried) = (FxHashSet::<ArrayId>::default(), FxHashSet::<ArrayId>::default());
+
+    for (inst, link) in body.insts.iter().zip(&links) {
+        let by_value = link.uses.iter().filter_map(|value| values.get(value).copied()).max();
+        let by_memory = link.read.iter().filter_map(|id| arrays.get(id).copied().flatten()).max();
+        carried.extend(link.read.iter().filter(|&id| !written.contains(id)));
+        let is_load = matches!(inst, Inst::Load { .. });
+        let chain = by_value.max(by_memory).map(|before| Chain {
+            sweeps: before.sweeps + usize::from(link.is_sweep),
+            loads: before.loads + usize::from(is_load && by_value.is_some()),
+            forwarded: before.forwarded + usize::from(is_load && by_memory.is_some()),
+            operations: before.operations + inst.cost(),
+        });
+        values.extend(inst.defs().iter().filter_map(|&value| Some((value, chain?))));
+        for &id in &link.written {
+            let earlier = if written.insert(id) { None } else { arrays[&id] };
+            arrays.insert(id, chain.max(earlier));
+        }
+    }
+    let in_memory = carried.iter().filter_map(|id| arrays.get(id).copied().flatten());
+    body.yields.iter().filter_map(|value| values.get(value).copied()).chain(in_memory).max().unwrap_or_default()
+}
+
+/// What an instruction waits for and what it stores to, with those inside it if it is a short sweep.
+#[derive(Default)]
+struct Link {
+    uses: Vec<Value>,
+    read: Vec<ArrayId>,
+    written: Vec<ArrayId>,
+    is_sweep: bool,
+}
+
+impl Link {
+    fn of(inst: &Inst, updated: &Cells) -> Self {
+        let is_sweep = matches!(inst, Inst::ForEach(each) if each.count <= SHORT_SWEEP);
+        let mut link = Self { is_sweep, ..Self::default() };
+        let mut add = |inst: &Inst| {
+            inst.for_each_use(|value| link.uses.push(value));
+            link.written.extend(inst.written());
+            if !matches!(*inst, Inst::Load { array, index, .. } if updated.contains(&(array, index))) {
+                link.read.extend(inst.read());
+            }
+        };
+        if is_sweep {
+            walk(std::slice::from_ref(inst), &mut add)
+        } else {
+            add(inst)
+        }
+        link
+    }
+}
