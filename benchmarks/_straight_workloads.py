@@ -388,3 +388,26 @@ add("own_convolutions", 32, lambda k, x: convolved(x, k), normal(3, 3, 16, 32), 
 add("first_layer", 128, lambda k, x: convolved(x[None], k), _IMAGE, shared=[normal(3, 3, 3, 32)])
 add("eigenvectors", (64, 1024), lambda a: jnp.linalg.eigh(a)[1] ** 2, definite(10))
 add("exponentials", 512, linalg.expm, normal(6, 6, dtype="f8"))
+
+
+# Fixed loops with a call of a library in each step.
+def whitened(roots: Array, readings: Array) -> Array:
+    def step(mean: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        miss = linalg.solve_triangular(row[0], row[1] - mean, lower=True)
+        return mean + row[0].T @ miss / 9, miss @ miss
+
+    return lax.scan(step, 0 * readings[0], (roots, readings))[1].sum()
+
+
+def riccati(motion: Array, covariance: Array) -> Array:
+    ahead = motion @ covariance @ motion.T / 9 + jnp.eye(len(motion))
+    return ahead - ahead @ jnp.linalg.solve(ahead + jnp.eye(len(motion)), ahead)
+
+
+_ROOTS, _READINGS = lambda random, n: definite(4)(random, 100)[None], normal(100, 4, dtype="f8")
+add("whitened", (4, 16, 256), whitened, _READINGS, shared=[_ROOTS])
+add("whitened_gradient", (4, 64), jax.grad(whitened, 1), _READINGS, shared=[_ROOTS])
+add("riccati", (1, 8, 256), iterated(50, riccati), normal(5, 5, dtype="f8"), definite(5))
+add("gated_gradient", (4, 64), jax.grad(lambda w, xs: gated(w, xs).sum(), 1), normal(40, 16), shared=[normal(48, 64)])
+add("sorted_steps", (2, 64), iterated(40, lambda x: jnp.sort(jnp.sin(3 * x))), normal(30))
+add("spectral_steps", (2, 64), iterated(40, lambda x: jnp.fft.irfft(jnp.fft.rfft(jnp.sin(x)) / 2)), normal(64))

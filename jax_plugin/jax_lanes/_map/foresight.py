@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +12,13 @@ from jax_lanes._map import jaxprs, plan, program, report
 from jax_lanes._map.element import Call
 from jax_lanes._map.form import Form
 from jax_lanes._map.request import Request
-from jax_lanes._map.strategies import vmap
+from jax_lanes._map.strategies import native, vmap
 from jax_lanes._primitives import Kind
 
 # A derivative of the primitive computes the value again in its backward pass, which another strategy must make up for.
 _GAIN_FOR_DERIVATIVE = 2
+# XLA's derivative of a scan keeps every step of every element, so it falls so many times further behind than its value.
+_LOSS_OF_A_SCAN = 2
 # The entries of a matrix whose spectrum the engine finds faster than a GPU's library, whatever else it has to do.
 _SPECTRUM_OF_A_THREAD = 64
 
@@ -30,6 +33,8 @@ def is_plain_vmap(call: Call, grid: Sequence[Any], *, is_differentiated: bool = 
     chosen = plan.decide(request)
     costs, gain = chosen.verdicts.costs, _GAIN_FOR_DERIVATIVE if is_differentiated and not request.on_gpu else 1
     if vmap not in costs or (chosen.at_once and chosen.strategy is vmap):
+        return False
+    if request.costs.repeats and not request.on_gpu and costs.get(native, math.inf) < _LOSS_OF_A_SCAN * costs[vmap]:
         return False
     is_plain = chosen.strategy is vmap or costs[chosen.strategy] < costs[vmap] < gain * costs[chosen.strategy]
     if is_plain:

@@ -10,6 +10,8 @@ use lanes_cpu::hints::{LINE, prefetch};
 use super::AHEAD;
 use super::block::MAX_PICKS;
 
+const FEW_STREAMS: usize = 4;
+
 /// Where the picks of a block change: bit `j` is set if pick `j + 1` differs from pick `j`.
 pub struct Changes([u16; MAX_PICKS / 16]);
 
@@ -95,16 +97,21 @@ pub fn resize<const N: usize>(level: Level, picks: &[u32], resized: &mut [[u8; N
 /// Returns false, with nonsense in `out`, if a pick names none.
 pub fn blend(level: Level, width: usize, streams: &[&[u8]], picks: &[u8], out: &mut [MaybeUninit<u8>]) -> bool {
     #[inline(always)]
-    fn kernel<S: Simd>(simd: S, width: usize, streams: &[&[u8]], picks: &[u8], out: &mut [MaybeUninit<u8>]) -> bool {
+    fn in_one_pass<S: Simd>(
+        simd: S,
+        width: usize,
+        streams: &[&[u8]],
+        picks: &[u8],
+        out: &mut [MaybeUninit<u8>],
+    ) -> bool {
         let zero = u8x64::splat(simd, 0);
-        let bytes = u8x64::from_fn(simd, |at| at as u8 % 16);
-        let low_bytes = bytes & !(width as u8 - 1);
-        let limits = bytes.simd_eq(low_bytes).select(u8x64::splat(simd, streams.len() as u8 - 1), zero);
+        let (low_bytes, limits) = layout(simd, width, streams.len());
         let mut highest = zero;
         let lines = out.as_chunks_mut::<LINE>().0;
         let count = lines.len();
         let line = |bytes: &[u8], at: usize| u8x64::load_array_ref(simd, &bytes.as_chunks::<LINE>().0[..count][at]);
         for (at, out) in lines.iter_mut().enumerate() {
+            streams.iter().chain([&picks]).for_each(|stream| prefetch(stream, at * LINE + AHEAD));
             highest = highest.max(line(picks, at));
             let (selectors, first) = (line(picks, at).swizzle_dyn_within_blocks(low_bytes), line(streams[0], at));
             let (mut difference, mut pick) = (zero, zero);
@@ -115,20 +122,57 @@ pub fn blend(level: Level, width: usize, streams: &[&[u8]], picks: &[u8], out: &
             }
             out.write_copy_of_slice((first ^ difference).as_slice());
         }
-        for at in out.len() - out.len() % LINE..out.len() {
-            let low = at & !(width - 1);
-            match streams.get(usize::from(picks[low])) {
-                Some(stream) if at == low || picks[at] == 0 => out[at].write(stream[at]),
-                _ => return false,
-            };
+        highest.simd_le(limits).all_true()
+    }
+
+    /// Memory is a quarter slower when more than a few streams are read at once.
+    #[inline(always)]
+    fn in_passes<S: Simd>(simd: S, width: usize, streams: &[&[u8]], picks: &[u8], out: &mut [MaybeUninit<u8>]) -> bool {
+        let (low_bytes, limits) = layout(simd, width, streams.len());
+        let lines = out.write_copy_of_slice(&streams[0][..out.len()]).as_chunks_mut::<LINE>().0;
+        let (count, mut highest) = (lines.len(), u8x64::splat(simd, 0));
+        let line = |bytes: &[u8], at: usize| u8x64::load_array_ref(simd, &bytes.as_chunks::<LINE>().0[..count][at]);
+        for first in (1..streams.len()).step_by(FEW_STREAMS) {
+            let first = first.min(streams.len() - FEW_STREAMS);
+            let few: [_; FEW_STREAMS] =
+                std::array::from_fn(|k| (streams[first + k], u8x64::splat(simd, (first + k) as u8)));
+            for (at, out) in lines.iter_mut().enumerate() {
+                highest = highest.max(line(picks, at));
+                let (selectors, before) =
+                    (line(picks, at).swizzle_dyn_within_blocks(low_bytes), u8x64::load_array_ref(simd, out));
+                let mut difference = u8x64::splat(simd, 0);
+                for (stream, pick) in few {
+                    prefetch(stream, at * LINE + AHEAD / 2);
+                    difference = selectors.simd_eq(pick).select(line(stream, at) ^ before, difference);
+                }
+                out.copy_from_slice((before ^ difference).as_slice());
+            }
         }
         highest.simd_le(limits).all_true()
     }
+
+    /// Where each byte's pick starts, and the highest value that each byte of a pick may have.
+    #[inline(always)]
+    fn layout<S: Simd>(simd: S, width: usize, streams: usize) -> (u8x64<S>, u8x64<S>) {
+        let bytes = u8x64::from_fn(simd, |at| at as u8 % 16);
+        let low_bytes = bytes & !(width as u8 - 1);
+        (low_bytes, bytes.simd_eq(low_bytes).select(u8x64::splat(simd, streams as u8 - 1), u8x64::splat(simd, 0)))
+    }
+
     // Knowing their number, the compiler unrolls the loop over the streams and hoists its checks.
-    dispatch!(level.simd(), simd => match *streams {
-        [a, b] => kernel(simd, width, &[a, b], picks, out),
-        [a, b, c] => kernel(simd, width, &[a, b, c], picks, out),
-        [a, b, c, d] => kernel(simd, width, &[a, b, c, d], picks, out),
-        _ => kernel(simd, width, streams, picks, out),
-    })
+    let in_range = dispatch!(level.simd(), simd => match *streams {
+        [a] => in_one_pass(simd, width, &[a], picks, out),
+        [a, b] => in_one_pass(simd, width, &[a, b], picks, out),
+        [a, b, c] => in_one_pass(simd, width, &[a, b, c], picks, out),
+        [a, b, c, d] => in_one_pass(simd, width, &[a, b, c, d], picks, out),
+        _ => in_passes(simd, width, streams, picks, out),
+    });
+    for at in out.len() - out.len() % LINE..out.len() {
+        let low = at & !(width - 1);
+        match streams.get(usize::from(picks[low])) {
+            Some(stream) if at == low || picks[at] == 0 => out[at].write(stream[at]),
+            _ => return false,
+        };
+    }
+    in_range
 }

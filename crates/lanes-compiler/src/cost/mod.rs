@@ -114,7 +114,7 @@ impl Term {
     pub fn price(self) -> f64 {
         static PRICES: LazyLock<BTreeMap<Term, f64>> =
             LazyLock::new(|| serde_json::from_str(include_str!("prices.json")).expect("a price for each term"));
-        PRICES[&self]
+        *PRICES.get(&self).unwrap_or_else(|| panic!("prices.json has no price for {self:?}"))
     }
 }
 

@@ -102,7 +102,7 @@ class OnAccelerator(Costs):
         self._own = _Work.total([_looping(jaxpr), terms, *(once.repeated(task.times) for task, once in counted)])
         in_lockstep = (once.repeated(task.times_in_lockstep) for task, once in counted)
         self._lockstep = _Work.total([_looping(jaxpr), terms, *in_lockstep])
-        self._fuses = not self._repeats and not any(work.sweeps(t.eqn) or work.loops_in_xla(t.eqn) for t in self._tasks)
+        self._fuses = not self.repeats and not any(work.sweeps(t.eqn) or work.loops_in_xla(t.eqn) for t in self._tasks)
 
     def vmap(self, at_once: float) -> float:
         # A few elements cannot wait for one another for long.
@@ -126,12 +126,12 @@ class OnAccelerator(Costs):
         if not self._form.diverges:
             return not self._form.may_gain or self.is_mostly_products()
         most = min(_UNREPEATED * self._own.arithmetic, _ENTRIES_PER_BYTE * self._bytes_passed)
-        return not self._repeats and self._lockstep.arithmetic <= most
+        return not self.repeats and self._lockstep.arithmetic <= most
 
     def engine(self, program: Program) -> float:
         whole, start = self.vmap(math.inf), model().least_gpu_call
         # All elements may well take alike many steps, so the engine counts on only part of `jax.vmap`'s waste.
-        doubt = math.sqrt(whole / max(1, self._in_batch(self._own, self.size))) if self._repeats else _UNREPEATED
+        doubt = math.sqrt(whole / max(1, self._in_batch(self._own, self.size))) if self.repeats else _UNREPEATED
         time = (start + doubt * (program.mode.nanoseconds - start)) * (1 if program.diverges else _UNDIVERGED)
         # A thread that holds its element in registers does no more than XLA would, and skips what it can.
         is_small = program.mode.way == "across" and (program.bytes_held or self.bytes_held) <= _IN_REGISTERS

@@ -143,7 +143,7 @@ class OnCpu(Costs):
             ]
             for term, amount in each:
                 amounts[term] += count * rows * amount / threads if amount else 0
-            for term, amount in kernel.once:
+            for term, amount in kernel.once + kernel.once_for_several * (rows > 1):
                 amounts[term] += count * amount * (starts or term not in ("library_call", "step"))
             if starts:
                 amounts["kernel" if kernel.stored else "fused_operation"] += count * bool(kernel.each)
@@ -175,7 +175,7 @@ class OnCpu(Costs):
     @functools.cached_property
     def _shared(self) -> dict[Kernel, float]:
         """The shared work that the prologue cannot take, which an element on its own does for itself."""
-        if not (self._repeats or self._form.diverges):
+        if not (self.repeats or self._form.diverges):
             return {}
         rest = self._call.hoisted.call
         tasks = [task for task in work.tasks(rest.element.portable, rest.mapped) if not task.is_mapped]

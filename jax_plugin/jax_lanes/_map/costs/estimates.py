@@ -30,7 +30,7 @@ class Costs(abc.ABC):
         jaxpr = call.element.portable
         self._call, self._form, self.size = call, form, size
         self._tasks = [task for task in work.tasks(jaxpr, call.mapped) if task.is_mapped]
-        self._repeats = any(task.times > 1 for task in self._tasks)
+        self.repeats = any(task.times > 1 for task in self._tasks)
         self.bytes_held = work.bytes_held(jaxpr, call.mapped)
         inputs = [aval for aval, is_mapped in zip(jaxpr.in_avals, call.mapped, strict=True) if is_mapped]
         outputs = [aval for aval, is_summed in zip(jaxpr.out_avals, call.summed, strict=True) if not is_summed]

@@ -43,6 +43,7 @@ class Kernel(NamedTuple):
     """For each element under `jax.vmap`."""
     several: Terms = ()
     """For each element of a batch that has more than one."""
+    once_for_several: Terms = ()
     in_library: Terms = ()
     """For each element, if the batch is so large that XLA calls a library."""
     expanded: tuple[float, float] = (0, 0)
@@ -253,7 +254,8 @@ def _factorisation(task: work.Task) -> Kernel:
     products, entries = _width(eqn) * work.products(eqn), work.entries(eqn)
     if Kind.SOLVE in kind and not task.mapped[0]:
         solved = ("solved", products), ("transposed_entry", jaxprs.size(eqn.outvars[0].aval))
-        return Kernel(products / 16, solved, (("library_call", 4), ("shared_entry", entries)), _bytes(task))
+        once = ("library_call", 4), ("shared_entry", entries)
+        return Kernel(products / 16, solved, once, _bytes(task), once_for_several=(("solve_start", 1),))
     each = [
         ("lapack_call", jaxprs.count(_shape(eqn.invars[0])[:-2])),
         ("lapack_entry", entries),
