@@ -11,17 +11,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import jax_lanes as lanes
-from jax_lanes._choose import in_xla, kernel
+from jax_lanes._choose import in_xla
 
 INDEX_TYPES = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 VALUE_TYPES = [*INDEX_TYPES, "float8_e5m2", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
 rng = np.random.default_rng(0)
-
-
-@pytest.fixture(autouse=True)
-def _in_the_kernel(monkeypatch):
-    """The planner would leave most of these small cases to XLA."""
-    monkeypatch.setattr(kernel, "cost", lambda _: 0)
+pytestmark = pytest.mark.usefixtures("choose_in_kernel")
 
 
 def random_bits(shape, dtype):

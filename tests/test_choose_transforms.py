@@ -1,6 +1,7 @@
 """choose under JAX's transformations, on meshes and in exported functions."""
 
 import functools
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 from jax.test_util import check_grads
 
 import jax_lanes as lanes
+from jax_lanes._choose import kernel
 
 rng = np.random.default_rng(0)
 wrap = functools.partial(lanes.choose, mode="wrap")
@@ -20,6 +22,13 @@ ALLOW_CHOOSE = [jax.export.DisabledSafetyCheck.custom_call(name) for name in ("l
 
 # A list of shapes is a list of choices, and one shape is a stack.
 LAYOUTS = [[(4, 6), (6,)], [(4, 6), (6,), (), (4, 1)], [(6,)] * 7 + [(4, 6), ()], (3,), (9,), (3, 4, 6), (9, 1, 6)]
+
+
+@pytest.fixture(autouse=True, scope="module", params=["planned", "in the kernel"])
+def _strategy(request):
+    jax.clear_caches()
+    with mock.patch.object(kernel, "cost", kernel.cost if request.param == "planned" else lambda _: 0):
+        yield
 
 
 def random_choices(layout):

@@ -121,6 +121,7 @@ def some_steps(x):
 
 
 @pytest.mark.parametrize(("f", "shape"), [(lambda x: lax.cond(x > 0, jnp.sin, jnp.cos, x), ()), (some_steps, (64,))])
+@pytest.mark.usefixtures("choose_in_kernel")
 def test_calls_in_a_graph_are_replayed_on_new_operands(f, shape):
     def run(mapper, choose):
         def step(_, xs):

@@ -26,6 +26,7 @@ def lowered_for_cuda(engine="auto"):
     return jax.jit(run).trace(np.arange(1, 9)).lower(lowering_platforms=("cuda",)).as_text()
 
 
+@pytest.mark.usefixtures("choose_in_kernel")
 def test_both_operations_lower_to_their_handlers():
     if obstacle := _cuda.obstacle():
         pytest.skip(obstacle)

@@ -147,7 +147,8 @@ def test_a_long_call_is_asynchronous_and_a_short_one_is_not_made_so():
 
     run, steps = jax.jit(lanes.vmap(count)), jnp.full(4096, 50_000)
     run(steps).block_until_ready()
-    assert not (result := run(steps)).is_ready()
+    result = run(steps)
+    assert not result.is_ready()
     result.block_until_ready()
     assert "has_ballast" not in jax.jit(lanes.vmap(jnp.sin, engine="native")).lower(steps).as_text()
 

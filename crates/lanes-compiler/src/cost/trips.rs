@@ -106,7 +106,7 @@ impl<'a> TripCounts<'a> {
 
     /// Infinite unless a counter is seen to end the loop.
     pub fn most(&self, repeat: &Loop) -> f64 {
-        self.steps_while(repeat, repeat.again, true, DEEPEST_TEST)
+        self.counted(repeat).unwrap_or_else(|| self.steps_while(repeat, repeat.again, true, DEEPEST_TEST))
     }
 
     /// For how many steps a test can have this outcome.

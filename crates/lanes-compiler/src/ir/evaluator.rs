@@ -80,9 +80,15 @@ impl<'a> Evaluator<'a> {
                         op.eval_out_of_line(values.ty(args[args.len() - 1]), values.ty(*dst), bits);
                 }
                 Inst::Load { dst, array, index } => {
-                    self.bits[dst.index()] = self.load(*array, self.get(*index), element)
+                    let cells = 0..self.program.array(*array).cells_in(values.ty(*dst)) as u64;
+                    self.bits[dst.index()] =
+                        cells.map(|k| self.load(*array, self.get(*index) + k, element) << (8 * k)).sum()
                 }
-                Inst::Store { array, index, value } => self.store(*array, self.get(*index), self.get(*value), element),
+                Inst::Store { array, index, value } => {
+                    for k in 0..self.program.array(*array).cells_in(values.ty(*value)) as u64 {
+                        self.store(*array, self.get(*index) + k, self.get(*value) >> (8 * k), element);
+                    }
+                }
                 Inst::Fill { array, value } => {
                     for index in 0..self.program.array(*array).len as u64 {
                         self.store(*array, index, self.get(*value), element);

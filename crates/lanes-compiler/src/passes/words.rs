@@ -1,7 +1,7 @@
 //! Runs logic on booleans and bytes eight cells to a 64-bit *word*, where each cell would take a lane of 32 bits.
 //!
-//! Afterwards, a load or store of an `I64` in an array of bytes moves eight consecutive cells. Only machine code that
-//! runs along takes such a program, and [`Program::verify`] refuses it.
+//! Afterwards, a load or store of an `I64` in an array of bytes moves eight consecutive cells. Only the evaluator and
+//! machine code that runs along take such a program, and [`Program::verify`] refuses it.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
