@@ -64,6 +64,7 @@ def test_only_a_call_that_may_run_long_is_watched():
     assert [is_watched(run, np.arange(1, 9)) for run in runs] == [True, True, False, False]
 
 
+@pytest.mark.usefixtures("choose_in_kernel")
 def test_an_export_names_only_the_usual_targets(monkeypatch):
     monkeypatch.setattr(_cuda, "obstacle", lambda: None)
     run = jax.jit(lambda xs: lanes.choose(lanes.map(jnp.negative, xs, engine="native"), [xs, -xs], mode="wrap"))

@@ -55,7 +55,8 @@ class Request:
     platform: str | None
 
     def __post_init__(self) -> None:
-        self.index, *self.choices = self.ctx.avals_in
+        avals: Sequence[Any] = self.ctx.avals_in
+        self.index, *self.choices = avals
         self.result: Any = self.ctx.avals_out[0]
         self.count, self.entries = count(self.choices, self.axis), size(self.result.shape)
         self.lacking = _cuda.obstacle() if self.platform == "cuda" else None

@@ -11,11 +11,10 @@ from jax_lanes._map import jaxprs
 from jax_lanes._map.jaxprs.normal import as_written
 from jax_lanes._map.request import Job, Request
 from jax_lanes._map.run.grid import vmapped
-from jax_lanes._map.strategies.vmap import at_once, cost, describe
-
-__all__ = ["at_once", "cost", "describe"]
+from jax_lanes._map.strategies import vmap
 
 NAME, HOISTS = "vmap as written", False
+at_once, cost, describe = vmap.at_once, vmap.cost, vmap.describe
 
 
 def refuses(request: Request) -> str | None:

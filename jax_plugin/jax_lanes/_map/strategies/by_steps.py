@@ -9,11 +9,10 @@ import jax
 
 from jax_lanes._map.request import Job, Request
 from jax_lanes._map.run.grid import in_pieces
-from jax_lanes._map.strategies.vmap import at_once
-
-__all__ = ["at_once"]
+from jax_lanes._map.strategies import vmap
 
 NAME, HOISTS = "by steps", False
+at_once = vmap.at_once
 
 
 def refuses(request: Request) -> str | None:

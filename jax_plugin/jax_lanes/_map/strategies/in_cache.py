@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from jax_lanes._map.request import Request
 from jax_lanes._map.strategies import vmap
-from jax_lanes._map.strategies.vmap import describe, run
-
-__all__ = ["describe", "run"]
 
 NAME, HOISTS = "vmap in small slices", True
+describe, run = vmap.describe, vmap.run
 
 
 def refuses(request: Request) -> str | None:

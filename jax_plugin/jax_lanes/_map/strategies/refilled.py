@@ -19,11 +19,9 @@ from jax_lanes._map.jaxprs import interpreter
 from jax_lanes._map.request import Job, Request
 from jax_lanes._map.run.grid import in_pieces, summed
 from jax_lanes._map.strategies import vmap
-from jax_lanes._map.strategies.vmap import at_once
-
-__all__ = ["at_once"]
 
 NAME, HOISTS = "refilled", False
+at_once = vmap.at_once
 
 RunPiece = Callable[[ClosedJaxpr], list[Any]]
 
