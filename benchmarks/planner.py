@@ -2,6 +2,7 @@
 
 python benchmarks/planner.py [NAME ...]   takes about ten minutes for all
 python benchmarks/planner.py --fit        then also fits the prices of the engine and of XLA, and rewrites their files
+python benchmarks/planner.py --publish    rewrites the results in docs/planner.md
 python benchmarks/planner.py --reuse      takes the times of the last run, to try a new term without waiting
 
 The prices are for two cores, so a larger machine needs `taskset -c 0,1`. Build the library again after a fit.
@@ -21,6 +22,7 @@ from unittest import mock
 import jax
 
 import _fit
+import _publish
 import _suites
 import jax_lanes as lanes
 from _timing import Run, race
@@ -98,18 +100,38 @@ def work_of(f: Callable[..., Any], xs: Sequence[Any], times: dict[str, float]) -
     return _fit.Sample(timed, is_guessed=request.form.has_unknown_trips)
 
 
+def summary(ratios: dict[str, float]) -> str:
+    worst, within = max(ratios, key=ratios.__getitem__), sum(ratio <= WITHIN for ratio in ratios.values())
+    mean = statistics.geometric_mean(ratios.values())
+    return (
+        f"For {within} of {len(ratios)} workloads the choice is within {WITHIN} times the best. "
+        f"The geometric mean is {mean:.2f}, and the worst {ratios[worst]:.2f} ({worst})."
+    )
+
+
+def publish(choices: dict[str, str], ratios: dict[str, float], known: dict[str, dict[str, float]]) -> None:
+    def row(name: str) -> list[str]:
+        best = min(known[name], key=known[name].__getitem__)
+        return [name, choices[name], best, _publish.figure(1e3 * known[name][best]), f"{ratios[name]:.1f}"]
+
+    worst = sorted(ratios, key=ratios.__getitem__, reverse=True)[:10]
+    table = _publish.table(["The ten worst", "chosen", "best", "its time (ms)", "chosen over best"], map(row, worst))
+    _publish.replace_section("planner.md", f"{_publish.machine()} {summary(ratios)}\n\n{table}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     _suites.add_options(parser, _suites.USUAL)
     parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--publish", action="store_true")
     parser.add_argument("--reuse", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore", lanes.FallbackWarning)
     known = json.loads(TIMES.read_text()) if TIMES.exists() else {}
-    ratios, samples = {}, {}
+    choices, ratios, samples = {}, {}, {}
     for entry in _suites.entries(options):
         f, xs = entry.on_device()
-        chosen = label(lowered(f, xs)[0])
+        chosen = choices[entry.label] = label(lowered(f, xs)[0])
         if not options.reuse or chosen not in known.get(entry.label, ()):
             known[entry.label] = race(runs_of(f, xs), entry.label, rounds=3, seconds=0.02)
             TIMES.parent.mkdir(exist_ok=True)
@@ -120,9 +142,9 @@ def main() -> None:
         print(f"{entry.label:36}{chosen:11}{ratios[entry.label]:5.2f}   {details} ms", flush=True)
         if options.fit:
             samples[entry.label] = work_of(f, xs, times)
-    worst, within = max(ratios, key=ratios.__getitem__), sum(ratio <= WITHIN for ratio in ratios.values())
-    print(f"{within} of {len(ratios)} within {WITHIN} times the best; the geometric mean is", end=" ")
-    print(f"{statistics.geometric_mean(ratios.values()):.3f}, and the worst {ratios[worst]:.2f} ({worst})")
+    print(summary(ratios))
+    if options.publish:
+        publish(choices, ratios, known)
     if options.fit:
         _fit.rewrite_prices(samples)
 

@@ -53,6 +53,11 @@ def test_a_bar_ends_at_all_elements(f, engine, capsys):
     assert re.fullmatch(r"(?s)\r *\d+%\|.*\r100%\|#+\| 67/67 \[.*it/s\]\n", capsys.readouterr().err)
 
 
+def test_a_bar_is_drawn_though_nothing_waits_for_the_results(capsys):
+    jax.jit(lanes.vmap(collatz, progress=True))(np.arange(1, 50_000))
+    assert "100%" in capsys.readouterr().err
+
+
 ENDLESS = """
     import contextlib, os, signal, sys
     os.environ.update(JAX_PLATFORMS=sys.argv[1], XLA_PYTHON_CLIENT_PREALLOCATE="false")

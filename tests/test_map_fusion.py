@@ -41,6 +41,10 @@ JOBS = {
     "of a tree": lambda vmap, f, xs: jax.tree.map(jnp.sum, vmap(lambda x: {"a": f(x), "b": f(x + 1)})(xs)),
     "over a grid": lambda vmap, f, xs: vmap(vmap(f))(xs.reshape(5, -1)).min((0, 1)),
     "over part of a grid": lambda vmap, f, xs: vmap(vmap(f))(xs.reshape(5, -1)).sum(1),
+    "rectified": lambda vmap, f, xs: jax.nn.softplus(jax.nn.relu(vmap(f)(xs))).mean(0),
+    "checkpointed": lambda vmap, f, xs: jax.checkpoint(vmap(f))(xs).sum(0),
+    "of some columns": lambda vmap, f, xs: (lambda ys: (ys[:, 3:].sum(0), ys[:, 7].max()))(vmap(f)(xs)),
+    "in blocks": lambda vmap, f, xs: vmap(f)(xs).reshape(len(xs), 4, -1).max((0, 2)),
     "in a scan": lambda vmap, f, xs: lax.scan(lambda s, _: (s + 1, vmap(f)(xs + s).max(0)), 0.0, length=2),
 }
 
@@ -81,6 +85,30 @@ def test_values_are_those_of_jax_vmap(job):
 def test_results_that_are_needed_whole_stay(after):
     xs = jnp.linspace(0.5, 30, 100)
     assert_same(jax.jit(lambda xs: after(lanes.vmap(wave)(xs)))(xs), after(jax.vmap(wave)(xs)), rtol=1e-5)
+
+
+@pytest.mark.usefixtures("_all_large")
+def test_an_operation_that_the_engine_lacks_stays_out_of_it():
+    def narrowed(ys):
+        return (3 * ys).astype("int4").astype("float32").mean()
+
+    xs = jnp.linspace(0.5, 30, 100)
+    want = narrowed(jax.vmap(wave)(xs))
+    assert_same(jax.jit(lambda xs: narrowed(lanes.vmap(wave, engine="native")(xs)))(xs), want)
+    assert_same(jax.jit(lanes.vmap(lambda x: narrowed(wave(x))))(xs).mean(), want)
+
+
+@pytest.mark.usefixtures("_all_large")
+def test_a_callback_that_takes_batches_gets_a_broadcast_whole():
+    def f(row, x):
+        sums = jax.ShapeDtypeStruct((), row.dtype)
+        return halve(x) * jax.pure_callback(lambda rows: np.sum(rows, axis=1), sums, row, vmap_method="broadcast_all")
+
+    def job(vmap, row, xs):
+        return vmap(f)(jnp.broadcast_to(row, (100, 40)), xs)
+
+    run, arguments = jax.jit(job, static_argnums=0), (jnp.arange(40.0), jnp.linspace(0.5, 30, 100))
+    assert_same(run(lanes.vmap, *arguments), run(jax.vmap, *arguments))
 
 
 @pytest.mark.usefixtures("_all_large")

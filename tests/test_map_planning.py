@@ -1,5 +1,6 @@
 """What the planner picks where the choice is clear, what `explain` says of it, and what a call must not cost."""
 
+import dataclasses
 import gc
 import weakref
 
@@ -193,6 +194,30 @@ def test_an_eager_map_of_a_jitted_function_keeps_axes_names_and_settings():
     assert lanes.vmap(jitted)(jnp.array([6, 27])).tolist() == [8, 111]
     with pytest.raises(Exception, match="element 1 is still running"):
         lanes.vmap(jitted, max_steps=20)(jnp.array([6, 27])).block_until_ready()
+
+
+def test_an_eager_map_of_a_jitted_function_takes_an_explicit_axis():
+    mesh = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu")[:2])
+    xs = jax.device_put(np.arange(1.0, 7), jax.NamedSharding(mesh, jax.P("i")))
+    assert_same(lanes.vmap(jax.jit(halve))(xs), reference(halve, np.arange(1.0, 7)))
+
+
+def test_an_eager_map_of_a_jitted_function_builds_a_result_that_computes():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Rectified:
+        x: jax.Array
+
+        def __post_init__(self):
+            self.x = jax.nn.relu(self.x) if isinstance(self.x, jax.Array) else self.x
+
+    f, xs = jax.jit(lambda x: Rectified(halve(x) - 0.7)), jnp.arange(1.0, 7)
+    assert_same(lanes.vmap(f)(xs).x, jax.vmap(f)(xs).x)
+
+
+def test_a_function_without_control_flow_exports_as_under_jax_vmap():
+    run, xs = jax.jit(lanes.vmap(jnp.median)), np.random.default_rng(0).random((3000, 9), "float32")
+    assert_same(jax.export.export(run)(xs).call(xs), np.median(xs, 1))
 
 
 def test_an_eager_map_keeps_no_jitted_function_s_table_alive():

@@ -169,6 +169,11 @@ def before_lowering(rewrite: Callable[[Jaxpr], Jaxpr]) -> None:
     private_mlir.jaxpr_subcomp = rewritten
 
 
+def only_checkpoints(params: dict[str, Any]) -> bool:
+    """Whether a `jax.checkpoint` with these parameters is lowered as its body alone."""
+    return not (params["differentiated"] and params["prevent_cse"])
+
+
 def only_calls(params: dict[str, Any]) -> bool:
     """Whether a `jit` with these parameters has no effect, and says nothing of where its arrays lie."""
     shardings, layouts = ([*params[f"in_{kind}"], *params[f"out_{kind}"]] for kind in ("shardings", "layouts"))
@@ -338,7 +343,8 @@ def below_batch(rule_for: Callable[..., Callable[..., Any]], operands: Sequence[
     """Directly under `jax.vmap`, applies the batching rule `rule_for(axis, dims)` to the arrays of the whole batch."""
     with core.take_current_trace() as trace, core.set_current_trace(trace.parent_trace):
         values, dims = util.unzip2(map(trace.to_batch_info, operands))
-        results = zip(*rule_for(trace.axis_data, tuple(dims))(*values), strict=True)
+        with core.remove_explicit_mesh_axis_names(trace.axis_data.explicit_mesh_axis):
+            results = zip(*rule_for(trace.axis_data, tuple(dims))(*values), strict=True)
         return [y if dim is None else batching.BatchTracer(trace, y, dim) for y, dim in results]
 
 

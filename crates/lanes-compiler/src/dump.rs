@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Once;
 
 /// A folder, or nowhere.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,11 +14,12 @@ impl Dump {
         Self(self.0.as_ref().map(|folder| folder.join(name)))
     }
 
-    /// A file that cannot be written is reported on standard error, and fails no computation.
+    /// The first file that cannot be written is reported on standard error. None fails a computation.
     pub fn write(&self, name: &str, text: impl FnOnce() -> String) {
         let Some(folder) = &self.0 else { return };
         if let Err(error) = fs::create_dir_all(folder).and_then(|()| fs::write(folder.join(name), text())) {
-            eprintln!("jax-lanes: cannot dump {name} into {}: {error}", folder.display());
+            static REPORT: Once = Once::new();
+            REPORT.call_once(|| eprintln!("jax-lanes: cannot dump {name} into {}: {error}", folder.display()));
         }
     }
 }

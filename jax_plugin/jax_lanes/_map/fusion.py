@@ -6,20 +6,22 @@ rewrites each jaxpr just before it is lowered. All transformations are over by t
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 from jax import lax
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxpr_as_fun, primitives
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 from jax.sharding import NamedSharding
 
 from jax_lanes import _compat
-from jax_lanes._map import debugging, jaxprs
+from jax_lanes._map import debugging, jaxprs, program
 from jax_lanes._map.element import Call, Dims, Element
 from jax_lanes._map.jaxprs import work
-from jax_lanes._map.jaxprs.inlining import inlined
+from jax_lanes._map.jaxprs.inlining import inlined, is_transparent
 from jax_lanes._map.primitive import fused_p
 from jax_lanes._map.run.reductions import LARGE_BYTES, REDUCERS, Reduction, summed
 from jax_lanes._primitives import Kind
@@ -27,9 +29,24 @@ from jax_lanes._primitives import Kind
 Along = tuple[int | None, ...]
 """For each dimension of an array, that of the grid along which it runs."""
 
+# The parameter of each primitive that has an extent for each dimension of its result.
+_EXTENTS = {lax.broadcast_in_dim_p: "shape", lax.reshape_p: "new_sizes", lax.slice_p: "limit_indices"}
+
+_is_on = contextvars.ContextVar("fusion", default=True)
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """For while a call is lowered. What its strategy cuts apart must stay so."""
+    token = _is_on.set(False)
+    try:
+        yield
+    finally:
+        _is_on.reset(token)
+
 
 def _rewrite(original: Jaxpr) -> Jaxpr:
-    if not any(map(_has_large_call, original.eqns)) or debugging.is_disabled("fuse_reductions"):
+    if not _is_on.get() or not any(map(_has_large_call, original.eqns)) or debugging.is_disabled("fuse_reductions"):
         return original
     jaxpr = inlined(original, lambda eqn: _has_large_call(eqn) or any(map(_is_large, [*eqn.invars, *eqn.outvars])))
     eqns, has_changed = list(jaxpr.eqns), False
@@ -45,8 +62,8 @@ def _is_large(atom: Any) -> bool:
 
 def _has_large_call(eqn: JaxprEqn) -> bool:
     """An effect would change places with others, and a plugin's error would count elements from its slice's first."""
-    if eqn.primitive is primitives.jit_p:
-        return _holds_large_call(eqn.params["jaxpr"])
+    if callee := jaxprs.callee(eqn):
+        return is_transparent(eqn) and _holds_large_call(callee)
     if not jaxprs.is_map(eqn) or eqn.effects or not any(map(_is_large, [*eqn.invars, *eqn.outvars])):
         return False
     call = eqn.params["call"]
@@ -83,11 +100,20 @@ class _Source(NamedTuple):
 def _for_one(eqn: JaxprEqn, operands: Sequence[Any], along: Along) -> jax.Array:
     """The result of an equation for one element, which has an extent of 1 `along` the grid."""
     params = {name: None if isinstance(value, NamedSharding) else value for name, value in eqn.params.items()}
-    if eqn.primitive is lax.broadcast_in_dim_p:
-        params["shape"] = tuple(
-            extent if d is None else 1 for d, extent in zip(along, eqn.params["shape"], strict=True)
-        )
+    if name := _EXTENTS.get(eqn.primitive):
+        params[name] = tuple(extent if d is None else 1 for d, extent in zip(along, params[name], strict=True))
     return eqn.primitive.bind(*operands, **params)
+
+
+def _are_in_engine(eqns: Sequence[Any]) -> bool:
+    """For elementwise equations. One that the engine lacks would take the whole call out of it."""
+
+    def f(*operands: list[Any]) -> list[jax.Array]:
+        return [_for_one(eqn, xs, ()) for eqn, xs in zip(eqns, operands, strict=True)]
+
+    scalars = [[jax.ShapeDtypeStruct((), atom.aval.dtype) for atom in eqn.invars] for eqn in eqns]
+    with _compat.no_mesh():
+        return not eqns or program.accepts(jaxprs.trace(f, scalars)[0])
 
 
 class _Group:
@@ -142,7 +168,16 @@ class _Group:
             along = tuple(along[k] for k in eqn.params["permutation"])
         elif eqn.primitive is lax.broadcast_in_dim_p and len(eqn.invars) == 1:
             along = tuple(map(dict(zip(eqn.params["broadcast_dimensions"], along, strict=True)).get, range(aval.ndim)))
-        elif (
+        elif eqn.primitive is lax.squeeze_p:
+            if any(along[k] is not None for k in eqn.params["dimensions"]):
+                return False
+            along = tuple(d for k, d in enumerate(along) if k not in eqn.params["dimensions"])
+        elif eqn.primitive is lax.reshape_p and len(eqn.invars) == 1 and eqn.params["dimensions"] is None:
+            dims = tuple(d for d in along if d is not None)
+            if along[: len(dims)] != dims or aval.ndim < len(dims):
+                return False
+            along = _padded(dims, result)
+        elif eqn.primitive is not lax.slice_p and (
             not jaxprs.is_a(eqn, Kind.ELEMENTWISE)
             or any(other != along for other in others)
             or any(self._source(atom, along) is None for atom in eqn.invars if not self._is_row(atom))
@@ -190,6 +225,7 @@ class _Group:
             or not is_in_order
             or 2 * after > before
             or {d for s in sources for d in s.dims} != set(whole)
+            or not _are_in_engine([member for member in self._members if jaxprs.is_a(member, Kind.ELEMENTWISE)])
         ):
             return None
 
@@ -205,8 +241,11 @@ class _Group:
         ]
 
     def _own_source(self, atom: Any, dims: Dims) -> _Source:
-        """That of one of the call's operands."""
-        found = self._source(atom, _padded(dims, atom)) if _is_large(atom) and dims else None
+        """That of one of the call's operands. A callback or a rule that takes batches must get what `jax.vmap` gives it."""
+        sees_batches = any(
+            jaxprs.takes_batches(eqn) or jaxprs.has_vmap_rule(eqn) for eqn in jaxprs.walk(self._call.jaxpr)
+        )
+        found = self._source(atom, _padded(dims, atom)) if _is_large(atom) and dims and not sees_batches else None
         return found if found and found.broadcasts else _Source(atom, dims)
 
     def _broadcast(self, atoms: Sequence[Any]) -> list[Any]:

@@ -20,6 +20,7 @@ from jax_lanes._map import jaxprs
 from jax_lanes._map.jaxprs import interpreter
 
 _JITTED = type(jax.jit(abs))
+_HOOKS = [name for name in dir(_compat.Trace) if name.startswith("process_") and name != "process_primitive"]
 
 
 class Mapper(Protocol):
@@ -28,7 +29,7 @@ class Mapper(Protocol):
 
 
 def is_jitted(f: Any) -> bool:
-    """Whether calling it binds one `jit` and nothing else."""
+    """Whether calling it binds one `jit`, and else only what the constructors of its pytrees compute."""
     while isinstance(f, functools.partial | types.MethodType):
         f = f.func if isinstance(f, functools.partial) else f.__func__
     return isinstance(f, _JITTED) and not jax.config.jax_disable_jit
@@ -61,6 +62,7 @@ class _Interceptor(_compat.Trace):
     def __init__(self, batch: Any, mapper: Mapper) -> None:
         super().__init__()
         self.parent_trace, self.requires_low, self._mapper = batch, False, mapper
+        vars(self).update((name, getattr(batch, name)) for name in _HOOKS)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.parent_trace, name)

@@ -11,7 +11,7 @@ from jax.interpreters import mlir
 
 from jax_lanes import _compat, _nesting, _sharding
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._map import fallback, jaxprs, plan, program, report, tracing
+from jax_lanes._map import fallback, fusion, jaxprs, plan, program, report, tracing
 from jax_lanes._map.element import Call, Engine, Settings
 from jax_lanes._map.jaxprs import work
 from jax_lanes._map.primitive import fused_p, map_p
@@ -23,6 +23,7 @@ from jax_lanes._map.strategies import as_written, cut, native, vmap
 Arrays = list[jax.Array]
 
 
+@fusion.suspended()
 def _lower(
     platform: str | None,
     ctx: mlir.LoweringRuleContext,

@@ -197,10 +197,15 @@ def unsupported(call: Call, on_gpu: bool) -> jaxprs.Equations:
             callbacks += [] if is_decided else [eqn]
         elif any(flags) and not jaxprs.bodies(eqn):
             alike[signature(eqn)].append(eqn)
-    return frozenset(callbacks).union(*_refused(list(alike.values()), Target(1, on_gpu)))
+    return frozenset(callbacks).union(*_refused(list(alike.values()), on_gpu))
 
 
-def _refused(groups: list[list[JaxprEqn]], target: Target) -> list[list[JaxprEqn]]:
+def accepts(jaxpr: ClosedJaxpr, on_gpu: bool = False) -> bool:
+    text = _serialize(jaxpr, Target(1, on_gpu), [False] * len(jaxpr.in_avals), [False] * len(jaxpr.out_avals)).text
+    return "error" not in _inspect(text, Target(1, on_gpu))
+
+
+def _refused(groups: list[list[JaxprEqn]], on_gpu: bool) -> list[list[JaxprEqn]]:
     """Tries one equation of each group, all in one program, and halves that while it fails."""
     if not groups:
         return []
@@ -208,12 +213,10 @@ def _refused(groups: list[list[JaxprEqn]], target: Target) -> list[list[JaxprEqn
     def f(*operands: list[Any]) -> list[Any]:
         return [y for group, xs in zip(groups, operands, strict=True) for y in _compat.evaluate(group[0], xs)]
 
-    jaxpr = jaxprs.trace(f, [[atom.aval for atom in group[0].invars] for group in groups])[0]
-    text = _serialize(jaxpr, target, [False] * len(jaxpr.in_avals), [False] * len(jaxpr.out_avals)).text
-    if "error" not in _inspect(text, target):
+    if accepts(jaxprs.trace(f, [[atom.aval for atom in group[0].invars] for group in groups])[0], on_gpu):
         return []
     half = len(groups) // 2
-    return _refused(groups[:half], target) + _refused(groups[half:], target) if half else groups
+    return _refused(groups[:half], on_gpu) + _refused(groups[half:], on_gpu) if half else groups
 
 
 def _has_symbolic_shape(jaxpr: ClosedJaxpr) -> bool:

@@ -151,6 +151,8 @@ class Request:
         if form.vmap_keeps_values and not call.has_status and not any(call.summed):
             if call.rank == 0 and not form.diverges:
                 return Obstacle("it has no batch, and no control flow that its data decides")
+            if self.is_exported and not form.may_gain:
+                return Obstacle("an export without control flow is to open without this library")
             if self.costs.is_below_floor():
                 return Obstacle("jax.vmap is estimated to take no longer than any call of the engine on so much data")
         if form.plugin_calls_for_all:

@@ -131,7 +131,9 @@ class OnAccelerator(Costs):
     def engine(self, program: Program) -> float:
         whole, start = self.vmap(math.inf), model().least_gpu_call
         # All elements may well take alike many steps, so the engine counts on only part of `jax.vmap`'s waste.
-        doubt = math.sqrt(whole / max(1, self._in_batch(self._own, self.size))) if self.repeats else _UNREPEATED
+        waste = whole / max(1, self._in_batch(self._own, self.size))
+        has_rival = self._form.vmap_keeps_values or self._form.is_fitted_to_vmap
+        doubt = math.sqrt(waste if has_rival else 1) if self.repeats else _UNREPEATED
         time = (start + doubt * (program.mode.nanoseconds - start)) * (1 if program.diverges else _UNDIVERGED)
         # A thread that holds its element in registers does no more than XLA would, and skips what it can.
         is_small = program.mode.way == "across" and (program.bytes_held or self.bytes_held) <= _IN_REGISTERS

@@ -1,4 +1,4 @@
-"""Puts the equations of jitted functions in place of their calls, in a jaxpr that is about to be lowered."""
+"""Puts the equations of functions in place of their calls, in a jaxpr that is about to be lowered."""
 
 from __future__ import annotations
 
@@ -8,14 +8,27 @@ from typing import Any
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, primitives
 
 from jax_lanes import _compat
+from jax_lanes._map.jaxprs import structure
 from jax_lanes._map.jaxprs.structure import Filter
+from jax_lanes._primitives import Kind
 
 
 def inlined(jaxpr: Jaxpr, picks: Filter) -> Jaxpr:
-    """Each call that is picked goes, unless it has an effect or says where its arrays are to lie."""
+    """Each call that is picked goes, if it `is_transparent`."""
     names: dict[Any, Any] = {}
     eqns = list(_equations(jaxpr, names, picks, renames=False))
     return jaxpr.replace(eqns=eqns, outvars=[_read(names, atom) for atom in jaxpr.outvars])
+
+
+def is_transparent(eqn: JaxprEqn) -> bool:
+    """Whether it is a call that has no effect, and means nothing to XLA. The rules of derivatives have done their work."""
+    if eqn.primitive is primitives.jit_p:
+        return _compat.only_calls(eqn.params)
+    if structure.is_a(eqn, Kind.CHECKPOINT):
+        return not eqn.effects and _compat.only_checkpoints(eqn.params)
+    return (
+        not eqn.effects and structure.is_a(eqn, Kind.FORWARD_RULE | Kind.REVERSE_RULE) and bool(structure.callee(eqn))
+    )
 
 
 def _read(names: dict[Any, Any], atom: Any) -> Any:
@@ -26,10 +39,10 @@ def _equations(jaxpr: Jaxpr, names: dict[Any, Any], picks: Filter, *, renames: b
     """A function may be called twice, so each copy `renames` its variables."""
     for eqn in jaxpr.eqns:
         operands = [_read(names, atom) for atom in eqn.invars]
-        if eqn.primitive is primitives.jit_p and _compat.only_calls(eqn.params) and picks(eqn):
-            closed = eqn.params["jaxpr"]
+        if is_transparent(eqn) and picks(eqn):
+            closed = structure.callee(eqn)
             inner = _compat.bare(closed)
-            consts = [Literal(x, var.aval) for x, var in zip(closed.consts, inner.constvars, strict=True)]
+            consts = [Literal(x, var.aval) for x, var in zip(_compat.consts_of(closed), inner.constvars, strict=True)]
             own = dict(zip([*inner.constvars, *inner.invars], [*consts, *operands], strict=True))
             yield from _equations(inner, own, picks, renames=True)
             names.update(zip(eqn.outvars, (_read(own, atom) for atom in inner.outvars), strict=True))

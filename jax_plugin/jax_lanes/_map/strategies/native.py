@@ -113,11 +113,12 @@ def call_target(job: Job, operands: Sequence[jax.Array]) -> tuple[Arrays, jax.Ar
 def _needs_ballast(request: Request) -> bool:
     """Whether to give XLA some idle work of its own, so that it dispatches the call asynchronously.
 
-    Where loops have no bound, that is done from the size at which it would be done for `jax.vmap`.
+    Where loops have no bound, that is done from the size at which it would be done for `jax.vmap`. A bar is to be
+    drawn even if nothing waits for the results.
     """
     mode, operations = request.program.mode, request.size * request.program.instructions
     is_long = mode.nanoseconds > _LONG or (mode.most_nanoseconds > _LONG and operations >= _INLINE_OPERATIONS)
-    return is_long and not request.on_gpu
+    return is_long and not request.on_gpu and not request.call.progress
 
 
 def _donations(program: Program, inputs: Sequence[Any], outputs: Sequence[Any]) -> dict[int, int]:
