@@ -241,7 +241,7 @@ class _Group:
         ]
 
     def _own_source(self, atom: Any, dims: Dims) -> _Source:
-        """That of one of the call's operands. A callback or a rule that takes batches must get what `jax.vmap` gives it."""
+        """That of an operand of the call. A callback or a rule that takes batches gets what `jax.vmap` gives it."""
         sees_batches = any(
             jaxprs.takes_batches(eqn) or jaxprs.has_vmap_rule(eqn) for eqn in jaxprs.walk(self._call.jaxpr)
         )

@@ -103,7 +103,7 @@ impl Counter<'_> {
         self.work.each.add(of_entries, times * entries.sum::<f64>());
         // Of a plugin's handler, all that is known is that it goes over its arrays.
         let Callee::Library(Routine { method, precision, batch }) = invoke.callee else { return };
-        let mut work = method.work() * (batch * precision.bytes() / 4) as f64;
+        let work = method.work() * (batch * precision.bytes() / 4) as f64;
         let term = match method {
             Method::Product(product) if batch == 1 && is_shared(&invoke.operands[1]) => {
                 if self.packed.insert(invoke.operands[1]) {
@@ -115,7 +115,7 @@ impl Counter<'_> {
                     let sharers = self.elements.div_ceil(THREADS).clamp(1, FULL_BLOCK as usize);
                     self.work.each.add(Term::StreamedEntry, times * (matrix.bytes() / 4 / sharers) as f64);
                 }
-                work *= (FULL_BLOCK / vectors.max(1.0)).max(1.0);
+                self.work.each.add(Term::IdleProduct, times * work * (FULL_BLOCK / vectors.max(1.0) - 1.0));
                 Term::PackedProduct
             }
             Method::Product(_) => Term::Product,

@@ -84,6 +84,8 @@ pub enum Term {
     Factorisation,
     Spectrum,
     Fourier,
+    /// What a packed product could have done meanwhile, if it has too few vectors.
+    IdleProduct,
 
     TiledCall,
     /// On one lane of 4 bytes.

@@ -37,6 +37,7 @@ _FUSION = 1.1
 # With each doubling of a batch, its slowest element takes so many more steps than the usual one, as a share of those.
 _SLOWER = 0.1
 # The nanoseconds that a loop of unknown length counts for besides: XLA compiles it slowly, and cannot be stopped in it.
+# A lone element is exempt, since it has no second thread to make up for the engine's slower scalar code.
 _OWN_LOOP = 5000
 # In a refilled batch, the share of the slots that is busy, the nanoseconds to fill a slot and to empty it, and those
 # to queue the elements.
@@ -190,7 +191,7 @@ class OnCpu(Costs):
 
     @functools.cached_property
     def _surcharge(self) -> float:
-        return _OWN_LOOP if self._form.has_own_loop else 0
+        return _OWN_LOOP if self._form.has_own_loop and self.size > 1 else 0
 
     @functools.cached_property
     def _calls_libraries(self) -> bool:

@@ -217,7 +217,8 @@ def _product(task: work.Task) -> Kernel:
         jaxprs.size(eqn.outvars[0].aval),
         (("library_call", products > _SMALL_PRODUCT), ("shared_entry", width * shared)),
     )
-    each = ("product", width * products), ("factor_entry", width * (sum(sizes) - shared)), ("product_entry", made)
+    term = "shared_product" if shared else "product"
+    each = (term, width * products), ("factor_entry", width * (sum(sizes) - shared)), (f"{term}_entry", made)
     if products <= _SMALL_PRODUCT and not shared:
         return Kernel(made, (("small_product", products),), stored=_bytes(task))
     matrices = 0 if shared else jaxprs.count(_shape(eqn.invars[0])[d] for d in batch)

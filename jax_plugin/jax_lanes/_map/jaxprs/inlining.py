@@ -21,7 +21,7 @@ def inlined(jaxpr: Jaxpr, picks: Filter) -> Jaxpr:
 
 
 def is_transparent(eqn: JaxprEqn) -> bool:
-    """Whether it is a call that has no effect, and means nothing to XLA. The rules of derivatives have done their work."""
+    """Whether it is a call that has no effect and means nothing to XLA, now that derivatives have been taken."""
     if eqn.primitive is primitives.jit_p:
         return _compat.only_calls(eqn.params)
     if structure.is_a(eqn, Kind.CHECKPOINT):
