@@ -23,6 +23,8 @@ MEASURED = {("engine", "call"), ("engine", "tiled_call")}
 USUAL_ERROR = 0.3
 # How much a wrong choice counts against a wrong estimate, and by what share two estimates must differ to be told apart.
 REGRET, BLUR = 3.0, 0.15
+# What a choice loses against plain JAX counts so many times more than a gain that it misses.
+LOSS = 2.0
 
 Amounts = dict[tuple[str, str], float]
 
@@ -53,11 +55,10 @@ def fitted(samples: Mapping[str, Sample], prices: Amounts) -> tuple[Amounts, np.
     # A strategy matters less the further it is from being the best.
     best = np.array([min(time for _, time in row[1].timed.values()) for row in rows])
     weights, start = 1 / (1 + np.log(times / best) / 2), np.log(list(prices.values()))
-    # What a choice loses against plain JAX counts twice.
     plain = [
         min((t for work, t in row[1].timed.values() if ("engine", "call") not in work), default=np.inf) for row in rows
     ]
-    losses = np.log(times / best) + np.log(np.maximum(times / plain, 1))
+    losses = np.log(times / best) + LOSS * np.log(np.maximum(times / plain, 1))
     inertia = np.array([1e3 if term in MEASURED else INERTIA for term in prices])
 
     def errors(logs: np.ndarray) -> np.ndarray:

@@ -411,3 +411,16 @@ add("riccati", (1, 8, 256), iterated(50, riccati), normal(5, 5, dtype="f8"), def
 add("gated_gradient", (4, 64), jax.grad(lambda w, xs: gated(w, xs).sum(), 1), normal(40, 16), shared=[normal(48, 64)])
 add("sorted_steps", (2, 64), iterated(40, lambda x: jnp.sort(jnp.sin(3 * x))), normal(30))
 add("spectral_steps", (2, 64), iterated(40, lambda x: jnp.fft.irfft(jnp.fft.rfft(jnp.sin(x)) / 2)), normal(64))
+
+# Where XLA is at its best, and the engine close to it.
+add("wide_layers", (64, 512), two_layers, normal(1024), shared=[normal(1024, 2048), normal(2048, 16)])
+add("classifier", (128, 2048), two_layers, normal(784), shared=[normal(784, 300), normal(300, 10)])
+add("attention", 64, lambda q, k, v: jax.nn.softmax(q @ k.T / 8) @ v, *[normal(128, 64)] * 3)
+add("middle_layer", 64, lambda k, x: convolved(x[None], k), normal(28, 28, 32), shared=[normal(3, 3, 32, 32)])
+add("deep_layer", 32, lambda k, x: convolved(x[None], k), normal(8, 8, 128), shared=[normal(3, 3, 128, 64)])
+add("narrow_layer", 64, lambda k, x: convolved(x[None], k), normal(32, 32, 8), shared=[normal(3, 3, 8, 16)])
+add("order", 2048, jnp.argsort, normal(128))
+add("long_order", 64, jnp.argsort, normal(3000, dtype="f8"))
+add("median_of_100", 4096, jnp.median, normal(100))
+add("products_of_4", 50_000, jnp.matmul, normal(4, 4), normal(4, 4))
+add("transformed_points", 100_000, jnp.matmul, normal(3, 3), normal(3))

@@ -24,7 +24,7 @@ Amounts = dict[str, float]
 PRICES_FILE = Path(__file__).with_name("prices.json")
 PRICES: dict[str, float] = json.loads(PRICES_FILE.read_text())
 
-# An operation on fewer entries gets one thread.
+# An operation on no more entries gets one thread.
 _PARALLEL_ENTRIES = 1 << 15
 # From so many entries on, a reduction or a product goes to a library.
 _LIBRARY_ENTRIES = 1 << 12
@@ -134,7 +134,7 @@ class OnCpu(Costs):
         starts = not self._is_one_function(rows, self._looped or self._kernels)
         for kernel, count in times.items():
             most = {"one": 1, "one for each element": rows, "all": math.inf}[kernel.threads]
-            threads = min(model().threads, most) if rows * kernel.entries >= _PARALLEL_ENTRIES else 1
+            threads = min(model().threads, most) if rows * kernel.entries > _PARALLEL_ENTRIES else 1
             each = [*kernel.each, (byte, kernel.stored)]
             each += kernel.in_library * (rows * kernel.entries >= _LIBRARY_ENTRIES)
             each += kernel.batched * is_vmapped + kernel.several * (rows > 1)

@@ -186,10 +186,11 @@ def _sweep(task: work.Task) -> Kernel:
         term = "comparison" if len(eqn.invars) == 1 else "keyed_comparison"
         term = term if jaxprs.is_inexact(eqn.invars[0].aval) else f"integer_{term}"
         is_one_row = entries == shape[eqn.params.get("dimension", -1)]
-        return Kernel(16 * entries, ((term, comparisons),), (), stored, "one for each element" if is_one_row else "all")
+        return Kernel(entries, ((term, comparisons),), (), stored, "one for each element" if is_one_row else "all")
     if eqn.primitive is lax.fft_p:
         butterflies = width / 2 * entries * math.log2(max(2, jaxprs.count(eqn.params["fft_lengths"])))
-        return Kernel(entries, (("butterfly", butterflies),), (("transform_start", 1),), stored)
+        each = ("butterfly", butterflies), ("transformed_entry", entries * len(eqn.params["fft_lengths"]))
+        return Kernel(entries, each, (("transform_start", 1),), stored)
     if Kind.SELECTS in kind:
         best = jaxprs.size(eqn.outvars[0].aval) if "k" in eqn.params else 0
         each = ("searched_entry", entries), ("comparison", best * math.log2(1 + best))
@@ -197,9 +198,9 @@ def _sweep(task: work.Task) -> Kernel:
     if Kind.ACCUMULATES in kind:
         return Kernel(entries, (("accumulated_entry", entries),), (("kernel", 4),), 2 * stored)
     if window := eqn.params.get("window_dimensions"):
-        return Kernel(
-            entries, (("window_entry", jaxprs.count(window) * jaxprs.size(eqn.outvars[0].aval)),), stored=stored
-        )
+        windows, is_strided = jaxprs.size(eqn.outvars[0].aval), max(eqn.params["window_strides"]) > 1
+        each = ("window_entry", jaxprs.count(window) * windows), ("strided_window", windows * is_strided)
+        return Kernel(entries, each, stored=stored)
     is_across = len(shape) - 1 not in eqn.params.get("axes", ())
     term = "reduced_column_entry" if is_across else "reduced_entry"
     has_library = eqn.primitive in (lax.reduce_sum_p, lax.reduce_max_p, lax.reduce_min_p)
@@ -220,7 +221,7 @@ def _product(task: work.Task) -> Kernel:
     term = "shared_product" if shared else "product"
     each = (term, width * products), ("factor_entry", width * (sum(sizes) - shared)), (f"{term}_entry", made)
     if products <= _SMALL_PRODUCT and not shared:
-        return Kernel(made, (("small_product", products),), stored=_bytes(task))
+        return Kernel(made, (("small_product", products),), (("small_product_start", products),), _bytes(task))
     matrices = 0 if shared else jaxprs.count(_shape(eqn.invars[0])[d] for d in batch)
     # A library computes whole blocks, of which a thin product fills little.
     is_thin = products < 4 * max(sizes)
@@ -234,8 +235,12 @@ def _convolution(task: work.Task) -> Kernel:
     features = _shape(eqn.invars[1])[eqn.params["dimension_numbers"].rhs_spec[0]]
     # Each window of the image is copied out, and then multiplied by the kernel.
     patches = products / max(1, features) * eqn.params["feature_group_count"]
+    depth = max(1, _shape(eqn.invars[1])[eqn.params["dimension_numbers"].rhs_spec[1]])
     term = "convolved" if width == 1 else "wide_convolved"
-    each, once = ((term, width * products), ("patch_entry", width * patches)), (("convolution_start", 1),)
+    each, once = (
+        ((term, width * products), ("patch_entry", width * patches), ("patch_run", patches / depth)),
+        (("convolution_start", 1),),
+    )
     kernel = Kernel(
         products / 16, each, once, _bytes(task), in_library=(("thin_convolution", products * (features < 4)),)
     )
