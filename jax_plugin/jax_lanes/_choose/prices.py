@@ -25,7 +25,7 @@ class _Prices(NamedTuple):
 
 
 _CPU = _Prices(call=2500, byte=0.015, select=0.012, broadcast=8, gather=0.15, pick=0.06)
-_GPU = _Prices(call=6000, byte=0.0003, select=0.00005, broadcast=1, gather=0, pick=0)
+_GPU = _Prices(call=5000, byte=0.0004, select=0.00005, broadcast=1, gather=0, pick=0)
 
 # The kernel reads all of so many choices if the indices are random, and of more a line for each entry.
 _BLENDED = 16

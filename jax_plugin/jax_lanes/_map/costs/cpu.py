@@ -8,7 +8,6 @@ import json
 import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 from jax_lanes import _compat
 from jax_lanes._map import jaxprs
@@ -158,16 +157,16 @@ class OnCpu(Costs):
     @functools.cached_property
     def _kernels(self) -> dict[Kernel, list[float]]:
         """How often each runs: for one element, in all arms, and in lockstep."""
-        return _tally([task for task in self._with_loops if task.is_mapped], self._call.element.portable)
+        return _tally(self._mapped)
 
     @functools.cached_property
     def _looped(self) -> list[Kernel]:
-        tasks = [task for task in self._with_loops if task.is_mapped and task.times_in_all_arms > 1]
-        return kernels.of_all(tasks, self._call.element.portable)
+        return [kernel for task, kernel in self._mapped if task.times_in_all_arms > 1]
 
-    @property
-    def _with_loops(self) -> list[work.Task]:
-        return work.tasks(self._call.element.portable, self._call.mapped, True)
+    @functools.cached_property
+    def _mapped(self) -> list[tuple[work.Task, Kernel]]:
+        jaxpr = self._call.element.portable
+        return kernels.of_all([task for task in work.tasks(jaxpr, self._call.mapped, True) if task.is_mapped], jaxpr)
 
     @functools.cached_property
     def _own(self) -> dict[Kernel, float]:
@@ -180,7 +179,7 @@ class OnCpu(Costs):
             return {}
         rest = self._call.hoisted.call
         tasks = [task for task in work.tasks(rest.element.portable, rest.mapped) if not task.is_mapped]
-        return {kernel: times for kernel, (times, _, _) in _tally(tasks, rest.element.portable).items()}
+        return {kernel: times for kernel, (times, _, _) in _tally(kernels.of_all(tasks, rest.element.portable)).items()}
 
     @functools.cached_property
     def _callbacks(self) -> float:
@@ -216,9 +215,9 @@ class OnCpu(Costs):
         return sum(kernel.expanded[1] for kernel in self._kernels)
 
 
-def _tally(tasks: Sequence[work.Task], jaxpr: Any) -> dict[Kernel, list[float]]:
+def _tally(tasks: Sequence[tuple[work.Task, Kernel]]) -> dict[Kernel, list[float]]:
     found: dict[Kernel, list[float]] = {}
-    for task, kernel in zip(tasks, kernels.of_all(tasks, jaxpr), strict=True):
+    for task, kernel in tasks:
         before = found.get(kernel, (0, 0, 0))
         found[kernel] = [min(known + times, 1e30) for known, times in zip(before, task[2:], strict=True)]
     return found

@@ -50,9 +50,10 @@ class Kernel(NamedTuple):
     """The multiply-adds and the bytes for each pair of elements, where XLA makes a grouped convolution dense."""
 
 
-def of_all(tasks: Sequence[work.Task], jaxpr: Any) -> list[Kernel]:
+def of_all(tasks: Sequence[work.Task], jaxpr: Any) -> list[tuple[work.Task, Kernel]]:
     joined = {task.eqn.outvars[0].aval for task in tasks if task.eqn.primitive in (lax.concatenate_p, lax.pad_p)}
-    readers = collections.Counter(var for eqn in jaxprs.walk(jaxpr) for var in jaxprs.variables(eqn.invars))
+    eqns = jaxprs.walk(jaxpr) if joined else ()
+    readers = collections.Counter(var for eqn in eqns for var in jaxprs.variables(eqn.invars))
 
     def in_context(task: work.Task) -> Kernel:
         eqn, kernel = task.eqn, _of(task)
@@ -61,7 +62,7 @@ def of_all(tasks: Sequence[work.Task], jaxpr: Any) -> list[Kernel]:
             return kernel._replace(each=(*kernel.each, ("rejoined_entry", kernel.entries)))
         return kernel
 
-    return [in_context(task) for task in tasks]
+    return [(task, in_context(task)) for task in tasks]
 
 
 def calls_a_library(eqn: Any) -> bool:
