@@ -11,7 +11,7 @@ use xla_ffi::{
 };
 
 use super::programs::{Platform, Programs};
-use super::site::Site;
+use super::site::{Site, error};
 use super::{OnMaxSteps, check_steps, element_at, plugins, progress, too_many_steps};
 use crate::interrupt::Interruptible;
 
@@ -108,14 +108,6 @@ pub fn fail(position: AnyBuffer<'_>, _results: Vec<AnyOutput<'_>>, max_steps: i6
     }
     check::dtype(&position, DType::I64)?;
     Err(too_many_steps(position.cast::<i64>()?, limit))
-}
-
-pub(super) fn error(error: lanes_cpu::Error) -> Error {
-    match error {
-        lanes_cpu::Error::OutOfMemory { .. } => Error::resource_exhausted(error),
-        lanes_cpu::Error::Stopped => Error::cancelled(error),
-        _ => Error::invalid_argument(error),
-    }
 }
 
 struct Threads<'a> {

@@ -6,7 +6,7 @@
 use lanes_compiler::Update;
 use lanes_cpu::{Engine, Target};
 use xla_ffi::__private::MaybeDonated;
-use xla_ffi::{AnyOutput, BufferInfo, DType, Result, Scratch};
+use xla_ffi::{AnyOutput, BufferInfo, DType, Error, Result, Scratch};
 
 use super::programs::Programs;
 use super::{Grid, debugging, modes};
@@ -42,7 +42,7 @@ impl Site {
         let updates = apart.compiled.updates.iter().filter(|update| donated[update.operand] == Some(update.result));
         let build = programs.in_place(apart, updates.copied().collect()).unwrap_or_else(|| apart.clone());
 
-        let engine = Engine::new(build.on_cpu()?, programs.level, &build.pipeline.dump).map_err(super::cpu::error)?;
+        let engine = Engine::new(build.on_cpu()?, programs.level, &build.pipeline.dump).map_err(error)?;
         debugging::name_for_perf(&engine, &programs.name);
         Ok(Self {
             buffers: infos.iter().zip(donated).map(|(info, to)| (info.dtype(), info.dims().into(), to)).collect(),
@@ -76,5 +76,13 @@ impl Site {
                 Ok(copies.copy_of(values)?)
             }
         }
+    }
+}
+
+pub fn error(error: lanes_cpu::Error) -> Error {
+    match error {
+        lanes_cpu::Error::OutOfMemory { .. } => Error::resource_exhausted(error),
+        lanes_cpu::Error::Stopped => Error::cancelled(error),
+        _ => Error::invalid_argument(error),
     }
 }

@@ -99,7 +99,9 @@ class _Source(NamedTuple):
 
 def _for_one(eqn: JaxprEqn, operands: Sequence[Any], along: Along) -> jax.Array:
     """The result of an equation for one element, which has an extent of 1 `along` the grid."""
-    params = {name: None if isinstance(value, NamedSharding) else value for name, value in eqn.params.items()}
+    params: dict[str, Any] = {
+        name: None if isinstance(value, NamedSharding) else value for name, value in eqn.params.items()
+    }
     if name := _EXTENTS.get(eqn.primitive):
         params[name] = tuple(extent if d is None else 1 for d, extent in zip(along, params[name], strict=True))
     return eqn.primitive.bind(*operands, **params)
