@@ -102,7 +102,7 @@ impl<'a> Arrays<'a> {
             };
             match &array.space {
                 Space::Input(number) | Space::Shared(number) => {
-                    let start = follow(&operands[*number].rows, array.bytes());
+                    let start = follow(operands[*number].rows, array.bytes());
                     view.source = Source::new(operands[*number].bytes).skip(start);
                 }
                 Space::Table(bytes) => view.source = Source::new(bytes),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use lanes_compiler::ir::{Array, Builder, Cell, Op, Program, Space, Type};
 use lanes_compiler::{Pipeline, Unfit, Way};
-use lanes_cpu::{Engine, Error, Level, Pool, Serial, Target};
+use lanes_cpu::{Error, Pool, Serial, Target};
 
 use crate::harness::{Threads, Trial, engines, flat};
 
