@@ -13,7 +13,7 @@ from jax import lax
 
 import jax_lanes as lanes
 from jax_lanes._model import model
-from map_support import assert_same, collatz, halve, native, output_of, reference, start_python
+from map_support import assert_same, collatz, forcing, halve, native, output_of, reference, start_python
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="these are the CPU's stages")
 
@@ -69,7 +69,7 @@ def mixed(weights, image, x):
 
 @pytest.mark.parametrize("names", [model().optimisations, *np.array_split(model().optimisations, 2)], ids=len)
 def test_no_value_needs_an_optimisation(set_variable, names, way):
-    weights, random = jnp.linspace(1, 2, 300), np.random.default_rng(0)
+    weights, random = jnp.linspace(1, 2, 300, dtype="float32"), np.random.default_rng(0)
     xs = random.integers(0, 5, (40, 40, 3), "uint8"), random.uniform(0, 99, 40).astype("float32")
     set_variable("JAX_LANES_DISABLE", ",".join(names))
     assert_same(native(lambda *xs: mixed(weights, *xs), *xs), reference(lambda *xs: mixed(weights, *xs), *xs))
@@ -77,9 +77,10 @@ def test_no_value_needs_an_optimisation(set_variable, names, way):
 
 def test_an_optimisation_is_switched_off_by_name(set_variable):
     def listing():
-        return lanes.explain(
-            lambda x: jnp.where(x > 9, jnp.tan(x) ** x**x**x, x), jnp.ones(9), engine="native"
-        ).listing()
+        with forcing("along"):
+            return lanes.explain(
+                lambda x: jnp.where(x > 9, jnp.tan(x) ** x**x**x, x), jnp.ones(9), engine="native"
+            ).listing()
 
     assert "switch" in listing()
     set_variable("JAX_LANES_DISABLE", "branch_selects")

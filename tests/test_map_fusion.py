@@ -90,7 +90,7 @@ def test_results_that_are_needed_whole_stay(after):
 @pytest.mark.usefixtures("_all_large")
 def test_an_operation_that_the_engine_lacks_stays_out_of_it():
     def narrowed(ys):
-        return (3 * ys).astype("int4").astype("float32").mean()
+        return (3 * ys).astype("int4").astype(ys.dtype).mean()
 
     xs = jnp.linspace(0.5, 30, 100)
     want = narrowed(jax.vmap(wave)(xs))

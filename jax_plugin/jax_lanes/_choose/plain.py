@@ -135,6 +135,9 @@ def _picks(index: jax.Array, count: int, wrap: bool) -> jax.Array:
 
 def _widened(index: jax.Array, count: int) -> jax.Array:
     """`index` in a type that holds `count` too."""
+    if index.dtype == bool:
+        # JAX 0.10 converts a NumPy boolean to its byte, which may be over 1.
+        index = jnp.minimum(index.astype(np.uint8), 1)
     if _is_static(count) and count > np.iinfo(np.int32).max and index.dtype.itemsize < 8:
         return index.astype(np.int64)
     return index.astype(np.int32) if index.dtype.itemsize < 4 else index
