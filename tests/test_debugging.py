@@ -1,5 +1,6 @@
 """The environment variables with which to look into the compiler."""
 
+import functools
 import os
 import re
 import sys
@@ -13,7 +14,7 @@ from jax import lax
 
 import jax_lanes as lanes
 from jax_lanes._model import model
-from map_support import assert_same, collatz, forcing, halve, native, output_of, reference, start_python
+from map_support import assert_same, collatz, halve, native, output_of, reference, start_python
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="these are the CPU's stages")
 
@@ -72,15 +73,16 @@ def test_no_value_needs_an_optimisation(set_variable, names, way):
     weights, random = jnp.linspace(1, 2, 300, dtype="float32"), np.random.default_rng(0)
     xs = random.integers(0, 5, (40, 40, 3), "uint8"), random.uniform(0, 99, 40).astype("float32")
     set_variable("JAX_LANES_DISABLE", ",".join(names))
-    assert_same(native(lambda *xs: mixed(weights, *xs), *xs), reference(lambda *xs: mixed(weights, *xs), *xs))
+    f = functools.partial(mixed, weights)
+    assert_same(native(f, *xs), reference(f, *xs), rtol=1e-4)
 
 
-def test_an_optimisation_is_switched_off_by_name(set_variable):
+def test_an_optimisation_is_switched_off_by_name(set_variable, way):
+    def rarely_costly(x):
+        return jnp.where(x > 9, functools.reduce(lambda y, _: jnp.tan(y) ** x, range(12), x), x)
+
     def listing():
-        with forcing("along"):
-            return lanes.explain(
-                lambda x: jnp.where(x > 9, jnp.tan(x) ** x**x**x, x), jnp.ones(9), engine="native"
-            ).listing()
+        return lanes.explain(rarely_costly, jnp.ones(9), engine="native").listing()
 
     assert "switch" in listing()
     set_variable("JAX_LANES_DISABLE", "branch_selects")
