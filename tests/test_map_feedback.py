@@ -54,7 +54,8 @@ def test_a_bar_ends_at_all_elements(f, engine, capsys):
 
 
 def test_a_bar_is_drawn_though_nothing_waits_for_the_results(capsys):
-    jax.jit(lanes.vmap(collatz, progress=True))(np.arange(1, 50_000))
+    starts = jnp.arange(1, 50_000).block_until_ready()  # XLA queues any call whose arguments are on their way.
+    jax.jit(lanes.vmap(collatz, progress=True))(starts)
     assert "100%" in capsys.readouterr().err
 
 
