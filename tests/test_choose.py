@@ -151,6 +151,7 @@ def test_the_planner_leaves_few_choices_to_xla_unless_it_must_check_the_index(mo
     monkeypatch.undo()
     assert [is_native(2, 1 << 20), is_native(8, 10), is_native(16, 1 << 20)] == [False, False, True]
     assert is_native(2, 10, "raise") and is_native(1000, 10)
+    assert is_native(8, 1 << 20) and not is_native(8, 1 << 20, "wrap")
 
 
 @pytest.mark.parametrize("choices", [[(1 << 20,)] * 16, [(), (1,), (1 << 20,)], (256,), (16, 1 << 20)], ids=str)

@@ -22,10 +22,12 @@ class _Prices(NamedTuple):
     """For each entry that is loaded by itself."""
     pick: float
     """For each index that the kernel blends or shuffles by."""
+    wrap: float
+    """For each index and each array that waits while the kernel takes remainders, in a pass of their own."""
 
 
-_CPU = _Prices(call=2500, byte=0.015, select=0.012, broadcast=8, gather=0.15, pick=0.06)
-_GPU = _Prices(call=5000, byte=0.0004, select=0.00005, broadcast=1, gather=0, pick=0)
+_CPU = _Prices(call=2500, byte=0.015, select=0.012, broadcast=8, gather=0.15, pick=0.06, wrap=0.035)
+_GPU = _Prices(call=5000, byte=0.0004, select=0.00005, broadcast=1, gather=0, pick=0, wrap=0)
 
 # The kernel reads all of so many choices if the indices are random, and of more a line for each entry.
 _BLENDED = 16
@@ -41,6 +43,8 @@ def of_kernel(request: Request, count: int) -> float:
     moved = request.bytes_moved(0 if _is_table(request) else min(count, _BLENDED) ** 0.5)
     longest = dict(enumerate(model().shuffled_entries)).get(request.result.dtype.itemsize, 0)
     each = prices.gather if _is_table(request) and count > longest else prices.pick
+    if request.mode == "wrap":
+        each += prices.wrap * (2 if _is_table(request) else min(count, _BLENDED))
     return prices.call + prices.byte * moved + each * size(request.index.shape)
 
 
