@@ -38,12 +38,15 @@ def summary(f: Callable[..., Any], xs: Sequence[Any], platform: str) -> str:
         team = f" by {own.mode.team}" * (own.mode.team > 1)
         return f"{label(chosen)}{team} {hashlib.sha256(own.listing().encode()).hexdigest()[:8]}"
 
+    errors = []
     with plan.noting() as notes, jax.default_device(jax.devices("cpu")[0]):
         try:
             jax.jit(f).trace(*xs).lower(lowering_platforms=(platform,))
         except (NotImplementedError, TypeError, ValueError) as error:
-            return type(error).__name__
-    return ", ".join(dict.fromkeys(of(chosen) for chosen in notes if chosen.request.call.rank))
+            errors.append(
+                type(error).__name__
+            )  # JAX lowers no callback for an absent GPU. The plans so far still count.
+    return ", ".join([*dict.fromkeys(of(chosen) for chosen in notes if chosen.request.call.rank), *errors])
 
 
 def gradient(f: Callable[..., Any]) -> Callable[..., Any]:
