@@ -11,6 +11,8 @@ from jax import Array, lax
 from _array_workloads import Case, Problem, rng
 from _workloads import keys
 
+X64 = False  # The libraries expect 32 bits.
+
 HOPPER = """
 <mujoco>
   <option timestep="0.005" iterations="4" ls_iterations="8"/>

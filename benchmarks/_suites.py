@@ -26,13 +26,13 @@ class Entry(NamedTuple):
 
 def add_options(parser: argparse.ArgumentParser, usual: list[str]) -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="the workloads to take, if not all")
-    parser.add_argument("--suites", nargs="+", default=usual, metavar="MODULE", help="modules with a table of CASES")
+    parser.add_argument("--suites", nargs="+", default=usual, metavar="MODULE", help="modules of CASES, as _simulators")
 
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
-    jax.config.update("jax_enable_x64", True)
     seen = set[str]()
     for module in map(importlib.import_module, options.suites):
+        jax.config.update("jax_enable_x64", getattr(module, "X64", True))
         tables = (getattr(module, name, {}) for name in ("CASES", "WORKLOADS", "UNFAVOURABLE"))
         for name, case in (item for table in tables for item in table.items()):
             if name in options.names or not options.names:
