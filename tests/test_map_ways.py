@@ -224,7 +224,7 @@ def test_the_planner_weighs_products_and_transforms_in_xla():
     matrix = jnp.eye(128) / 2
     assert way(lambda x: matrix[:4, :4] @ x, (8, 4)) == "in turn"
     assert way(lambda x: matrix @ x, (4096, 128)) == "refilled"
-    assert way(lambda x: jnp.fft.irfft(jnp.fft.rfft(x)) / 2, (1024, 256)) != "in turn"
+    assert way(lambda x: jnp.fft.irfft(jnp.fft.rfft(x)) / 2, (1024, 256)) in ("refilled", "vmap")  # Level.
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the prices are a CPU's")
