@@ -43,9 +43,8 @@ def summary(f: Callable[..., Any], xs: Sequence[Any], platform: str) -> str:
         try:
             jax.jit(f).trace(*xs).lower(lowering_platforms=(platform,))
         except (NotImplementedError, TypeError, ValueError) as error:
-            errors.append(
-                type(error).__name__
-            )  # JAX lowers no callback for an absent GPU. The plans so far still count.
+            # JAX lowers no callback for an absent GPU. The plans so far still count.
+            errors.append(type(error).__name__)
     return ", ".join([*dict.fromkeys(of(chosen) for chosen in notes if chosen.request.call.rank), *errors])
 
 

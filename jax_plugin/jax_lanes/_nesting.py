@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+
+from jax_lanes import _scopes
 
 _inside = contextvars.ContextVar("inside_element", default=False)
 
@@ -14,10 +15,5 @@ def inside_element() -> bool:
     return _inside.get()
 
 
-@contextlib.contextmanager
-def lowering_element() -> Iterator[None]:
-    token = _inside.set(True)
-    try:
-        yield
-    finally:
-        _inside.reset(token)
+def lowering_element() -> contextlib.AbstractContextManager[bool]:
+    return _scopes.setting(_inside, True)

@@ -7,6 +7,7 @@ import contextvars
 import weakref
 from collections.abc import Iterator
 
+from jax_lanes import _scopes
 from jax_lanes._errors import UnsupportedError, warn_of_fallback
 from jax_lanes._map.element import Call, Settings
 
@@ -35,15 +36,9 @@ def allow(reason: str, settings: Settings) -> None:
         warn(reason)
 
 
-@contextlib.contextmanager
-def collecting() -> Iterator[list[str]]:
+def collecting() -> contextlib.AbstractContextManager[list[str]]:
     """Gives a list that takes the reasons in place of warnings."""
-    reasons: list[str] = []
-    token = _listener.set(reasons)
-    try:
-        yield reasons
-    finally:
-        _listener.reset(token)
+    return _scopes.setting(_listener, [])
 
 
 @contextlib.contextmanager

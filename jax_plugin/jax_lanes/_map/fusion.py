@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 from jax.sharding import NamedSharding
 
-from jax_lanes import _compat
+from jax_lanes import _compat, _scopes
 from jax_lanes._map import debugging, jaxprs, program
 from jax_lanes._map.element import Call, Dims, Element
 from jax_lanes._map.jaxprs import work
@@ -38,11 +39,8 @@ _is_on = contextvars.ContextVar("fusion", default=True)
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
     """For while a call is lowered. What its strategy cuts apart must stay so."""
-    token = _is_on.set(False)
-    try:
+    with _scopes.setting(_is_on, False):
         yield
-    finally:
-        _is_on.reset(token)
 
 
 def _rewrite(original: Jaxpr) -> Jaxpr:
@@ -244,11 +242,12 @@ class _Group:
 
     def _own_source(self, atom: Any, dims: Dims) -> _Source:
         """That of an operand of the call. A callback or a rule that takes batches gets what `jax.vmap` gives it."""
-        sees_batches = any(
-            jaxprs.takes_batches(eqn) or jaxprs.has_vmap_rule(eqn) for eqn in jaxprs.walk(self._call.jaxpr)
-        )
-        found = self._source(atom, _padded(dims, atom)) if _is_large(atom) and dims and not sees_batches else None
-        return found if found and found.broadcasts else _Source(atom, dims)
+        found = self._source(atom, _padded(dims, atom)) if _is_large(atom) and dims else None
+        return found if found and found.broadcasts and not self._sees_batches else _Source(atom, dims)
+
+    @functools.cached_property
+    def _sees_batches(self) -> bool:
+        return any(jaxprs.takes_batches(eqn) or jaxprs.has_vmap_rule(eqn) for eqn in jaxprs.walk(self._call.jaxpr))
 
     def _broadcast(self, atoms: Sequence[Any]) -> list[Any]:
         """Those that XLA would not hold under `jax.vmap`."""

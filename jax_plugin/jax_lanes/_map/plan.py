@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from jax_lanes import _planner
+from jax_lanes import _planner, _scopes
 from jax_lanes._errors import UnsupportedError
 from jax_lanes._map import fallback
 from jax_lanes._map.request import Request, Strategy
@@ -59,12 +58,6 @@ def note(plan: Plan) -> None:
         notes.append(plan)
 
 
-@contextlib.contextmanager
-def noting() -> Iterator[list[Plan]]:
+def noting() -> contextlib.AbstractContextManager[list[Plan]]:
     """Gives a list that takes each plan that is followed."""
-    notes: list[Plan] = []
-    token = _notes.set(notes)
-    try:
-        yield notes
-    finally:
-        _notes.reset(token)
+    return _scopes.setting(_notes, [])

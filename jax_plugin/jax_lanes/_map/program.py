@@ -201,8 +201,9 @@ def unsupported(call: Call, on_gpu: bool) -> jaxprs.Equations:
 
 
 def accepts(jaxpr: ClosedJaxpr, on_gpu: bool = False) -> bool:
-    text = _serialize(jaxpr, Target(1, on_gpu), [False] * len(jaxpr.in_avals), [False] * len(jaxpr.out_avals)).text
-    return "error" not in _inspect(text, Target(1, on_gpu))
+    target = Target(1, on_gpu)
+    text = _serialize(jaxpr, target, [False] * len(jaxpr.in_avals), [False] * len(jaxpr.out_avals)).text
+    return "error" not in _inspect(text, target)
 
 
 def _refused(groups: list[list[JaxprEqn]], on_gpu: bool) -> list[list[JaxprEqn]]:
