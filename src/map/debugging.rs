@@ -30,8 +30,9 @@ pub fn forced_way() -> Result<(Option<Way>, bool)> {
     match &*text_of(WAY) {
         "" => Ok((None, false)),
         "across" => Ok((Some(Way::Across), false)),
+        "packs" => Ok((Some(Way::Packs), false)),
         name @ ("along" | "team") => Ok((Some(Way::Along), name == "team")),
-        name => Err(Error::invalid_argument(format_args!(r#"{WAY} is {name:?}, expected "across" or "along""#))),
+        name => Err(Error::invalid_argument(format_args!(r#"{WAY} is {name:?}, expected "across", "along" or "packs""#))),
     }
 }
 

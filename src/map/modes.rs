@@ -65,7 +65,7 @@ fn on_cpu(programs: &Programs, elements: usize) -> Result<Vec<Mode>> {
     let build = programs.any().map_err(Error::invalid_argument)?;
     let program = &build.compiled.program;
     let suited = match build.goal.way {
-        Way::Along => cost::amounts(&build.compiled, build.on_cpu()?, elements),
+        Way::Along | Way::Packs => cost::amounts(&build.compiled, build.on_cpu()?, elements),
         Way::Across => {
             let as_along = lanes_compiler::Pipeline::default().for_cpu(program, Way::Along);
             cost::amounts(&build.compiled, &as_along.map_err(Error::invalid_argument)?, elements)
@@ -80,7 +80,7 @@ fn on_cpu(programs: &Programs, elements: usize) -> Result<Vec<Mode>> {
         let rank = if own.is_some() || !programs.has_machine_code { nanoseconds } else { f64::INFINITY };
         Mode { way, team: 1, nanoseconds, most_nanoseconds: (stretch * nanoseconds).min(f64::MAX), amounts, rank }
     };
-    Ok([Way::Along, Way::Across].map(mode).into())
+    Ok([Way::Along, Way::Across, Way::Packs].map(mode).into())
 }
 
 fn on_gpu(programs: &Programs, elements: usize) -> Result<Vec<Mode>> {
@@ -98,7 +98,7 @@ fn on_gpu(programs: &Programs, elements: usize) -> Result<Vec<Mode>> {
         (Scheduling::Team(team), _) => mode(Way::Along, &[team]),
         (_, Some(Way::Along)) => mode(Way::Along, &TEAMS[1..]),
         (Scheduling::Plain | Scheduling::Refill, _) | (_, Some(Way::Across)) => mode(Way::Across, &[1]),
-        (Scheduling::Auto, None) => None,
+        (Scheduling::Auto, None | Some(Way::Packs)) => None,
     };
     if let Some(mode) = asked {
         return Ok(vec![mode]);

@@ -29,7 +29,7 @@ pub struct Programs {
     pub level: Level,
     pub forced: Option<Way>,
     pub has_machine_code: bool,
-    builds: [OnceLock<Result<Arc<Build>, lanes_compiler::Error>>; 2],
+    builds: [OnceLock<Result<Arc<Build>, lanes_compiler::Error>>; 3],
 }
 
 /// The program for one goal.

@@ -10,6 +10,8 @@ pub enum Way {
     Across,
     /// Neighbouring entries of one element's array.
     Along,
+    /// The same value of a vector's worth of elements, through the whole program. Only on a CPU.
+    Packs,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +33,7 @@ impl Goal {
     pub fn name(&self) -> &'static str {
         match self.way {
             Way::Across => "across",
+            Way::Packs => "packs",
             Way::Along if self.is_for_team => "team",
             Way::Along if self.in_place.is_empty() => "along",
             Way::Along => "along-in-place",

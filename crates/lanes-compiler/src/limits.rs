@@ -6,6 +6,10 @@ pub const ARRAY_VALUES: usize = 1 << 18;
 /// Across, bytes in all the arrays that an element holds.
 pub const LOCAL_BYTES: usize = 16 << 20;
 
+/// In packs, bytes in all the arrays of an element, its operands and results included. A cell's offset in a pack then
+/// fits 31 bits.
+pub const PACKED_BYTES: usize = 32 << 20;
+
 /// Operations once calls are inlined, and instructions once arrays are dissolved and functions such as `pow` expanded.
 pub const INSTRUCTIONS: usize = 2_000_000;
 

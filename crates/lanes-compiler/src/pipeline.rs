@@ -7,7 +7,7 @@
 use crate::hlo::{self, Graph};
 use crate::ir::{Inst, Malformed, Program, count};
 use crate::thresholds::BranchPrice;
-use crate::{Dump, Way, math, passes};
+use crate::{Dump, Way, limits, math, passes};
 
 struct Pass<F> {
     name: &'static str,
@@ -62,6 +62,17 @@ const FOR_CPU_ALONG: &[ProgramPass] = &[
     DEAD_CODE,
 ];
 
+const FOR_CPU_PACKS: &[ProgramPass] = &[
+    optional("speculate_arms", |program| passes::speculate_tiny_arms(&program)),
+    optional("peel_edges", passes::peel_edges),
+    DEAD_CODE,
+    EXPAND,
+    HOIST,
+    optional("collapse_loops", passes::collapse_loops),
+    required("spell_out_accesses", |program| passes::spell_out_accesses(&program)),
+    DEAD_CODE,
+];
+
 const FOR_CPU_ACROSS: &[ProgramPass] = &[
     required("plain_loops", passes::as_plain_loops),
     optional("speculate_arms", |program| passes::speculate_cheap_arms(&program)),
@@ -96,6 +107,10 @@ pub enum Unfit {
     Malformed(#[from] Malformed),
     #[error("the program invokes a library routine, which runs only along an element's arrays")]
     InvokesRoutine,
+    #[error("the program has a routine add a product to a sum, which it does only along an element's arrays")]
+    AddsProduct,
+    #[error("the arrays of one element take over {} bytes, which is too much for a pack", limits::PACKED_BYTES)]
+    TooLarge,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -114,7 +129,7 @@ impl Pipeline {
         fn of<F>(passes: &[Pass<F>]) -> impl Iterator<Item = &'static str> {
             passes.iter().filter(|pass| pass.is_optional).map(|pass| pass.name)
         }
-        let on_programs = [ON_PROGRAM, FOR_CPU_ALONG, FOR_CPU_ACROSS].into_iter().flat_map(of);
+        let on_programs = [ON_PROGRAM, FOR_CPU_ALONG, FOR_CPU_PACKS, FOR_CPU_ACROSS].into_iter().flat_map(of);
         let mut names: Vec<_> = ON_JAXPR.into_iter().chain(of(ON_GRAPH)).chain(on_programs).collect();
         names.sort_unstable();
         names.dedup();
@@ -149,11 +164,17 @@ impl Pipeline {
 
     pub fn for_cpu(&self, program: &Program, way: Way) -> Result<CpuProgram, Unfit> {
         program.verify()?;
-        let invokes = || count(&program.body, |inst| matches!(inst, Inst::Invoke(_))) > 0;
+        let has = |test: &dyn Fn(&Inst) -> bool| count(&program.body, test) > 0;
+        let invokes = &|inst: &Inst| matches!(inst, Inst::Invoke(_));
+        let adds_product =
+            &|inst: &Inst| invokes(inst) && inst.written().iter().any(|&id| program.array(id).space.is_result());
         let passes = match way {
-            Way::Across if invokes() => return Err(Unfit::InvokesRoutine),
+            Way::Across if has(invokes) => return Err(Unfit::InvokesRoutine),
             Way::Across => FOR_CPU_ACROSS,
             Way::Along => FOR_CPU_ALONG,
+            Way::Packs if has(adds_product) => return Err(Unfit::AddsProduct),
+            Way::Packs if program.pack_bytes() > limits::PACKED_BYTES => return Err(Unfit::TooLarge),
+            Way::Packs => FOR_CPU_PACKS,
         };
         Ok(CpuProgram { way, program: self.run(passes, 301, program.clone()) })
     }

@@ -60,6 +60,24 @@ pub const ALONG: Thresholds = Thresholds {
     unrolled_factorisation: 4 * 8 * 8 * 8,
 };
 
+pub fn tune(name: &str, usual: usize) -> usize {
+    std::env::var(name).map_or(usual, |it| it.parse().unwrap())
+}
+
+pub fn packs() -> Thresholds { Thresholds {
+    way: Way::Packs,
+    is_for_team: false,
+    dissolved: tune("DIS", 16),
+    tiny: tune("TINY", 8),
+    unrolled: tune("UNR", 4),
+    window: 32,
+    cheap_choice: tune("CHO", 4),
+    reread: tune("RER", 4),
+    long_sum: 256,
+    block: [tune("B0", 3), tune("B1", 4)],
+    unrolled_factorisation: 32 * 32 * 32,
+}}
+
 /// Across, larger arrays dissolve if the function stays short. For each attempt: the largest array that dissolves, the
 /// elementwise entries for which it is worth trying, and the instructions after which it is given up.
 pub const DISSOLVING_ATTEMPTS: [(usize, usize, usize); 3] =
@@ -81,7 +99,7 @@ impl BranchPrice {
     pub fn of(way: Way) -> Self {
         match way {
             Way::Across => Self { fixed: 256.0, entry: 24.0, select: 48.0, small: DISSOLVING_ATTEMPTS[0].0 },
-            Way::Along => Self { fixed: 256.0, entry: 2.0, select: 4.0, small: 32 },
+            Way::Along | Way::Packs => Self { fixed: 256.0, entry: 2.0, select: 4.0, small: 32 },
         }
     }
 }

@@ -10,6 +10,8 @@ use crate::along::Elements;
 use crate::job::Job;
 use crate::kernels::Kernels;
 use crate::memory::Sink;
+#[cfg(machine_code)]
+use crate::packs::Packs;
 use crate::plan::{LANE_BLOCK, Plan};
 use crate::shares::{Dealing, Grain, Pace, Share};
 use crate::tile::Tiles;
@@ -29,6 +31,8 @@ enum Form {
     Across(Tiles),
     #[cfg(machine_code)]
     Along(Elements),
+    #[cfg(machine_code)]
+    Packs(Packs),
     Evaluated(Program),
 }
 
@@ -44,8 +48,10 @@ impl Engine {
             Way::Across => refuse_updates(program).map(|()| Some(Form::Across(Tiles::new(program, level, compile))))?,
             #[cfg(machine_code)]
             Way::Along => Elements::new(program, level).map(Form::Along),
+            #[cfg(machine_code)]
+            Way::Packs => refuse_updates(program).map(|()| Packs::new(program, level).map(Form::Packs))?,
             #[cfg(not(machine_code))]
-            Way::Along => None,
+            Way::Along | Way::Packs => None,
         };
         let engine = form.map_or_else(|| Self::interpreted(prepared, level), |form| Ok(Self::of(prepared, form)))?;
         #[cfg(machine_code)]
@@ -62,7 +68,7 @@ impl Engine {
         refuse_updates(program)?;
         let form = match prepared.way() {
             Way::Across => Form::Across(Tiles::new(program, level, Kernels::interpreted)),
-            Way::Along => Form::Evaluated(program.clone()),
+            Way::Along | Way::Packs => Form::Evaluated(program.clone()),
         };
         Ok(Self::of(prepared, form))
     }
@@ -73,6 +79,8 @@ impl Engine {
             Form::Across(tiles) => tiles.functions(),
             #[cfg(machine_code)]
             Form::Along(elements) => vec![("element".into(), elements.code())],
+            #[cfg(machine_code)]
+            Form::Packs(packs) => vec![("pack".into(), packs.code())],
             Form::Evaluated(_) => Vec::new(),
         }
     }
@@ -105,6 +113,8 @@ impl Engine {
             }
             #[cfg(machine_code)]
             Form::Along(elements) => along(elements.efficient(), elements.together()),
+            #[cfg(machine_code)]
+            Form::Packs(packs) => Grain { unit: packs.lanes(), ..along(packs.lanes(), packs.lanes()) },
             Form::Evaluated(_) => along(1, 1),
         };
         Self { form, grain, pace: Pace::default(), operands, results }
@@ -153,6 +163,8 @@ impl Engine {
                 let flight = code.flight(job, if cells == 0 { elements.div_ceil(dealing.threads) } else { elements });
                 job.run(all, chunks, &dealing, &|shares| flight.work(shares))
             }
+            #[cfg(machine_code)]
+            Form::Packs(packs) => job.run(all, chunks, &dealing, &|shares| packs.work(job, shares)),
             Form::Evaluated(program) => job.run(all, chunks, &dealing, &|shares| along::evaluate(program, job, shares)),
         };
         self.pace.record(elements, busy?);

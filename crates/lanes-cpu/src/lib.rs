@@ -18,6 +18,8 @@ mod level;
 #[cfg(machine_code)]
 mod machine;
 mod memory;
+#[cfg(machine_code)]
+mod packs;
 mod plan;
 mod shares;
 mod tile;

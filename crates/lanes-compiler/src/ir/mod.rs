@@ -171,6 +171,11 @@ impl Space {
         matches!(self, Self::Input(_) | Self::Shared(_) | Self::Table(_))
     }
 
+    /// Whether all elements read the same cells.
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Shared(_) | Self::Table(_))
+    }
+
     pub fn is_result(&self) -> bool {
         matches!(self, Self::Output(_) | Self::Updated(_) | Self::Sum(_))
     }
@@ -188,6 +193,11 @@ impl Array {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.len * self.cell.bytes()
+    }
+
+    /// The cell in a CPU's memory, where a sum is kept in doubles.
+    pub fn held_cell(&self) -> Cell {
+        if matches!(self.space, Space::Sum(_)) { Cell::F64 } else { self.cell }
     }
 
     /// How many cells a load or store of this type moves: one, unless it is a [word](crate::passes::pack_words).
@@ -323,6 +333,12 @@ impl Program {
     /// An upper bound on the arrays that an element holds at once. It saturates.
     pub fn local_bytes(&self) -> usize {
         self.arrays.iter().filter(|array| array.space == Space::Local).map(Array::bytes).fold(0, usize::saturating_add)
+    }
+
+    /// The same for a lane of a pack, which also holds its operands, results and sums.
+    pub fn pack_bytes(&self) -> usize {
+        let own = self.arrays.iter().filter(|array| !array.space.is_shared());
+        own.map(|array| array.len * array.held_cell().bytes()).fold(0, usize::saturating_add)
     }
 }
 

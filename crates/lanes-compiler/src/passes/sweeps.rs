@@ -16,6 +16,7 @@ const LANES: usize = 16;
 const CACHES: [usize; 2] = [16 << 10, 512 << 10];
 
 /// What each sweep does, by its counter.
+#[derive(Default)]
 pub struct Sweeps(FxHashMap<Value, SweepWork>);
 
 /// In all its steps, and in the loops inside it.

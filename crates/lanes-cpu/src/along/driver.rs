@@ -51,8 +51,8 @@ pub struct Flight<'a> {
 impl Elements {
     /// `None` if there can be no machine code.
     pub fn new(program: &Program, level: Level) -> Option<Self> {
-        let layout = Layout::of(program);
-        let (code, sites) = ElementCode::compile(program, &layout, level)?;
+        let layout = Layout::of_element(program);
+        let (code, sites) = ElementCode::compile(program, &layout, None, level)?;
         let routines = Routines::new(program, &layout, sites);
         let width = if level.name() == "avx512" { VectorWidth::Any } else { VectorWidth::AtMost256Bits };
         let program = Program { arrays: program.arrays.clone(), ..Program::default() };

@@ -1,61 +1,110 @@
-//! Where each array of one element lies. Locals whose lives do not meet share memory, which keeps them in cache.
+//! Where each array of one element, or of one pack, lies. Arrays whose lives do not meet share memory, which keeps them
+//! in cache.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use lanes_compiler::ir::{ArrayId, Program, Space};
-use lanes_compiler::passes::lives;
-use rustc_hash::FxHashMap;
+use lanes_compiler::passes::{Divergence, lives};
 
 use crate::workspace::ALIGNMENT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Site {
-    /// An offset among the element's locals. A vector's worth of memory after the array is its own too.
+    /// An offset among the locals. A vector's worth of memory after the array is its own too.
     Local(usize),
+    /// An offset there, of an array with a cell for each lane of a pack in every entry. One spare entry follows it.
+    Interleaved(usize),
     /// An index into [`Layout::buffers`].
     Buffer(usize),
 }
 
 pub struct Layout {
     /// For each array that the program touches.
-    pub sites: Vec<Site>,
-    /// The arrays that lie outside the element's memory.
+    pub sites: Vec<Option<Site>>,
+    /// The arrays that lie outside the workspace.
     pub buffers: Vec<ArrayId>,
+    /// How many elements run together. A pack's locals start with a mask of 4 bytes for each.
+    pub lanes: usize,
     /// It saturates, at a size that no allocation can have.
     pub local_bytes: usize,
 }
 
 impl Layout {
-    pub fn of(program: &Program) -> Self {
-        let mut layout =
-            Self { sites: vec![Site::Local(0); program.arrays.len()], buffers: Vec::new(), local_bytes: 0 };
-        let mut locals = Vec::new();
-        for (id, span) in lives(program).into_iter().enumerate().filter_map(|(id, span)| Some((id, span?))) {
-            if program.arrays[id].space == Space::Local {
-                locals.push((span.start, span.end, id));
-            } else {
-                layout.sites[id] = Site::Buffer(layout.buffers.len());
-                layout.buffers.push(ArrayId(id));
+    pub fn of_element(program: &Program) -> Self {
+        Self::new(program, 1, |_| false)
+    }
+
+    /// The lanes' operands and results are among the locals.
+    pub fn of_pack(program: &Program, divergence: &Divergence, lanes: usize) -> Self {
+        Self::new(program, lanes, |id| divergence.has_lanes(id))
+    }
+
+    fn new(program: &Program, lanes: usize, has_lanes: impl Fn(ArrayId) -> bool) -> Self {
+        let (mut sites, mut buffers, mut locals) = (vec![None; program.arrays.len()], Vec::new(), Vec::new());
+        for (id, span) in lives(program).into_iter().enumerate().filter_map(|(id, span)| Some((ArrayId(id), span?))) {
+            match (&program.array(id).space, has_lanes(id)) {
+                (Space::Local, _) => locals.push((span.start, span.end, id)),
+                (_, true) => locals.push((0, usize::MAX, id)),
+                (_, false) => {
+                    sites[id.0] = Some(Site::Buffer(buffers.len()));
+                    buffers.push(id);
+                }
             }
         }
         locals.sort_unstable();
-        let (mut in_use, mut free) =
-            (BinaryHeap::<Reverse<(usize, usize, usize)>>::new(), FxHashMap::<usize, Vec<usize>>::default());
-        for (start, end, id) in locals {
-            while let Some(&Reverse((_, size, offset))) = in_use.peek().filter(|Reverse((end, ..))| *end <= start) {
-                in_use.pop();
-                free.entry(size).or_default().push(offset);
-            }
-            let size = program.arrays[id].bytes().next_multiple_of(ALIGNMENT) + ALIGNMENT;
-            let offset = free.get_mut(&size).and_then(Vec::pop).unwrap_or_else(|| {
-                let offset = layout.local_bytes;
-                layout.local_bytes = offset.saturating_add(size).min(isize::MAX as usize);
-                offset
-            });
-            layout.sites[id] = Site::Local(offset);
-            in_use.push(Reverse((end, size, offset)));
+        let (mut in_use, mut heap) = (BinaryHeap::<Reverse<(usize, usize, usize)>>::new(), Heap::default());
+        if lanes > 1 {
+            heap.take((4 * lanes).next_multiple_of(ALIGNMENT));
         }
-        layout
+        for (start, end, id) in locals {
+            while let Some(&Reverse((_, offset, size))) = in_use.peek().filter(|Reverse((end, ..))| *end <= start) {
+                in_use.pop();
+                heap.give_back(offset, size);
+            }
+            let array = program.array(id);
+            let (size, site): (_, fn(usize) -> Site) = match has_lanes(id) {
+                true => ((array.len + 1).saturating_mul(lanes * array.held_cell().bytes()), Site::Interleaved),
+                false => (array.bytes() + ALIGNMENT, Site::Local),
+            };
+            let size = size.min(isize::MAX as usize).next_multiple_of(ALIGNMENT);
+            let offset = heap.take(size);
+            sites[id.0] = Some(site(offset));
+            in_use.push(Reverse((end, offset, size)));
+        }
+        Self { sites, buffers, lanes, local_bytes: heap.end }
+    }
+}
+
+/// First fit, so that the front of the memory is used again and again.
+#[derive(Default)]
+struct Heap {
+    /// The size of each gap, by its offset.
+    gaps: BTreeMap<usize, usize>,
+    end: usize,
+}
+
+impl Heap {
+    fn take(&mut self, size: usize) -> usize {
+        let fitting = self.gaps.iter().find(|&(&offset, &gap)| gap >= size || offset + gap == self.end);
+        let (offset, gap) = fitting.map_or((self.end, 0), |(&offset, &gap)| (offset, gap));
+        self.gaps.remove(&offset);
+        if gap > size {
+            self.gaps.insert(offset + size, gap - size);
+        }
+        self.end = self.end.max(offset.saturating_add(size).min(isize::MAX as usize));
+        offset
+    }
+
+    fn give_back(&mut self, offset: usize, size: usize) {
+        // Memory that has saturated is never allocated, so its offsets do not matter.
+        if self.end == isize::MAX as usize {
+            return;
+        }
+        let size = size + self.gaps.remove(&(offset + size)).unwrap_or(0);
+        match self.gaps.range_mut(..offset).next_back() {
+            Some((&before, gap)) if before + *gap == offset => *gap += size,
+            _ => _ = self.gaps.insert(offset, size),
+        }
     }
 }

@@ -107,7 +107,7 @@ fn number_of(known: &mut Vec<ProductWith>, wanted: ProductWith) -> usize {
 }
 
 fn local_bytes(program: &Program, layout: &Layout, id: ArrayId) -> Option<Range<usize>> {
-    let Site::Local(offset) = layout.sites[id.0] else { return None };
+    let Site::Local(offset) = layout.sites[id.0]? else { return None };
     Some(offset..offset.saturating_add(program.array(id).bytes()))
 }
 

@@ -120,7 +120,7 @@ pub(super) enum General {
 /// What decides a jump. The register that it looks at is the instruction's first source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Test {
-    /// A scalar `Bool`.
+    /// A scalar `Bool`, or whether a mask has any lane.
     Truth,
     /// Whether a general register is less than this.
     Below(usize),

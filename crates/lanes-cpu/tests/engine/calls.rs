@@ -30,7 +30,7 @@ fn call(elements: usize) -> Trial {
     Trial { elements, operands: vec![(bytes, flat(elements, elements))], results: vec![flat(elements, 1)] }
 }
 
-const WAYS: [Way; 2] = [Way::Across, Way::Along];
+const WAYS: [Way; 3] = [Way::Across, Way::Along, Way::Packs];
 
 fn run(program: &Program, way: Way, call: &Trial, threads: usize) -> Result<Vec<Vec<u8>>, Error> {
     call.run(program, &crate::harness::engine(program, way), threads)

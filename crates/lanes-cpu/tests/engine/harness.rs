@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::{Array, Cell, Evaluator, Program, Space};
-use lanes_compiler::{Dump, Pipeline, Way};
+use lanes_compiler::{Dump, Pipeline, Unfit, Way};
 use lanes_cpu::{Engine, Error, Level, Operand, Pool, Target};
 
 pub struct Threads(pub usize);
@@ -48,9 +48,9 @@ pub fn engine(program: &Program, way: Way) -> Engine {
 /// In each way that can run the program: the interpreter at every level, and machine code at each that has it.
 pub fn engines(program: &Program) -> Vec<(String, Engine)> {
     let mut engines = Vec::new();
-    for way in [Way::Across, Way::Along] {
+    for way in [Way::Across, Way::Along, Way::Packs] {
         let prepared = &match Pipeline::default().for_cpu(program, way) {
-            Err(lanes_compiler::Unfit::InvokesRoutine) => continue,
+            Err(Unfit::InvokesRoutine | Unfit::AddsProduct) => continue,
             outcome => outcome.unwrap(),
         };
         for level in Level::available() {

@@ -19,6 +19,9 @@ pub fn budgets(graph: &Graph, &Goal { way, is_for_team, .. }: &Goal) -> Vec<Budg
     if way == Way::Along {
         return vec![Budget { thresholds: Thresholds { is_for_team, ..ALONG }, instructions: limits::INSTRUCTIONS }];
     }
+    if way == Way::Packs {
+        return vec![Budget { thresholds: crate::thresholds::packs(), instructions: limits::INSTRUCTIONS }];
+    }
     let (mut lens, mut elementwise) = (Vec::new(), Vec::new());
     graph.main.walk(&mut |op| {
         lens.extend(op.results.iter().map(|&id| graph.types[id].len()));

@@ -72,7 +72,7 @@ impl Arrays {
     /// An array that will be read more than once, stored unless computing it again is cheaper.
     pub fn for_rereading(&mut self, tensor: Tensor) -> Result<Tensor> {
         let (cost, len) = (tensor.node.cost, tensor.len());
-        let can_hold = self.thresholds.way == Way::Along || len <= limits::ARRAY_VALUES;
+        let can_hold = self.thresholds.way != Way::Across || len <= limits::ARRAY_VALUES;
         let is_table = tensor.node.is_direct && len > SMALL_TABLE && self.thresholds.way == Way::Across;
         let is_dear = cost > if len > HUGE || is_table { CHEAP } else { self.thresholds.reread };
         if is_dear && can_hold && matches!(tensor.node.form, Form::Lazy(_)) {

@@ -59,11 +59,12 @@ impl Arrays {
         options: &Attributes,
         args: &[Tensor],
     ) -> Result<Option<Vec<Tensor>>> {
-        let found = method(name, options, args).filter(|_| self.thresholds.way == Way::Along);
+        let found = method(name, options, args).filter(|_| self.thresholds.way != Way::Across);
         let Some(((method, batch), precision)) = found.zip(args.first().and_then(|arg| precision(arg.ty.dtype))) else {
             return Ok(None);
         };
-        if args.iter().all(|arg| arg.len() <= routines::FACTORED) || args.iter().any(|arg| arg.len() == 0) {
+        let most = if self.thresholds.way == Way::Packs { 1024 } else { routines::FACTORED };
+        if args.iter().all(|arg| arg.len() <= most) || args.iter().any(|arg| arg.len() == 0) {
             return Ok(None);
         }
         // Lane code picks the signs of vectors as LAPACK's iteration does, which LAPACK itself gives up on large matrices.

@@ -159,7 +159,7 @@ impl Arrays {
 
     /// Transforms the last dimensions, which have these lengths in the signal.
     pub fn fourier(&mut self, ty: &TensorType, transform: Transform, lengths: &[usize], x: &Tensor) -> Result<Tensor> {
-        if self.thresholds.way != Way::Along {
+        if self.thresholds.way == Way::Across {
             return Err(Error::unsupported("the engine has it only on x86-64 CPUs"));
         }
         let (last, len) = (ty.rank() - 1, lengths[lengths.len() - 1]);

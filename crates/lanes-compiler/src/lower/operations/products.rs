@@ -35,7 +35,7 @@ impl Arrays {
             self.prepare_to_reread(std::slice::from_ref(operand))?;
         }
         let dissolves = self.unrolling(ty.len(), count) == ty.len();
-        if dissolves && self.thresholds.way == Way::Along {
+        if dissolves && self.thresholds.way != Way::Across {
             let positions: Vec<_> =
                 (0..ty.len()).map(|at| Index::at(at).coordinates(&mut self.builder, &ty.shape)).collect();
             let entries = self.dot_at(ty, dot, args, &positions)?;

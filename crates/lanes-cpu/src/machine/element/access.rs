@@ -1,10 +1,12 @@
 //! Loads and stores: of one cell, of consecutive or evenly spaced cells, or of any cell for each lane.
 
 use lanes_compiler::ir::{Cell, Op, Space, Type, Value};
+use lanes_compiler::passes::Affine;
 use smallvec::{SmallVec, smallvec};
 
 use super::address::{Access, Reach, Spot};
-use super::{Held, Writer};
+use super::{Groups, Held, Writer};
+use crate::along::Site;
 use crate::machine::Isa;
 use crate::machine::body::{Address, Class, Kind, LaneAction, Pointer, Reg, Transfer};
 use crate::machine::registers::{Group, Parts};
@@ -12,6 +14,9 @@ use crate::machine::target::{Helper, InstructionSet, Sequences};
 
 impl Writer<'_> {
     pub(super) fn load(&mut self, access: Access) -> Held {
+        if let Site::Interleaved(_) = self.site(access) {
+            return self.load_lanes(access);
+        }
         let (form, spacing) = self.form(access);
         if spacing == Some(0) {
             let spot = self.spot(access, &form);
@@ -22,14 +27,20 @@ impl Writer<'_> {
             Reach::Spaced(spot, apart) => {
                 Held::Vector(self.for_each_group(|this, group| this.load_spaced(&spot, apart, group)))
             }
-            Reach::Scattered => self.gather(access),
+            Reach::Scattered => {
+                let (spot, indices) = (self.base(access, &Affine::default()), self.groups(access.index));
+                Held::Vector(self.gather(access, &spot, &indices))
+            }
         }
     }
 
     pub(super) fn store(&mut self, access: Access, value: Value) {
-        let (values, adds) = (self.groups(value), matches!(self.program.array(access.array).space, Space::Sum(_)));
+        if let Site::Interleaved(_) = self.site(access) {
+            return self.store_lanes(access, value);
+        }
+        let adds = matches!(self.program.array(access.array).space, Space::Sum(_));
         let (form, spacing) = self.form(access);
-        if self.strip.is_none() {
+        if self.strip.is_none() || self.divergence.is_some() {
             let spot = self.spot(access, &form);
             let mut value = self.scalar(value);
             if adds {
@@ -38,6 +49,7 @@ impl Writer<'_> {
             }
             return self.transfer(Transfer::Store, &spot, 0, &[], &value.parts);
         }
+        let values = self.groups(value);
         let stored = |this: &mut Self, old: Option<Group>, group: usize| {
             old.map_or(values[group].clone(), |old| this.added(&old, &values[group]))
         };
@@ -52,7 +64,10 @@ impl Writer<'_> {
                 let value = stored(this, old, group);
                 this.store_spaced(&spot, apart, group, &value);
             }),
-            Reach::Scattered => self.scatter(access, &values, adds),
+            Reach::Scattered => {
+                let (spot, indices) = (self.base(access, &Affine::default()), self.groups(access.index));
+                self.scatter(&spot, &indices, &values, adds)
+            }
         }
     }
 
@@ -120,7 +135,7 @@ impl Writer<'_> {
         (0..=usize::from(wide)).filter_map(part).collect()
     }
 
-    fn load_run(&mut self, spot: &Spot, group: usize) -> Group {
+    pub(super) fn load_run(&mut self, spot: &Spot, group: usize) -> Group {
         let mut loaded = Group { constant: None, ..self.selector.constant(spot.cell.ty(), 0) };
         for (part, (skipped, cells)) in self.run_parts(spot.cell, group, spot.may_overread).into_iter().enumerate() {
             let mask = cells.filter(|_| Isa::MASKS_LOADS).map(|cells| self.first_lanes(cells, spot.cell.bytes() == 8));
@@ -131,7 +146,7 @@ impl Writer<'_> {
         loaded
     }
 
-    fn store_run(&mut self, spot: &Spot, group: usize, value: &Group) {
+    pub(super) fn store_run(&mut self, spot: &Spot, group: usize, value: &Group) {
         let packs = self.packs(spot.cell);
         let parts = if packs { smallvec![self.selector.packed(value, spot.cell.bytes())] } else { value.parts.clone() };
         for (&part, (skipped, cells)) in parts.iter().zip(self.run_parts(spot.cell, group, spot.may_overwrite)) {
@@ -179,20 +194,19 @@ impl Writer<'_> {
         if term.ty == Type::F64 { term.clone() } else { self.selector.apply(Op::Convert, &[term], Type::F64) }
     }
 
-    fn added(&mut self, sum: &Group, term: &Group) -> Group {
+    pub(super) fn added(&mut self, sum: &Group, term: &Group) -> Group {
         let term = self.widened(term);
         self.selector.apply(Op::Add, &[sum, &term], Type::F64)
     }
 
-    fn gather(&mut self, access: Access) -> Held {
-        let (spot, indices) = (self.start(access), self.groups(access.index));
+    pub(super) fn gather(&mut self, access: Access, spot: &Spot, indices: &[Group]) -> Groups {
         let (ty, is_short) = (spot.cell.ty(), i32::try_from(self.program.array(access.array).len).is_ok());
-        Held::Vector(self.for_each_group(|this, group| {
+        self.for_each_group(|this, group| {
             let (mut indices, lanes) = (indices[group].clone(), this.selector.lanes_in_use());
             let loaded: Parts = (0..ty.bits() / 32).map(|_| this.result(false)).collect();
             if !Isa::HAS_GATHERS || spot.cell.bytes() < 4 || !is_short {
                 let by_lane = Transfer::ByLane { action: LaneAction::Load, lanes, index_parts: indices.parts.len() };
-                this.transfer(by_lane, &spot, 0, &loaded, &indices.parts);
+                this.transfer(by_lane, spot, 0, &loaded, &indices.parts);
                 return Group::new(ty, loaded);
             }
             if indices.ty == Type::I64 {
@@ -207,14 +221,13 @@ impl Writer<'_> {
                 };
                 let mask = this.first_lanes(this.lanes_of_part(lanes, wide, part).0, wide);
                 let worn = this.selector.code.register(this.selector.class(Type::Bool));
-                this.transfer(Transfer::Gather, &spot, 0, &[to, worn], &[own, mask]);
+                this.transfer(Transfer::Gather, spot, 0, &[to, worn], &[own, mask]);
             }
             Group::new(ty, loaded)
-        }))
+        })
     }
 
-    fn scatter(&mut self, access: Access, values: &[Group], adds: bool) {
-        let (spot, indices) = (self.start(access), self.groups(access.index));
+    pub(super) fn scatter(&mut self, spot: &Spot, indices: &[Group], values: &[Group], adds: bool) {
         self.for_each_group(|this, group| {
             let (action, value, spare) = match adds {
                 true => (LaneAction::Add, this.widened(&values[group]), Some(this.result(true))),
@@ -225,7 +238,7 @@ impl Writer<'_> {
                 lanes: this.selector.lanes_in_use(),
                 index_parts: indices[group].parts.len(),
             };
-            this.transfer(by_lane, &spot, 0, spare.as_slice(), &[&indices[group].parts[..], &value.parts].concat());
+            this.transfer(by_lane, spot, 0, spare.as_slice(), &[&indices[group].parts[..], &value.parts].concat());
         })
     }
 }

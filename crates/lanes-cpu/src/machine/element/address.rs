@@ -1,6 +1,6 @@
 //! Where the cells of a load or store lie, and which of them a strip can move together.
 
-use lanes_compiler::ir::{ArrayId, Cell, Space, Type, Value};
+use lanes_compiler::ir::{ArrayId, Cell, Type, Value};
 use lanes_compiler::passes::Affine;
 use smallvec::{SmallVec, smallvec};
 
@@ -55,7 +55,10 @@ impl Writer<'_> {
         let end = bounds.most + access.width as i128;
         assert!(bounds.least >= 0 && end <= len as i128, "an index is not known to be inside its array");
         let form = self.indices.affine(access.index);
-        let spacing = self.strip.as_ref().map_or(Some(0), |strip| form.spacing(strip.counter, |it| self.varies(it)));
+        let spacing = self.strip.as_ref().map_or(Some(0), |strip| match strip.counter {
+            Some(counter) => form.spacing(counter, |it| self.varies(it)),
+            None => form.strides.iter().all(|&(value, _)| !self.varies(value)).then_some(0),
+        });
         (form, spacing)
     }
 
@@ -85,13 +88,10 @@ impl Writer<'_> {
 
     /// In a strip, that of the strip's first step.
     pub(super) fn spot(&mut self, access: Access, form: &Affine) -> Spot {
-        let (declared, site) = (self.program.array(access.array), self.layout.sites[access.array.0]);
-        let cell = match declared.space {
-            Space::Sum(_) => Cell::F64,
-            _ if access.width > 1 => Cell::I64,
-            _ => declared.cell,
-        };
-        let unit = (cell.bytes() / access.width) as i64;
+        let (declared, site) = (self.program.array(access.array), self.site(access));
+        let cell = if access.width > 1 { Cell::I64 } else { declared.held_cell() };
+        let lanes = if let Site::Interleaved(_) = site { self.layout.lanes } else { 1 };
+        let unit = (lanes * cell.bytes() / access.width) as i64;
         let (mut first, mut terms) = (form.offset, SmallVec::<[_; 3]>::new());
         for &(value, stride) in &form.strides {
             let Counter { register, offset } = self.counters.get(&value).copied().unwrap_or_else(|| {
@@ -112,7 +112,7 @@ impl Writer<'_> {
         let may_overwrite = is_local && terms.is_empty() && first + (steps * access.width) as i64 == len as i64;
 
         let (mut base, start) = match site {
-            Site::Local(offset) => (None, offset as i64 - self.layout.local_bytes as i64),
+            Site::Local(offset) | Site::Interleaved(offset) => (None, offset as i64 - self.layout.local_bytes as i64),
             Site::Buffer(number) => (
                 Some(
                     self.selector
@@ -147,14 +147,29 @@ impl Writer<'_> {
         Spot { cell, pointer, registers, may_overread, may_overwrite }
     }
 
-    /// The address of an array's first cell, with no index register.
-    pub(super) fn start(&mut self, access: Access) -> Spot {
-        let mut spot = self.spot(access, &Affine::default());
-        if spot.pointer.scale.take().is_some() {
+    /// An address with no index register, for each lane to add its own to.
+    pub(super) fn base(&mut self, access: Access, form: &Affine) -> Spot {
+        let mut spot = self.spot(access, form);
+        if let Some(scale) = spot.pointer.scale.take() {
+            let mut index = spot.registers.pop().expect("the pointer has an index");
+            if scale > 1 {
+                index = self.general(General::Times(scale.into()), &[index]);
+            }
             let own = self.selector.code.load(Class::GENERAL, Address::Scalar { offset: OWN_ADDRESS, wide: true });
-            (spot.registers, spot.pointer.has_base) =
-                (smallvec![self.general(General::Sum, &[own, spot.registers[0]])], true);
+            let base = spot.registers.pop().unwrap_or(own);
+            (spot.registers, spot.pointer.has_base) = (smallvec![self.general(General::Sum, &[base, index])], true);
         }
         spot
+    }
+
+    pub(super) fn site(&self, access: Access) -> Site {
+        self.layout.sites[access.array.0].expect("the program touches the array")
+    }
+
+    /// Where a pack tells a routine its lanes.
+    pub(super) fn spot_of_mask(&self) -> Spot {
+        let displacement = -i32::try_from(self.layout.local_bytes).expect("a pack's size is limited");
+        let pointer = Pointer { has_base: false, scale: None, displacement };
+        Spot { cell: Cell::I32, pointer, registers: Parts::new(), may_overread: false, may_overwrite: false }
     }
 }

@@ -1,11 +1,11 @@
 //! Switches, and loops that take one step at a time.
 
 use lanes_compiler::ir::{Block, ForEach, Inst, Loop, Switch, Type, Value, count};
+use smallvec::smallvec;
 
 use super::{Counter, Groups, Held, Writer};
 use crate::machine::body::{Address, Class, Control, General, Kind, Reg, Test};
 use crate::machine::registers::Group;
-use crate::machine::select::Shape;
 
 /// A loop of at most so many steps, and so many instructions in all, is written out.
 const UNROLLED: [usize; 2] = [4, 96];
@@ -38,24 +38,32 @@ fn work(block: &Block) -> f64 {
 }
 
 impl Writer<'_> {
-    pub(super) fn state(&mut self, values: &[Value]) -> State {
-        values.iter().map(|&value| self.groups(value)).collect()
+    /// Values in the form of those that they will become.
+    pub(super) fn state(&mut self, values: &[Value], like: &[Value]) -> State {
+        let form = |(&value, &like): (&Value, &Value)| match self.is_vector(like) {
+            true => self.groups(value),
+            false => smallvec![self.scalar(value)],
+        };
+        values.iter().zip(like).map(form).collect()
     }
 
-    fn define_all(&mut self, values: &[Value], state: State) {
+    pub(super) fn define_all(&mut self, values: &[Value], state: State) {
         values.iter().zip(state).for_each(|(&value, groups)| self.define(value, groups));
     }
 
-    pub(super) fn block(&mut self, params: &[Value], state: State, block: &Block) -> State {
+    /// Returns what it yields, in the form of the values `like`.
+    pub(super) fn block(&mut self, params: &[Value], state: State, block: &Block, like: &[Value]) -> State {
         self.define_all(params, state);
+        self.depth += 1;
         self.insts(&block.insts);
-        self.state(&block.yields)
+        self.depth -= 1;
+        self.state(&block.yields, like)
     }
 
     /// All paths must agree on the number of registers, so a mask goes in one.
-    fn registers(&mut self, state: &mut State) -> Vec<Reg> {
+    pub(super) fn registers(&mut self, state: &mut State) -> Vec<Reg> {
         for group in state.iter_mut().flatten().filter(|group| group.ty == Type::Bool && group.parts.len() > 1) {
-            self.selector.shape = Shape::Group { first_lane: 0, lanes: self.selector.isa.group_lanes() };
+            self.selector.shape = self.whole_group();
             group.parts = self.selector.mask(group, 1);
         }
         state.iter().flatten().flat_map(|group| group.parts.clone()).collect()
@@ -65,12 +73,12 @@ impl Writer<'_> {
         let selector = self.scalar(switch.selector);
         let test = if selector.ty == Type::Bool { Test::Truth } else { Test::Index(switch.arms.len()) };
         let results = self.choose(test, &selector, switch.arms.len(), &mut |this, arm| {
-            this.block(&[], State::new(), &switch.arms[arm])
+            this.block(&[], State::new(), &switch.arms[arm], &switch.results)
         });
         self.define_all(&switch.results, results);
     }
 
-    fn choose(
+    pub(super) fn choose(
         &mut self,
         test: Test,
         selector: &Group,
@@ -90,14 +98,15 @@ impl Writer<'_> {
 
     pub(super) fn repeat(&mut self, repeat: &Loop) {
         let mut arm = |this: &mut Self, enters: usize| {
-            let mut state = this.state(&repeat.init);
+            let mut state = this.state(&repeat.init, &repeat.params);
             if enters == 0 {
                 return state;
             }
             let init = this.registers(&mut state);
             let params = refilled(state, &this.selector.code.begin_loop(&init, false, true));
-            let mut state = this.block(&repeat.params, params, &repeat.body);
+            let mut state = this.block(&repeat.params, params, &repeat.body, &repeat.params);
             let (again, yields) = (this.scalar(repeat.again), this.registers(&mut state));
+            this.selector.forget_masks();
             refilled(state, &this.selector.code.end_loop(Test::Truth, again.parts[0], &yields))
         };
         let enter = self.scalar(repeat.enter);
@@ -112,9 +121,9 @@ impl Writer<'_> {
     pub(super) fn step_by_step(&mut self, each: &ForEach) {
         let step = &mut |this: &mut Self, counter, state| {
             this.values[each.counter.index()] = Some(Held::Scalar(this.set_counter(each.counter, counter)));
-            this.block(&each.params, state, &each.body)
+            this.block(&each.params, state, &each.body, &each.params)
         };
-        let init = self.state(&each.init);
+        let init = self.state(&each.init, &each.params);
         let results = if each.count <= UNROLLED[0] && each.count * size(&each.body) <= UNROLLED[1] {
             (0..each.count).fold(init, |state, offset| step(self, Counter { register: None, offset }, state))
         } else {
@@ -146,7 +155,7 @@ impl Writer<'_> {
 }
 
 /// A state of the same form, in other registers.
-fn refilled(mut state: State, registers: &[Reg]) -> State {
+pub(super) fn refilled(mut state: State, registers: &[Reg]) -> State {
     state.iter_mut().flatten().for_each(|group| group.constant = None);
     state.iter_mut().flatten().flat_map(|group| &mut group.parts).zip(registers).for_each(|(part, &new)| *part = new);
     state

@@ -1,15 +1,21 @@
-//! The whole program of one element as one function: scalar code, with vector loops over its arrays.
+//! The whole program as one function.
+//!
+//! For one element it is scalar code, with vector loops over its arrays. For a pack it is all one strip, whose lanes
+//! are elements: what they have in common stays scalar, and every loop takes its steps one by one.
 
 mod access;
 mod address;
 mod control;
+mod interleaved;
+mod masks;
 mod sweep;
 
 use lanes_compiler::ir::{Inst, Invoke, Op, Program, Type, Value};
-use lanes_compiler::passes::{Indices, Sweeps};
+use lanes_compiler::passes::{Divergence, Indices, Sweeps};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use self::masks::Mask;
 use super::assembler::Assembler;
 use super::body::{Class, Control, General, Kind, Reg};
 use super::executable::pointer_slot;
@@ -36,9 +42,10 @@ struct Counter {
     offset: usize,
 }
 
-/// The steps of a sweep that are written together.
+/// The steps of a sweep that are written together, or the elements of a pack.
 struct Strip {
-    counter: Value,
+    /// That of the sweep.
+    counter: Option<Value>,
     /// How many steps each group holds. Only the last may be short.
     lanes: SmallVec<[usize; 4]>,
 }
@@ -48,6 +55,11 @@ struct Writer<'a> {
     program: &'a Program,
     indices: &'a Indices<'a>,
     sweeps: Sweeps,
+    /// Only for a pack.
+    divergence: Option<&'a Divergence>,
+    mask: Option<Mask>,
+    /// How many blocks are open.
+    depth: usize,
     layout: &'a Layout,
     values: Vec<Option<Held>>,
     counters: FxHashMap<Value, Counter>,
@@ -56,22 +68,31 @@ struct Writer<'a> {
 }
 
 impl ElementCode {
+    pub fn lanes_of_pack(level: Level) -> Option<usize> {
+        let groups: usize = std::env::var("GROUPS_").map_or(1, |it| it.parse().unwrap());
+        Isa::of(level).map(|isa| groups * isa.group_lanes())
+    }
+
     /// The code, and what it pauses for at each site. `None` if the level has no encoder or the system refuses
     /// executable memory.
     ///
     /// # Panics
     /// Unless the program's fills and copies are loops, and the bounds of each index are inside its array.
-    pub fn compile(program: &Program, layout: &Layout, level: Level) -> Option<(Self, Vec<Invoke>)> {
+    pub fn compile(program: &Program, layout: &Layout, divergence: Option<&Divergence>, level: Level) -> Option<(Self, Vec<Invoke>)> {
         let (isa, indices) = (Isa::of(level)?, &Indices::of(program));
+        let whole = isa.group_lanes();
         let mut writer = Writer {
             selector: Selector::new(isa),
             program,
             indices,
-            sweeps: Sweeps::of(program, indices),
+            sweeps: if divergence.is_some() { Sweeps::default() } else { Sweeps::of(program, indices) },
+            divergence,
+            mask: None,
+            depth: 0,
             layout,
             values: vec![None; program.values.len()],
             counters: FxHashMap::default(),
-            strip: None,
+            strip: divergence.map(|_| Strip { counter: None, lanes: smallvec![whole; layout.lanes / whole] }),
             sites: Vec::new(),
         };
         writer.insts(&program.body);
@@ -91,11 +112,16 @@ impl Writer<'_> {
                     self.values[dst.index()] = Some(self.load(self.access(*array, *index, *dst)))
                 }
                 Inst::Store { array, index, value } => self.store(self.access(*array, *index, *value), *value),
+                Inst::Switch(switch) if self.splits(inst) => self.masked_switch(switch),
+                Inst::Loop(repeat) if self.splits(inst) => self.masked_loop(repeat),
                 Inst::Switch(switch) => self.switch(switch),
                 Inst::Loop(repeat) => self.repeat(repeat),
                 Inst::ForEach(each) if self.strip.is_none() && self.sweeps.work(each).is_some() => self.sweep(each),
                 Inst::ForEach(each) => self.step_by_step(each),
                 Inst::Invoke(invoke) => {
+                    if self.divergence.is_some() {
+                        self.store_mask();
+                    }
                     self.selector.code.push(Kind::Control(Control::Pause(self.sites.len())), &[], &[]);
                     self.sites.push((**invoke).clone());
                 }
@@ -107,15 +133,40 @@ impl Writer<'_> {
     fn apply(&mut self, dst: Value, op: Op, args: &[Value]) {
         let ty = self.program.values.ty(dst);
         let held = if args.iter().any(|&arg| self.varies(arg)) {
-            let args: SmallVec<[Groups; 4]> = args.iter().map(|&arg| self.groups(arg)).collect();
-            Held::Vector(self.for_each_group(|this, group| {
-                this.selector.apply(op, &args.iter().map(|arg| &arg[group]).collect::<SmallVec<[_; 4]>>(), ty)
-            }))
+            let mut args: SmallVec<[Groups; 4]> = args.iter().map(|&arg| self.groups(arg)).collect();
+            if let Op::Patch(_) = op {
+                // Idle lanes hold garbage, which is often a rare argument.
+                args[0] = self.active(args[0].clone());
+            }
+            Held::Vector(self.lanewise(op, &args.iter().collect::<SmallVec<[_; 4]>>(), ty))
         } else {
             let args: SmallVec<[Group; 4]> = args.iter().map(|&arg| self.scalar(arg)).collect();
             Held::Scalar(self.selector.apply(op, &args.iter().collect::<SmallVec<[_; 4]>>(), ty))
         };
         self.values[dst.index()] = Some(held);
+    }
+
+    fn lanewise(&mut self, op: Op, args: &[&Groups], ty: Type) -> Groups {
+        self.for_each_group(|this, group| {
+            this.selector.apply(op, &args.iter().map(|arg| &arg[group]).collect::<SmallVec<[_; 4]>>(), ty)
+        })
+    }
+
+    fn splat(&mut self, ty: Type, bits: u64) -> Groups {
+        self.for_each_group(|this, _| this.selector.constant(ty, bits))
+    }
+
+    fn whole_group(&self) -> Shape {
+        Shape::Group { first_lane: 0, lanes: self.selector.isa.group_lanes() }
+    }
+
+    fn splits(&self, inst: &Inst) -> bool {
+        self.divergence.is_some_and(|divergence| divergence.splits(inst))
+    }
+
+    /// Whether a loop's parameter, or the result of a loop or a switch, is to be held in vectors.
+    fn is_vector(&self, value: Value) -> bool {
+        self.divergence.map_or(self.strip.is_some(), |divergence| divergence.varies(value))
     }
 
     fn varies(&self, value: Value) -> bool {
@@ -156,7 +207,7 @@ impl Writer<'_> {
 
     fn define(&mut self, value: Value, mut groups: Groups) {
         self.values[value.index()] =
-            Some(if self.strip.is_some() { Held::Vector(groups) } else { Held::Scalar(groups.remove(0)) });
+            Some(if self.is_vector(value) { Held::Vector(groups) } else { Held::Scalar(groups.remove(0)) });
     }
 
     /// A scalar in every lane. This leaves the selector set to whole groups.

@@ -18,7 +18,7 @@ impl Writer<'_> {
         let Order::Any(merges) = &each.order else { unreachable!("the steps of a sweep may run in any order") };
         let lanes = self.selector.isa.group_lanes();
         let groups = self.groups_to_interleave(each).min(each.count.div_ceil(lanes));
-        self.selector.shape = Shape::Group { first_lane: 0, lanes };
+        self.selector.shape = self.whole_group();
         let identity = |(op, &param): (&Op, _)| {
             let ty = self.program.values.ty(param);
             smallvec![self.selector.constant(ty, op.identity(ty).expect("the merges were verified")); groups]
@@ -66,7 +66,7 @@ impl Writer<'_> {
         let lanes: SmallVec<[_; 4]> = (0..steps).step_by(whole).map(|first| whole.min(steps - first)).collect();
         let first = self.set_counter(each.counter, counter);
         let first = self.spread(&first);
-        self.strip = Some(Strip { counter: each.counter, lanes: lanes.clone() });
+        self.strip = Some(Strip { counter: Some(each.counter), lanes: lanes.clone() });
         let numbers = self.for_each_group(|this, group| {
             let counting =
                 |part| Address::Counting { first: (group * whole + part * whole / 2) as u64, wide: ty.bits() == 64 };
@@ -75,7 +75,7 @@ impl Writer<'_> {
         });
         self.define(each.counter, numbers);
         let reached = state.iter().map(|groups| groups[..lanes.len()].iter().cloned().collect()).collect();
-        for (old, new) in state.iter_mut().zip(self.block(&each.params, reached, &each.body)) {
+        for (old, new) in state.iter_mut().zip(self.block(&each.params, reached, &each.body, &each.params)) {
             self.for_each_group::<_, ()>(|this, group| {
                 old[group] = this.in_first_lanes(lanes[group], &new[group], &old[group])
             });

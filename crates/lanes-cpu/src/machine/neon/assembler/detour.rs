@@ -73,7 +73,7 @@ impl Assembler {
     }
 
     /// Leaves the low 16 bits of each lane in `TESTED`.
-    fn test_lanes(&mut self, vector: u8) {
+    pub(super) fn test_lanes(&mut self, vector: u8) {
         emit!(self, xtn V(SPARE_VECTOR).h4, V(vector).s4);
         emit!(self, fmov X(TESTED), D(SPARE_VECTOR));
     }

@@ -40,6 +40,7 @@ impl Elements for Assembler {
     fn test(&mut self, test: Test, tested: Physical) {
         match test {
             Test::Below(limit) => self.compare(number(tested), limit),
+            Test::Truth if !tested.class.is_scalar => self.test_lanes(number(tested)),
             Test::Truth | Test::Index(_) => emit!(self, fmov W(TESTED), S(number(tested))),
         }
     }

@@ -44,7 +44,11 @@ impl Elements for Assembler {
     fn test(&mut self, test: Test, tested: Physical) {
         let register = self.register(tested);
         match test {
-            Test::Truth => self.lanes_to_eax(&[tested], 1),
+            Test::Truth if tested.class.is_scalar => self.lanes_to_eax(&[tested], 1),
+            Test::Truth => {
+                let test = encodings::basic(self.isa, Basic::TestMask { half: false });
+                self.vector(test, &[Argument::Register(tested); 2], None)
+            }
             Test::Below(limit) => match i32::try_from(limit) {
                 Ok(limit) => self.emit(Instruction::with2(Code::Cmp_rm64_imm32, register, limit)),
                 Err(_) => {

@@ -1,0 +1,138 @@
+//! Moves arrays between the elements' own memory and a pack's, where each entry has a cell for every lane.
+//!
+//! A perfect shuffle of `n` vectors, done `log2 n` times, transposes them.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{dispatch, u8x16, u16x8, u32x8, u64x4};
+
+use crate::Level;
+use crate::memory::{Sink, Source, Word};
+
+/// The same array in the elements of a pack.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub lanes: usize,
+    pub cell_bytes: usize,
+    pub len: usize,
+}
+
+macro_rules! by_shape {
+    ($level:expr, $rows:expr, $function:ident $arguments:tt) => {
+        match $rows.lanes {
+            4 => by_shape!($level, $rows, 4, $function $arguments),
+            8 => by_shape!($level, $rows, 8, $function $arguments),
+            16 => by_shape!($level, $rows, 16, $function $arguments),
+            _ => by_shape!($level, $rows, 32, $function $arguments),
+        }
+    };
+    ($level:expr, $rows:expr, $lanes:literal, $function:ident ($($argument:expr),*)) => {
+        dispatch!($level.simd(), simd => match $rows.cell_bytes {
+            1 => $function::<_, u8x16<_>, $lanes, 16>(simd, $($argument),*),
+            2 => $function::<_, u16x8<_>, $lanes, 8>(simd, $($argument),*),
+            4 => $function::<_, u32x8<_>, $lanes, 8>(simd, $($argument),*),
+            _ => $function::<_, u64x4<_>, $lanes, 4>(simd, $($argument),*),
+        })
+    };
+}
+
+impl Rows {
+    /// `from` has a row for each lane.
+    pub fn interleave(self, level: Level, from: &[Source], to: Sink) {
+        by_shape!(level, self, interleave(self.len, from, to))
+    }
+
+    /// `to` has the rows of the first so many lanes, one after another.
+    pub fn separate(self, level: Level, from: Source, to: Sink, count: usize) {
+        by_shape!(level, self, separate(self.len, from, to, count))
+    }
+
+    pub fn extract(self, lane: usize, from: &[u8], to: &mut [u8]) {
+        let entries = from.chunks(self.lanes * self.cell_bytes).map(|entry| &entry[lane * self.cell_bytes..]);
+        for (cell, entry) in to.chunks_mut(self.cell_bytes).zip(entries) {
+            cell.copy_from_slice(&entry[..self.cell_bytes]);
+        }
+    }
+
+    pub fn insert(self, lane: usize, from: &[u8], to: &mut [u8]) {
+        let entries = to.chunks_mut(self.lanes * self.cell_bytes).map(|entry| &mut entry[lane * self.cell_bytes..]);
+        for (cell, entry) in from.chunks(self.cell_bytes).zip(entries) {
+            entry[..self.cell_bytes].copy_from_slice(cell);
+        }
+    }
+}
+
+/// The first entry of each block. The last overlaps the one before.
+#[inline(always)]
+fn blocks(len: usize, block: usize) -> impl Iterator<Item = usize> {
+    (0..len.div_ceil(block)).map(move |number| (number * block).min(len - block))
+}
+
+#[inline(always)]
+fn interleave<S: Simd, V, const LANES: usize, const BLOCK: usize>(simd: S, len: usize, from: &[Source], to: Sink)
+where
+    V: SimdBase<S, Element: Word, Array = [<V as SimdBase<S>>::Element; BLOCK]>,
+    V::Array: bytemuck::Pod,
+{
+    let (from, cell) = (&from[..LANES], size_of::<V::Element>());
+    if len < BLOCK {
+        for entry in 0..len {
+            to.skip(entry * LANES * cell).set_all(LANES, from.iter().map(|row| row.get::<V::Element>(entry)));
+        }
+        return;
+    }
+    for first in blocks(len, BLOCK) {
+        let mut vectors = [V::load_array(simd, bytemuck::Zeroable::zeroed()); LANES];
+        for lane in 0..LANES {
+            vectors[lane] = V::load_array(simd, from[lane].read(first * cell));
+        }
+        for _ in 0..LANES.ilog2() {
+            let before = vectors;
+            for pair in 0..LANES / 2 {
+                (vectors[2 * pair], vectors[2 * pair + 1]) = before[pair].interleave(before[pair + LANES / 2]);
+            }
+        }
+        let to = to.skip(first * LANES * cell).take(LANES * BLOCK * cell);
+        for at in 0..LANES {
+            to.set::<V::Array>(at, *vectors[at]);
+        }
+    }
+}
+
+#[inline(always)]
+fn separate<S: Simd, V, const LANES: usize, const BLOCK: usize>(
+    simd: S,
+    len: usize,
+    from: Source,
+    to: Sink,
+    count: usize,
+) where
+    V: SimdBase<S, Element: Word, Array = [<V as SimdBase<S>>::Element; BLOCK]>,
+    V::Array: bytemuck::Pod,
+{
+    let cell = size_of::<V::Element>();
+    if len < BLOCK {
+        for entry in 0..len {
+            let cells = from.skip(entry * LANES * cell).iter::<V::Element>(count);
+            cells.enumerate().for_each(|(lane, value)| to.set(lane * len + entry, value));
+        }
+        return;
+    }
+    for first in blocks(len, BLOCK) {
+        let from = from.skip(first * LANES * cell).take(LANES * BLOCK * cell);
+        let mut vectors = [V::load_array(simd, bytemuck::Zeroable::zeroed()); LANES];
+        for at in 0..LANES {
+            vectors[at] = V::load_array(simd, from.get(at));
+        }
+        for _ in 0..BLOCK.ilog2() {
+            let before = vectors;
+            for pair in 0..LANES / 2 {
+                (vectors[2 * pair], vectors[2 * pair + 1]) = before[pair].interleave(before[pair + LANES / 2]);
+            }
+        }
+        for lane in 0..LANES {
+            if lane < count {
+                to.write::<V::Array>((lane * len + first) * cell, *vectors[lane]);
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Runs a routine or a plugin's handler for each lane that has reached it, on a copy of that lane's arrays.
+
+use lanes_compiler::ir::{ArrayId, Callee, Invoke, Program};
+use lanes_routines::Prepared;
+use smallvec::SmallVec;
+
+use super::Packs;
+use crate::Error;
+use crate::job::Job;
+use crate::workspace::ALIGNMENT;
+
+enum Action {
+    Run(Prepared),
+    Plugin(usize),
+}
+
+pub struct Pause {
+    action: Action,
+    operands: Vec<ArrayId>,
+    results: Vec<ArrayId>,
+    /// For the copies.
+    pub scratch_bytes: usize,
+}
+
+impl Pause {
+    pub fn new(program: &Program, Invoke { callee, operands, results }: Invoke) -> Self {
+        let action = match callee {
+            Callee::Library(routine) => Action::Run(routine.prepare()),
+            Callee::Plugin { plugin } => Action::Plugin(plugin),
+        };
+        let room = |&id: &ArrayId| program.array(id).bytes().next_multiple_of(ALIGNMENT);
+        let own = operands.iter().chain(&results).filter(|&&id| !program.array(id).space.is_shared());
+        Self { action, scratch_bytes: own.map(room).sum(), operands, results }
+    }
+
+    /// The pack has `count` elements from `first` on. Its other lanes repeat the last, and get its results.
+    pub fn serve(
+        &self,
+        packs: &Packs,
+        job: &Job,
+        (first, count): (usize, usize),
+        locals: &mut [u8],
+        scratch: &mut [u8],
+    ) -> Result<(), Error> {
+        for lane in 0..count {
+            if locals[4 * lane] == 0 {
+                continue;
+            }
+            let mut scratch = &mut *scratch;
+            let mut room = |id| {
+                let bytes = packs.program.array(id).bytes();
+                &mut scratch.split_off_mut(..bytes.next_multiple_of(ALIGNMENT)).expect("it was counted")[..bytes]
+            };
+            let operand = |&id: &ArrayId| match packs.interleaved(id) {
+                Some((rows, bytes)) => {
+                    let copy = room(id);
+                    rows.extract(lane, &locals[bytes], copy);
+                    &*copy
+                }
+                None => packs.shared(job, id),
+            };
+            let operands: SmallVec<[_; 4]> = self.operands.iter().map(operand).collect();
+            let mut results: SmallVec<[_; 4]> = self.results.iter().map(|&id| room(id)).collect();
+            match &self.action {
+                Action::Run(routine) => routine.run(&operands, &mut results, job.stop)?,
+                Action::Plugin(plugin) => job.pool.call_plugin(*plugin, first + lane, &operands, &mut results)?,
+            }
+            for (&id, result) in self.results.iter().zip(results) {
+                let (rows, bytes) = packs.interleaved(id).expect("a routine's results have lanes");
+                let last = if lane + 1 == count { rows.lanes - 1 } else { lane };
+                (lane..=last).for_each(|lane| rows.insert(lane, result, &mut locals[bytes.clone()]));
+            }
+        }
+        Ok(())
+    }
+}
