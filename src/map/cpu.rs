@@ -18,7 +18,6 @@ use crate::interrupt::Interruptible;
 /// A call site's attributes, which are read once. Its mode follows from the shapes, which come with the first call.
 pub struct Prepared {
     programs: Programs,
-    /// A program that has any runs in one way only.
     routines: Vec<Routine>,
     raises: bool,
     shows_progress: bool,

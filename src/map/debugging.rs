@@ -32,7 +32,9 @@ pub fn forced_way() -> Result<(Option<Way>, bool)> {
         "across" => Ok((Some(Way::Across), false)),
         "packs" => Ok((Some(Way::Packs), false)),
         name @ ("along" | "team") => Ok((Some(Way::Along), name == "team")),
-        name => Err(Error::invalid_argument(format_args!(r#"{WAY} is {name:?}, expected "across", "along" or "packs""#))),
+        name => {
+            Err(Error::invalid_argument(format_args!(r#"{WAY} is {name:?}, expected "across", "along" or "packs""#)))
+        }
     }
 }
 

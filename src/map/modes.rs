@@ -50,7 +50,10 @@ pub fn first_fitting<'a>(
     modes: &'a [Mode],
     results: Option<usize>,
 ) -> Result<(&'a Mode, &'a Arc<Build>)> {
-    let built = || modes.iter().filter_map(|mode| Some((mode, programs.build(mode.way).ok()?)));
+    // A call site opens its plugins' handlers before it knows its mode.
+    let requests = programs.any().ok().map(|build| &build.compiled.plugin_requests);
+    let build = |way| programs.build(way).ok().filter(|build| Some(&build.compiled.plugin_requests) == requests);
+    let built = || modes.iter().filter_map(|mode| Some((mode, build(mode.way)?)));
     let fits = |build: &Build| results.is_none_or(|count| count == build.compiled.results.len());
     // One that does not fit is refused when the buffers are checked, which can say more.
     let found = built().find(|(_, build)| fits(build)).or_else(|| built().next());
@@ -80,7 +83,8 @@ fn on_cpu(programs: &Programs, elements: usize) -> Result<Vec<Mode>> {
         let rank = if own.is_some() || !programs.has_machine_code { nanoseconds } else { f64::INFINITY };
         Mode { way, team: 1, nanoseconds, most_nanoseconds: (stretch * nanoseconds).min(f64::MAX), amounts, rank }
     };
-    Ok([Way::Along, Way::Across, Way::Packs].map(mode).into())
+    let packs = programs.has_machine_code.then_some(Way::Packs);
+    Ok([Way::Along, Way::Across].into_iter().chain(packs).map(mode).collect())
 }
 
 fn on_gpu(programs: &Programs, elements: usize) -> Result<Vec<Mode>> {

@@ -3,7 +3,7 @@
 //! Operands that XLA has donated are updated where they lie, so that a step costs what it changes. Donation never
 //! changes what a call means: an operand that cannot be updated in place is copied and read from there.
 
-use lanes_compiler::Update;
+use lanes_compiler::{Update, Way, cost};
 use lanes_cpu::{Engine, Target};
 use xla_ffi::__private::MaybeDonated;
 use xla_ffi::{AnyOutput, BufferInfo, DType, Error, Result, Scratch};
@@ -42,7 +42,11 @@ impl Site {
         let updates = apart.compiled.updates.iter().filter(|update| donated[update.operand] == Some(update.result));
         let build = programs.in_place(apart, updates.copied().collect()).unwrap_or_else(|| apart.clone());
 
-        let engine = Engine::new(build.on_cpu()?, programs.level, &build.pipeline.dump).map_err(error)?;
+        let level = match build.goal.way {
+            Way::Packs => programs.level.for_packs_of(cost::lanes_of_pack(grid.elements)),
+            Way::Across | Way::Along => programs.level,
+        };
+        let engine = Engine::new(build.on_cpu()?, level, &build.pipeline.dump).map_err(error)?;
         debugging::name_for_perf(&engine, &programs.name);
         Ok(Self {
             buffers: infos.iter().zip(donated).map(|(info, to)| (info.dtype(), info.dims().into(), to)).collect(),

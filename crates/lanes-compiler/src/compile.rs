@@ -107,8 +107,12 @@ fn check_size(program: &Program, way: Way) -> Result<()> {
     if instructions > limit {
         return Err(Error::unsupported(format!("it would take {instructions} instructions; the limit is {limit}")));
     }
-    let (bytes, limit) = (program.local_bytes(), limits::LOCAL_BYTES);
-    if way == Way::Across && bytes > limit {
+    let (bytes, limit) = match way {
+        Way::Across => (program.local_bytes(), limits::LOCAL_BYTES),
+        Way::Along => return Ok(()),
+        Way::Packs => (program.pack_bytes(), limits::PACKED_BYTES),
+    };
+    if bytes > limit {
         return Err(Error::unsupported(format!(
             "each element would hold {bytes} bytes of arrays; the limit is {limit}"
         )));

@@ -51,25 +51,48 @@ const ON_PROGRAM: &[ProgramPass] =
 
 const FOR_CPU_ALONG: &[ProgramPass] = &[
     optional("speculate_arms", |program| passes::speculate_tiny_arms(&program)),
-    optional("peel_edges", passes::peel_edges),
+    PEEL,
     DEAD_CODE,
     EXPAND,
     HOIST,
     optional("collapse_loops", passes::collapse_loops),
-    required("spell_out_accesses", |program| passes::spell_out_accesses(&program)),
+    SPELL_OUT,
     DEAD_CODE,
     optional("pack_words", passes::pack_words),
     DEAD_CODE,
 ];
 
+const SPELL_OUT: ProgramPass = required("spell_out_accesses", |program| passes::spell_out_accesses(&program));
+const PEEL: ProgramPass = optional("peel_edges", passes::peel_edges);
+const FUSE: ProgramPass = optional("fuse_loops", |program| passes::fuse_loops(&program));
+const CONTRACT: ProgramPass = optional("contract_arrays", passes::contract_arrays);
+const FORWARD: ProgramPass = optional("forward_stores", |program| passes::forward_stores(&program));
+
+/// Each round of fusion goes one loop deeper.
 const FOR_CPU_PACKS: &[ProgramPass] = &[
     optional("speculate_arms", |program| passes::speculate_tiny_arms(&program)),
-    optional("peel_edges", passes::peel_edges),
+    SPELL_OUT,
+    FUSE,
+    CONTRACT,
+    FORWARD,
     DEAD_CODE,
-    EXPAND,
+    FUSE,
+    CONTRACT,
+    FUSE,
+    CONTRACT,
+    optional("unroll_loops", |program| passes::unroll_short_loops(&program)),
+    FORWARD,
+    DEAD_CODE,
+    PEEL,
     HOIST,
-    optional("collapse_loops", passes::collapse_loops),
-    required("spell_out_accesses", |program| passes::spell_out_accesses(&program)),
+    DEAD_CODE,
+    optional("guard_masked_work", |program| passes::guard_masked_work(&program)),
+    EXPAND,
+    SPELL_OUT,
+    HOIST,
+    DEAD_CODE,
+    optional("pack_words", passes::pack_words_of_lanes),
+    optional("jam_steps", |program| passes::jam_steps(&program)),
     DEAD_CODE,
 ];
 

@@ -27,6 +27,8 @@ pub struct Thresholds {
     pub block: [usize; 2],
     /// Up to about this many multiplications, a factorisation is written out in values.
     pub unrolled_factorisation: usize,
+    /// A factorisation or a solve goes to a routine if an operand has more entries than this.
+    pub factored: usize,
 }
 
 /// A value is a row, and several times faster than an array, which is reached between kernels.
@@ -42,6 +44,7 @@ pub const ACROSS: Thresholds = Thresholds {
     long_sum: 256,
     block: [12, 12],
     unrolled_factorisation: 24 * 24 * 24,
+    factored: usize::MAX,
 };
 
 /// A value is a scalar, so anything but the smallest array is faster in vectors. The back end unrolls, and a vector's
@@ -58,25 +61,41 @@ pub const ALONG: Thresholds = Thresholds {
     long_sum: 2048,
     block: [4, 1],
     unrolled_factorisation: 4 * 8 * 8 * 8,
+    factored: 64,
 };
 
-pub fn tune(name: &str, usual: usize) -> usize {
-    std::env::var(name).map_or(usual, |it| it.parse().unwrap())
-}
-
-pub fn packs() -> Thresholds { Thresholds {
+/// A value is a vector, and so is an entry in memory, so dissolving more only makes the code longer. A block of a product
+/// and its factors fill the 16 registers of AVX2. Figures for packs are from an AMD Zen 5, on the simulators.
+pub const PACKS: Thresholds = Thresholds {
     way: Way::Packs,
     is_for_team: false,
-    dissolved: tune("DIS", 16),
-    tiny: tune("TINY", 8),
-    unrolled: tune("UNR", 4),
+    dissolved: 16,
+    tiny: 8,
+    unrolled: 4,
     window: 32,
-    cheap_choice: tune("CHO", 4),
-    reread: tune("RER", 4),
+    cheap_choice: 4,
+    reread: 4,
     long_sum: 256,
-    block: [tune("B0", 3), tune("B1", 4)],
+    block: [3, 3],
     unrolled_factorisation: 32 * 32 * 32,
-}}
+    factored: 32 * 32,
+};
+
+/// The passes over a pack's loops. Sizes are in simple instructions.
+pub mod packs {
+    /// A loop of up to so many steps is written out, if that makes up to so many instructions.
+    pub const UNROLLED: [usize; 2] = [16, 256];
+    /// Steps are jammed as long as they have at most so many vectors alive, and so many instructions. A few spills
+    /// cost less than the waits.
+    pub const JAMMED: [usize; 2] = [28, 1000];
+    /// Work is skipped under an empty mask if it is several times as long as a mispredicted jump.
+    pub const GUARDED: usize = 200;
+    /// Loading a cell of each lane's own.
+    pub const GATHER: usize = 40;
+    /// A product skips the terms that a mask makes zero if it has so many terms, and so many multiplications for each
+    /// entry of its operands, all of which are looked at.
+    pub const SPARSE: [usize; 2] = [16, 4];
+}
 
 /// Across, larger arrays dissolve if the function stays short. For each attempt: the largest array that dissolves, the
 /// elementwise entries for which it is worth trying, and the instructions after which it is given up.
@@ -179,8 +198,6 @@ pub mod routines {
     /// With any other: the least multiplications, and the least rows and columns. Blocks in machine code keep up with
     /// the library for as long as the factors stay in the first-level cache.
     pub const LIBRARY: [usize; 2] = [48 * 48 * 48, 16];
-    /// A factorisation or a solve goes to a routine if an operand has more entries than this.
-    pub const FACTORED: usize = 64;
     /// Up to this side, LAPACK finds eigenvectors and singular vectors by an iteration whose signs lane code repeats.
     pub const ITERATED: usize = 25;
     /// Into a sum: the least entries.

@@ -50,6 +50,12 @@ impl Level {
         Ok(allowed.expect("every CPU has the portable level"))
     }
 
+    /// This level, or a narrower one whose packs have no more than so many lanes.
+    #[must_use]
+    pub fn for_packs_of(self, lanes: usize) -> Self {
+        if self.name == "avx512" && lanes < 16 { Self::at_most("avx2").expect("it is a level") } else { self }
+    }
+
     /// `"avx512"`, `"avx2"`, `"neon"` or `"portable"`.
     pub fn name(self) -> &'static str {
         self.name

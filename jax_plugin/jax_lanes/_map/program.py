@@ -64,8 +64,8 @@ class Target(NamedTuple):
 class Mode(NamedTuple):
     """One way in which the engine could run a program, as in src/map/modes.rs."""
 
-    way: Literal["across", "along"]
-    """Whether a vector holds one value of many elements, or neighbouring values of one."""
+    way: Literal["across", "along", "packs"]
+    """Whether a vector holds one value of many elements, neighbouring values of one, or a pack of whole elements."""
     team: int
     """On a GPU, how many threads share an element."""
     nanoseconds: float

@@ -3,8 +3,8 @@
 use lanes_routines::{Method, Routine};
 use rustc_hash::FxHashSet;
 
-use super::chains::{carried_chain, updated_cells};
-use super::{MOST_TIMES, THREADS, Term, TripCounts, Work};
+use super::chains::{Chain, carried_chain, updated_cells};
+use super::{Amounts, MOST_TIMES, THREADS, Term, TripCounts, Work};
 use crate::ir::{ArrayId, Block, Callee, Inst, Invoke, Program, Space, Value};
 use crate::passes::{SweepWork, Sweeps};
 
@@ -61,8 +61,7 @@ impl Counter<'_> {
         self.work.each.add(Term::ScalarOperation, times);
         let updated = updated_cells(body);
         let chain = carried_chain(self.program, &self.trips.indices, params, body, &updated);
-        let waited = chain.operations as f64 - body.insts.iter().map(Inst::cost).sum::<usize>() as f64 / OVERLAPPED;
-        self.work.each.add(Term::Latency, times * waited);
+        self.work.each.add(Term::Latency, times * waited(chain, body));
         self.work.each.add(Term::ChainedLoad, times * chain.loads as f64);
         self.work.each.add(Term::ForwardedLoad, times * chain.forwarded as f64);
         self.work.each.add(Term::UpdatedCell, times * updated.len() as f64);
@@ -86,43 +85,58 @@ impl Counter<'_> {
     }
 
     fn invoke(&mut self, invoke: &Invoke, times: f64) {
-        let array = |id: &ArrayId| self.program.array(*id);
-        let is_shared = |id: &ArrayId| matches!(array(id).space, Space::Shared(_) | Space::Table(_));
-        let is_own = |id: &&ArrayId| !is_shared(id) && !matches!(array(id).space, Space::Sum(_));
-        let entries =
-            invoke.operands.iter().chain(&invoke.results).filter(is_own).map(|id| array(id).bytes() as f64 / 4.0);
-        self.work.each.add(Term::Routine, times);
-        let of_entries = match invoke.callee {
-            Callee::Library(Routine { method: Method::Product(_), .. }) => Term::ProductEntry,
-            Callee::Library(Routine { method: Method::Eigen { .. } | Method::Singular { .. }, .. }) => {
-                Term::SpectrumEntry
-            }
-            Callee::Library(Routine { method: Method::Fourier(..), .. }) => Term::FourierEntry,
-            _ => Term::RoutineEntry,
+        let (matrix, each) = (invoke.operands.get(1).map(|&id| (id, self.program.array(id))), &mut self.work.each);
+        let (Callee::Library(routine @ Routine { method: Method::Product(product), batch: 1, .. }), Some((id, matrix))) =
+            (invoke.callee, matrix.filter(|(_, matrix)| matrix.space.is_shared()))
+        else {
+            return add_routine(each, self.program, invoke, times);
         };
-        self.work.each.add(of_entries, times * entries.sum::<f64>());
-        // Of a plugin's handler, all that is known is that it goes over its arrays.
-        let Callee::Library(Routine { method, precision, batch }) = invoke.callee else { return };
-        let work = method.work() * (batch * precision.bytes() / 4) as f64;
-        let term = match method {
-            Method::Product(product) if batch == 1 && is_shared(&invoke.operands[1]) => {
-                if self.packed.insert(invoke.operands[1]) {
-                    self.work.once.add(Term::PackedEntry, array(&invoke.operands[1]).len as f64);
-                }
-                let vectors = product.rows as f64 * self.elements.div_ceil(THREADS) as f64;
-                let matrix = array(&invoke.operands[1]);
-                if matrix.bytes() > OWN_CACHE_BYTES {
-                    let sharers = self.elements.div_ceil(THREADS).clamp(1, FULL_BLOCK as usize);
-                    self.work.each.add(Term::StreamedEntry, times * (matrix.bytes() / 4 / sharers) as f64);
-                }
-                self.work.each.add(Term::IdleProduct, times * work * (FULL_BLOCK / vectors.max(1.0) - 1.0));
-                Term::PackedProduct
-            }
-            Method::Product(_) => Term::Product,
-            Method::Eigen { .. } | Method::Singular { .. } => Term::Spectrum,
-            Method::Fourier(..) => Term::Fourier,
-            _ => Term::Factorisation,
-        };
-        self.work.each.add(term, times * work);
+        add_arrays(each, self.program, invoke, times);
+        if self.packed.insert(id) {
+            self.work.once.add(Term::PackedEntry, matrix.len as f64);
+        }
+        let vectors = product.rows as f64 * self.elements.div_ceil(THREADS) as f64;
+        if matrix.bytes() > OWN_CACHE_BYTES {
+            let sharers = self.elements.div_ceil(THREADS).clamp(1, FULL_BLOCK as usize);
+            each.add(Term::StreamedEntry, times * (matrix.bytes() / 4 / sharers) as f64);
+        }
+        each.add(Term::IdleProduct, times * work(routine) * (FULL_BLOCK / vectors.max(1.0) - 1.0));
+        each.add(Term::PackedProduct, times * work(routine));
     }
+}
+
+/// For how many operations a step waits with nothing else to do.
+pub(super) fn waited(chain: Chain, body: &Block) -> f64 {
+    chain.operations as f64 - body.insts.iter().map(Inst::cost).sum::<usize>() as f64 / OVERLAPPED
+}
+
+/// A routine that one element runs by itself, so many times.
+pub(super) fn add_routine(amounts: &mut Amounts, program: &Program, invoke: &Invoke, times: f64) {
+    add_arrays(amounts, program, invoke, times);
+    // Of a plugin's handler, all that is known is that it goes over its arrays.
+    let Callee::Library(routine) = invoke.callee else { return };
+    let term = match routine.method {
+        Method::Product(_) => Term::Product,
+        Method::Eigen { .. } | Method::Singular { .. } => Term::Spectrum,
+        Method::Fourier(..) => Term::Fourier,
+        _ => Term::Factorisation,
+    };
+    amounts.add(term, times * work(routine));
+}
+
+fn add_arrays(amounts: &mut Amounts, program: &Program, invoke: &Invoke, times: f64) {
+    let arrays = invoke.operands.iter().chain(&invoke.results).map(|&id| program.array(id));
+    let own = arrays.filter(|array| !array.space.is_shared() && !matches!(array.space, Space::Sum(_)));
+    let term = match invoke.callee {
+        Callee::Library(Routine { method: Method::Product(_), .. }) => Term::ProductEntry,
+        Callee::Library(Routine { method: Method::Eigen { .. } | Method::Singular { .. }, .. }) => Term::SpectrumEntry,
+        Callee::Library(Routine { method: Method::Fourier(..), .. }) => Term::FourierEntry,
+        _ => Term::RoutineEntry,
+    };
+    amounts.add(Term::Routine, times);
+    amounts.add(term, times * own.map(|array| array.bytes() as f64 / 4.0).sum::<f64>());
+}
+
+pub(super) fn work(Routine { method, precision, batch }: Routine) -> f64 {
+    method.work() * (batch * precision.bytes() / 4) as f64
 }

@@ -1,13 +1,14 @@
 //! The cost model of the CPU engine: what a call takes in each way, in nanoseconds.
 //!
 //! An estimate is the sum of some amounts of work, each times a price. The amounts are counted in the program for
-//! along, which is quick to compile; across is predicted from that too. `benchmarks/planner.py --fit` writes the prices.
+//! along, which is quick to compile; the other ways are predicted from that too. `benchmarks/planner.py --fit` writes the prices.
 //!
 //! Neither the CPU nor its threads have a say, so that the same call always rounds alike.
 
 mod across;
 mod along;
 mod chains;
+mod packs;
 mod trips;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::packs::lanes_of_pack;
 pub use self::trips::{TripCounts, USUAL_TRIPS};
 use crate::ir::{Program, Space};
 use crate::{Compiled, CpuProgram, Way};
@@ -87,6 +89,37 @@ pub enum Term {
     /// What a packed product could have done meanwhile, if it has too few vectors.
     IdleProduct,
 
+    Pack,
+    /// On one vector of a pack: in a loop over an array, and elsewhere.
+    JammedOperation,
+    PackOperation,
+    /// An operation, an access or a loop's step that the lanes have in common.
+    UniformOperation,
+    /// An operation, and a gather, for which the next step of a loop waits.
+    PackLatency,
+    ChainedGather,
+    /// A vector, by the cache that its array fits in.
+    PackAccess,
+    SecondLevelPackAccess,
+    DistantPackAccess,
+    /// A lane at an index of its own.
+    PackGather,
+    PackScatter,
+    /// An arm or a step that runs under a mask.
+    MaskedBlock,
+    /// Of an operand or a result: by blocks, the same in a pack too large for the caches, and one by one.
+    InterleavedByte,
+    DistantInterleavedByte,
+    InterleavedCell,
+    /// Of a lane's own sum, on its way to the total.
+    SettledCell,
+    /// Of a lane's arrays, for a routine.
+    CopiedCell,
+    /// The [work](lanes_routines::Method::work) of a routine that becomes lane code.
+    PackProduct,
+    PackFactorisation,
+    PackSpectrum,
+
     TiledCall,
     /// On one lane of 4 bytes.
     LaneOperation,
@@ -145,18 +178,21 @@ pub const FRESH_BYTES: usize = 32 << 20;
 
 /// The work of a call of so many elements in each way that suits it. `compiled` and `on_cpu` are for along.
 pub fn amounts(compiled: &Compiled, on_cpu: &CpuProgram, elements: usize) -> Vec<(Way, Amounts)> {
-    let along = (Way::Along, along::count(on_cpu.program(), elements));
-    let across = across::predict(compiled, elements).map(|work| (Way::Across, work));
-    let traffic = traffic(&compiled.program, elements);
-    let whole = |(way, Work { mut each, mut once }): (Way, Work)| {
-        each.add_all(&traffic, 1.0);
-        let serial = elements as f64 * each.nanoseconds();
-        let busiest = elements.div_ceil(THREADS) as f64 / elements.max(1) as f64;
-        once.add_all(&each, elements as f64 * (busiest + WAKE_UP / serial.max(WAKE_UP)).min(1.0));
+    let (lanes, traffic) = (lanes_of_pack(elements), traffic(&compiled.program, elements));
+    let along = (Way::Along, 1, along::count(on_cpu.program(), elements));
+    let across = across::predict(compiled, elements).map(|work| (Way::Across, 1, work));
+    let packs = packs::predict(on_cpu.program(), lanes).map(|work| (Way::Packs, lanes, work));
+    // The work is that of so many elements together, which one thread takes.
+    let whole = |(way, together, Work { mut each, mut once }): (Way, usize, Work)| {
+        let units = elements.div_ceil(together);
+        each.add_all(&traffic, elements as f64 / units.max(1) as f64);
+        let serial = units as f64 * each.nanoseconds();
+        let busiest = units.div_ceil(THREADS) as f64 / units.max(1) as f64;
+        once.add_all(&each, units as f64 * (busiest + WAKE_UP / serial.max(WAKE_UP)).min(1.0));
         once.add(Term::Call, 1.0);
         (way, once)
     };
-    [along].into_iter().chain(across).map(whole).collect()
+    [along].into_iter().chain(across).chain(packs).map(whole).collect()
 }
 
 /// How many times longer a call takes without machine code.
@@ -175,7 +211,7 @@ pub fn instructions(on_cpu: &CpuProgram) -> f64 {
     along::count(on_cpu.program(), 1).each.0.into_iter().map(count).sum()
 }
 
-/// What each element adds to a call, and what the call takes besides.
+/// What each element, or each pack, adds to a call, and what the call takes besides.
 #[derive(Default)]
 struct Work {
     each: Amounts,

@@ -37,7 +37,17 @@ pub fn inline<'m>(module: &'m Module, verified: &Verified) -> Result<Graph<'m>> 
     inliner.settle(&mut main, &mut literal);
     let (operands, results) = (verified.operands.clone(), verified.results.clone());
     let (prefixes, reread) = Default::default();
-    Ok(Graph { types: inliner.types, literal, prefixes, reread, main, operands, results, diverges: false })
+    Ok(Graph {
+        types: inliner.types,
+        literal,
+        prefixes,
+        masked: Default::default(),
+        reread,
+        main,
+        operands,
+        results,
+        diverges: false,
+    })
 }
 
 impl<'m> Inliner<'m, '_> {

@@ -9,13 +9,18 @@ use crate::scalar::{self, DType};
 enum Origin {
     /// XLA converts these before it looks for masks.
     Constant,
-    /// A predicate that was converted to a float.
-    Mask,
+    /// A predicate of so many entries that was converted to a float.
+    Mask(usize),
+    /// A product with such a mask.
+    Masked(usize),
     Other,
 }
 
 pub fn mark(graph: &mut Graph) {
-    mark_in(&mut graph.main, &graph.types, &mut vec![Origin::Other; graph.types.len()]);
+    let mut origins = vec![Origin::Other; graph.types.len()];
+    mark_in(&mut graph.main, &graph.types, &mut origins);
+    let masked = |(id, origin)| if let Origin::Masked(entries) = origin { Some((id, entries)) } else { None };
+    graph.masked = origins.into_iter().enumerate().filter_map(masked).collect();
 }
 
 fn mark_in(region: &mut Region, types: &[TensorType], origins: &mut [Origin]) {
@@ -29,13 +34,20 @@ fn mark_in(region: &mut Region, types: &[TensorType], origins: &mut [Origin]) {
                     && types[op.args[0]].dtype == DType::Bool
                     && origins[op.args[0]] != Origin::Constant =>
             {
-                Origin::Mask
+                Origin::Mask(types[op.args[0]].len())
+            }
+            ref kind if kind.is("multiply") => {
+                let mask = |&id: &usize| match origins[id] {
+                    Origin::Mask(entries) | Origin::Masked(entries) => Some(Origin::Masked(entries)),
+                    _ => None,
+                };
+                op.args.iter().find_map(mask).unwrap_or(Origin::Other)
             }
             _ => Origin::Other,
         };
         op.results.iter().for_each(|&id| origins[id] = origin);
         if op.kind.is("multiply")
-            && let Some(mask) = op.args.iter().rposition(|&id| origins[id] == Origin::Mask)
+            && let Some(mask) = op.args.iter().rposition(|&id| matches!(origins[id], Origin::Mask(_)))
         {
             op.args.swap(mask, 1);
             op.kind = Rc::new(Kind::Elementwise(ScalarOp::named("lanes.mask")));

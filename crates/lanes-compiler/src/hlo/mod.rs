@@ -139,6 +139,8 @@ pub struct Graph<'m> {
     pub literal: Vec<bool>,
     /// For each result of a sort, how many leading entries of each line are read, if that is known.
     pub prefixes: FxHashMap<Id, usize>,
+    /// The arrays that a mask has made zeros in, each with the entries of that mask before it was broadcast.
+    pub masked: FxHashMap<Id, usize>,
     /// For each value, whether its entries are read more than once.
     pub reread: Vec<bool>,
     /// It returns the results that are not summed. [`Kind::Accumulate`] makes the others.

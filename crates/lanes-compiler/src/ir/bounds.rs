@@ -1,6 +1,9 @@
 //! What integers are known to lie between. Machine code leaves out the clamp of an index on the strength of this.
 
-use super::{Array, Cell, Inst, Op, Program, Type, Value, Values, walk};
+use rustc_hash::FxHashMap;
+
+use super::evaluator::read_cell;
+use super::{Array, ArrayId, Cell, Inst, Op, Program, Space, Type, Value, Values, walk};
 
 /// Both ends are included. A value's bits are read as signed, unless [`Interval::unsigned`] made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +19,11 @@ impl Interval {
 
     fn all(ty: Type) -> Self {
         Self::new(-i128::from(ty.sign_bit()), i128::from(ty.sign_bit()) - 1)
+    }
+
+    fn of_table(bytes: &[u8], cell: Cell, len: usize) -> Self {
+        let numbers = (0..len).map(|at| signed(cell.ty(), read_cell(bytes, cell, at)));
+        numbers.fold(Self::new(i128::MAX, i128::MIN), |all, it| Self::new(all.least.min(it), all.most.max(it)))
     }
 
     pub fn is_within(self, other: Self) -> bool {
@@ -40,9 +48,16 @@ impl Interval {
     }
 }
 
+fn signed(ty: Type, bits: u64) -> i128 {
+    if ty == Type::I64 { (bits as i64).into() } else { (bits as i32).into() }
+}
+
 /// Holds an interval only for the values that have one, which are also those that were computed without wrapping.
 #[derive(Default)]
-pub struct Bounds(Vec<Option<(i64, i64)>>);
+pub struct Bounds {
+    values: Vec<Option<(i64, i64)>>,
+    tables: FxHashMap<ArrayId, Interval>,
+}
 
 impl Bounds {
     pub fn of(program: &Program) -> Self {
@@ -54,11 +69,8 @@ impl Bounds {
     /// For an integer.
     pub fn of_value(&self, values: &Values, value: Value) -> Interval {
         let ty = values.ty(value);
-        match (values.constant(value), self.0.get(value.index())) {
-            (Some(bits), _) => {
-                let number = if ty == Type::I64 { i128::from(bits as i64) } else { i128::from(bits as i32) };
-                Interval::new(number, number)
-            }
+        match (values.constant(value), self.values.get(value.index())) {
+            (Some(bits), _) => Interval::new(signed(ty, bits), signed(ty, bits)),
             (_, Some(&Some((least, most)))) => Interval::new(least.into(), most.into()),
             _ => Interval::all(ty),
         }
@@ -66,7 +78,7 @@ impl Bounds {
 
     /// Whether the operation that defines a value gave the mathematically exact result.
     pub fn is_exact(&self, value: Value) -> bool {
-        matches!(self.0.get(value.index()), Some(Some(_)))
+        matches!(self.values.get(value.index()), Some(Some(_)))
     }
 
     pub(super) fn note_counter(&mut self, counter: Value, count: usize) {
@@ -79,10 +91,20 @@ impl Bounds {
                 let found = self.apply(values, op, args).filter(|found| found.is_within(Interval::all(values.ty(dst))));
                 found.into_iter().for_each(|found| self.set(dst, found));
             }
-            Inst::Load { dst, array, .. }
-                if matches!((arrays[array.0].cell, values.ty(dst)), (Cell::U8 | Cell::U16, Type::I32)) =>
+            // A word of bytes has another type.
+            Inst::Load { dst, array: id, .. }
+                if values.ty(dst).is_int() && values.ty(dst) == arrays[id.0].cell.ty() =>
             {
-                self.set(dst, Interval::new(0, (1 << (8 * arrays[array.0].cell.bytes())) - 1));
+                let found = match arrays[id.0] {
+                    Array { space: Space::Table(ref bytes), cell, len } => {
+                        *self.tables.entry(id).or_insert_with(|| Interval::of_table(bytes, cell, len))
+                    }
+                    Array { cell: cell @ (Cell::U8 | Cell::U16), .. } => {
+                        Interval::new(0, (1 << (8 * cell.bytes())) - 1)
+                    }
+                    _ => return,
+                };
+                self.set(dst, found);
             }
             Inst::ForEach(ref each) => self.note_counter(each.counter, each.count),
             _ => {}
@@ -90,8 +112,8 @@ impl Bounds {
     }
 
     fn set(&mut self, value: Value, Interval { least, most }: Interval) {
-        self.0.resize(self.0.len().max(value.index() + 1), None);
-        self.0[value.index()] = Some((least as i64, most as i64));
+        self.values.resize(self.values.len().max(value.index() + 1), None);
+        self.values[value.index()] = Some((least as i64, most as i64));
     }
 
     /// The bounds of the result if it had all the bits that it needs.

@@ -31,16 +31,20 @@ macro_rules! ops {
             /// `(when, usual, args…)`: the inner operation on `args` where `when` holds, else `usual`. It marks the
             /// rare case of a fast approximation, so a back end should compute the inner operation only on demand.
             Patch(&'static Op),
+            /// Its `Bool` operand, or in a pack, whether that holds in any lane. So it may only guard work whose result
+            /// is the same whether it is done or not.
+            AnyLane,
         }
 
         impl Op {
-            /// Every operation but `Patch`.
+            /// Every operation but `Patch` and `AnyLane`.
             pub const ALL: &[Op] = &[$(Op::$op),*];
 
             pub fn name(self) -> &'static str {
                 match self {
                     $(Op::$op => $name,)*
                     Op::Patch(_) => "patch",
+                    Op::AnyLane => "any_lane",
                 }
             }
 
@@ -48,7 +52,7 @@ macro_rules! ops {
             pub fn cost(self) -> usize {
                 match self {
                     $(Op::$op => $cost,)*
-                    Op::Patch(_) => 1,
+                    Op::Patch(_) | Op::AnyLane => 1,
                 }
             }
 
@@ -57,6 +61,7 @@ macro_rules! ops {
                 match self {
                     $(Op::$op => $form,)*
                     Op::Patch(inner) => Form::Patch(inner),
+                    Op::AnyLane => Same(1, |ty| ty == Type::Bool),
                 }
             }
         }

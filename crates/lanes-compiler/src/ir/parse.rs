@@ -141,7 +141,7 @@ impl<'t> Parser<'t> {
     }
 
     fn op(&mut self) -> Result<&'static Op> {
-        self.take("an operation", |_, word| Op::ALL.iter().find(|op| op.name() == word))
+        self.take("an operation", |_, word| Op::ALL.iter().chain([&Op::AnyLane]).find(|op| op.name() == word))
     }
 
     fn value(&mut self) -> Result<Value> {

@@ -2,11 +2,16 @@
 
 use std::ops::Range;
 
-use super::{Args, Block, Builder, ForEach, Inst, Op, Program, Value};
+use super::{Args, Block, Builder, ForEach, Inst, Op, Order, Program, Value};
 
 /// Returns whether it has dealt with the instruction, binding all that it defines; if not, it is copied.
 pub trait Rule: Sized {
     fn rewrite(&self, rewriter: &mut Rewriter<Self>, inst: &Inst) -> bool;
+
+    /// For a rule that looks at a block's instructions together.
+    fn rewrite_all(&self, rewriter: &mut Rewriter<Self>, insts: &[Inst]) {
+        insts.iter().for_each(|inst| rewriter.inst(inst));
+    }
 }
 
 pub struct Rewriter<'a, R> {
@@ -59,10 +64,12 @@ impl<R: Rule> Rewriter<'_, R> {
     }
 
     pub fn insts(&mut self, insts: &[Inst]) {
-        for inst in insts {
-            if !self.rule.rewrite(self, inst) {
-                self.copy(inst);
-            }
+        self.rule.rewrite_all(self, insts);
+    }
+
+    pub fn inst(&mut self, inst: &Inst) {
+        if !self.rule.rewrite(self, inst) {
+            self.copy(inst);
         }
     }
 
@@ -75,7 +82,9 @@ impl<R: Rule> Rewriter<'_, R> {
             }
             Inst::Load { dst, array, index } => {
                 let index = self.get(*index);
-                self.bound[dst.index()] = Some(self.builder.load(*array, index));
+                let is_word = self.source.array(*array).cells_in(self.source.values.ty(*dst)) > 1;
+                let load = if is_word { Builder::load_word } else { Builder::load };
+                self.bound[dst.index()] = Some(load(&mut self.builder, *array, index));
             }
             Inst::Store { array, index, value } => {
                 let (index, value) = (self.get(*index), self.get(*value));
@@ -119,20 +128,31 @@ impl<R: Rule> Rewriter<'_, R> {
 
     /// Copies some of the steps of a loop, and returns the state after them.
     pub fn steps(&mut self, each: &ForEach, steps: Range<usize>, init: Vec<Value>) -> Vec<Value> {
-        let ty = self.source.values.ty(each.counter);
-        let first = self.builder.int(ty, steps.start as i64);
-        if steps.len() == 1 {
+        let first = self.builder.int(self.source.values.ty(each.counter), steps.start as i64);
+        self.steps_from(each, each.order.clone(), first, steps.len(), init)
+    }
+
+    /// The same for so many steps from one that may not be known.
+    pub fn steps_from(
+        &mut self,
+        each: &ForEach,
+        order: Order,
+        first: Value,
+        count: usize,
+        init: Vec<Value>,
+    ) -> Vec<Value> {
+        if count == 1 {
             self.bind(&[each.counter], &[first]);
             self.bind(&each.params, &init);
             return self.inline(&each.body);
         }
-        let (counter, params) = (self.builder.counter(ty, steps.len()), self.builder.fresh_like(&init));
+        let (counter, params) = (self.builder.counter(self.builder.ty(first), count), self.builder.fresh_like(&init));
         self.builder.open();
         let shifted = self.builder.apply(Op::Add, &[counter, first]);
         self.bind(&[each.counter], &[shifted]);
         self.bind(&each.params, &params);
         let yields = self.inline(&each.body);
         let body = self.builder.close(yields);
-        self.builder.for_each(counter, each.order.clone(), init, params, body)
+        self.builder.for_each(counter, order, init, params, body)
     }
 }

@@ -146,7 +146,7 @@ impl Op {
             (Op::Select, _) => c,
             (Op::Patch(inner), _) if a != 0 => inner.eval_out_of_line(from, to, [c, d, 0, 0]),
             (Op::Patch(_), _) => b,
-            (Op::Bitcast, _) => a,
+            (Op::Bitcast | Op::AnyLane, _) => a,
             (Op::Convert | Op::ConvertU, _) => convert(matches!(self, Op::Convert), from, to, a),
             (_, Type::Bool | Type::I32) => on_i32(self, a, b),
             (_, Type::I64) => on_i64(self, a, b),

@@ -115,6 +115,9 @@ impl Builder {
             Eq | Ne if x.most < y.least || y.most < x.least => op == Ne,
             MinS | MinU => return decided(x.most <= y.least, y.most <= x.least).map(|first| if first { a } else { b }),
             MaxS | MaxU => return decided(y.most <= x.least, x.most <= y.least).map(|first| if first { a } else { b }),
+            And if x.least >= 0 && x.most <= y.least && y.least == y.most && (y.most as u128 + 1).is_power_of_two() => {
+                return Some(a);
+            }
             RemU if x.most < y.least => return Some(a),
             DivU if x.most < y.least => return Some(self.constant(self.ty(a), 0)),
             // Without signs, a division by a power of two is a shift.
@@ -156,6 +159,7 @@ impl Builder {
             Or | MaxU if ones => Some(b),
             Xor if ones => Some(self.apply(Not, &[a])),
             DivS if bits == 1 => Some(a),
+            RemS if bits == 1 => Some(self.constant(ty, 0)),
             Sub => with(self, Add, a, bits.wrapping_neg()),
             Mul if bits.is_power_of_two() => with(self, Shl, a, bits.ilog2().into()),
             DivU if bits.is_power_of_two() => with(self, ShrU, a, bits.ilog2().into()),

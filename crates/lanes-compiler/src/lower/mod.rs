@@ -234,8 +234,8 @@ impl<'g> Lowerer<'g> {
                 self.sort(&types, *dimension, wanted, &args, less)?
             }
             (Kind::Routine(routine, options), _) => self.arrays.routine(&types, routine, options, &args)?,
-            (kind, _) => {
-                let result = self.single(kind, types[0], &args)?;
+            _ => {
+                let result = self.single(op, types[0], &args)?;
                 let result = if graph.is_reread(op.results[0]) && !self.is_one_pass {
                     self.arrays.for_rereading(result)?
                 } else {
@@ -269,7 +269,8 @@ impl<'g> Lowerer<'g> {
     }
 
     /// The operations with one result and no region.
-    fn single(&mut self, kind: &Kind, ty: &TensorType, args: &[Tensor]) -> Result<Tensor> {
+    fn single(&mut self, op: &Op, ty: &TensorType, args: &[Tensor]) -> Result<Tensor> {
+        let kind = &*op.kind;
         match kind {
             Kind::Operand(number) => self.operand(*number, ty),
             Kind::Constant(bytes) => self.arrays.constant(ty, bytes),
@@ -289,7 +290,10 @@ impl<'g> Lowerer<'g> {
             Kind::Pad(slides) => self.arrays.pad(ty, slides, args),
             Kind::UpdateSlice(axes) => self.update_slice(axes, args),
             Kind::Gather(indexing) => self.arrays.gather(ty, indexing, args),
-            Kind::Dot(dot) => self.arrays.dot(ty, dot, args),
+            Kind::Dot(dot) => {
+                let masks_terms = |id| self.graph.masked.get(id) == Some(&dot.contracted.iter().product());
+                self.arrays.dot(ty, dot, args, op.args.iter().position(masks_terms))
+            }
             Kind::Fourier(transform, lengths) => self.arrays.fourier(ty, *transform, lengths, &args[0]),
             Kind::Convolution(convolution) => self.arrays.convolution(ty, convolution, args),
             _ => unreachable!("it has several results or regions, or was inlined"),

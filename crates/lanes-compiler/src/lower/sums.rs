@@ -48,7 +48,7 @@ impl Lowerer<'_> {
         when: Value,
     ) -> Result<()> {
         let Some(invoke) = self.arrays.adding_routine(sum, ty, dot, args)? else {
-            let product = self.arrays.dot(ty, dot, args)?;
+            let product = self.arrays.dot(ty, dot, args, None)?;
             return self.accumulate(sum, &product, &[], when);
         };
         let add = &mut |this: &mut Self, arm: usize| {

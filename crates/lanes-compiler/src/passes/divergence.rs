@@ -4,13 +4,14 @@
 //! by one is the same in all that are still there, and only the loop's results differ.
 
 use super::graph::Graph;
-use crate::ir::{ArrayId, Inst, Program, Space, Value};
+use crate::ir::{ArrayId, Inst, Op, Program, Space, Value};
 
 pub struct Divergence {
-    /// For the values, and then for the arrays.
+    /// For the values, then for the arrays, and then for whether each array's stores need masks.
     varying: Vec<bool>,
     first_array: usize,
     homes: Vec<usize>,
+    has_words: Vec<bool>,
 }
 
 struct Linker<'a> {
@@ -21,30 +22,46 @@ struct Linker<'a> {
     homes: &'a [usize],
     /// For each open block, what decides whether a lane is in it.
     deciders: Vec<Vec<Value>>,
+    has_words: Vec<bool>,
 }
 
 impl Divergence {
     pub fn of(program: &Program) -> Self {
         let (first_array, homes) = (program.values.len(), homes(program));
-        let mut graph = Graph::new(first_array + program.arrays.len());
+        let mut graph = Graph::new(first_array + 2 * program.arrays.len());
         let source = graph.add_node();
         for (id, array) in program.arrays.iter().enumerate() {
             if !matches!(array.space, Space::Shared(_) | Space::Table(_) | Space::Local) {
                 graph.link(source, first_array + id);
             }
         }
-        let mut linker = Linker { graph, first_array, source, homes: &homes, deciders: Vec::new() };
+        let mut linker = Linker {
+            graph,
+            first_array,
+            source,
+            homes: &homes,
+            deciders: Vec::new(),
+            has_words: vec![false; homes.len()],
+        };
         linker.insts(program, &program.body);
-        Self { varying: linker.graph.reach(source), first_array, homes }
+        Self { varying: linker.graph.reach(source), first_array, has_words: linker.has_words, homes }
     }
 
     pub fn varies(&self, value: Value) -> bool {
         self.varying[value.index()]
     }
 
-    /// If not, one copy of the array serves the whole pack.
-    pub fn has_lanes(&self, array: ArrayId) -> bool {
+    pub fn array_varies(&self, array: ArrayId) -> bool {
         self.varying[self.first_array + array.0]
+    }
+
+    /// If not, one cell of each entry serves the whole pack.
+    pub fn has_lanes(&self, array: ArrayId) -> bool {
+        self.array_varies(array) || self.has_words[array.0]
+    }
+
+    pub fn has_masked_stores(&self, array: ArrayId) -> bool {
+        self.varying[self.first_array + self.homes.len() + array.0]
     }
 
     /// Whether lanes may take different arms, or different numbers of steps.
@@ -97,13 +114,14 @@ impl Linker<'_> {
                 Inst::Switch(switch) => switch.arms.iter().for_each(|arm| self.pair(&arm.yields, &switch.results)),
                 Inst::Loop(repeat) => self.state([&repeat.init, &repeat.body.yields], &repeat.params, &repeat.results),
                 Inst::ForEach(each) => self.state([&each.init, &each.body.yields], &each.params, &each.results),
+                Inst::Apply { op: Op::AnyLane, .. } => {}
                 // A routine runs for each lane by itself.
                 Inst::Invoke(_) => {
                     for id in inst.arrays().filter(|&id| program.array(id).space == Space::Local) {
                         self.graph.link(self.source, self.first_array + id.0);
                     }
                 }
-                _ => self.simple(inst),
+                _ => self.simple(program, inst),
             }
             if !inst.blocks().is_empty() {
                 let deciders = deciders(inst);
@@ -117,13 +135,22 @@ impl Linker<'_> {
         }
     }
 
-    fn simple(&mut self, inst: &Inst) {
+    fn simple(&mut self, program: &Program, inst: &Inst) {
         let written = inst.written().first();
         let made = written.map_or_else(|| inst.defs()[0].index(), |id| self.first_array + id.0);
         inst.for_each_use(|value| self.graph.link(value.index(), made));
         inst.read().iter().for_each(|id| self.graph.link(self.first_array + id.0, made));
-        let masking = written.map_or(&[][..], |id| &self.deciders[self.homes[id.0]..]);
-        masking.iter().flatten().for_each(|decider| self.graph.link(decider.index(), made));
+        if let Some(id) = written {
+            let masked = made + self.homes.len();
+            self.deciders[self.homes[id.0]..].iter().flatten().for_each(|it| self.graph.link(it.index(), masked));
+            self.graph.link(masked, made);
+        }
+        if let Inst::Load { dst: moved, array, .. } | Inst::Store { array, value: moved, .. } = *inst
+            && program.array(array).cells_in(program.values.ty(moved)) > 1
+        {
+            self.has_words[array.0] = true;
+            self.graph.link(self.source, made);
+        }
     }
 
     fn state(&mut self, sources: [&[Value]; 2], params: &[Value], results: &[Value]) {

@@ -1,14 +1,18 @@
 //! Runs logic on booleans and bytes eight cells to a 64-bit *word*, where each cell would take a lane of 32 bits.
 //!
 //! Afterwards, a load or store of an `I64` in an array of bytes moves eight consecutive cells. Only the evaluator and
-//! machine code that runs along take such a program, and [`Program::verify`] refuses it.
+//! machine code for an element or a pack take such a program, and [`Program::verify`] refuses it.
+//!
+//! In a pack, eight entries of all lanes are moved as they lie, so a word's bytes belong to different elements. That
+//! does no harm, since each operation here treats every byte alike. Only a lane's own value has to enter and leave a
+//! word through memory.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::Graph;
-use super::{Indices, Sweeps, hoist_invariants};
+use super::{Divergence, Indices, Sweeps, hoist_invariants};
 use crate::ir::{
-    ArrayId, Builder, Cell, ForEach, Inst, Op, Order, Program, Rewriter, Rule, Space, Type, Value, rewrite, walk,
+    Array, ArrayId, Builder, Cell, ForEach, Inst, Op, Order, Program, Rewriter, Rule, Space, Type, Value, rewrite, walk,
 };
 
 /// The cells of a word.
@@ -17,6 +21,9 @@ const WORD: usize = 8;
 const BLOCK: usize = 4 * WORD;
 /// 1 in every cell.
 const ONES: u64 = u64::MAX / 0xff;
+
+/// A larger array that all lanes share is not given a cell for each.
+const MOST_REPEATED: usize = 4096;
 
 /// What a value that differs between the steps of a loop is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +40,8 @@ type Kinds = FxHashMap<Value, Varying>;
 struct Words<'a> {
     program: &'a Program,
     indices: &'a Indices<'a>,
+    /// Only for a pack.
+    divergence: Option<&'a Divergence>,
     /// For each array, whether it may hold anything but 0 and 1.
     holds_bytes: Vec<bool>,
     /// For each loop that is rewritten, by its counter.
@@ -41,13 +50,23 @@ struct Words<'a> {
 
 /// The program's accesses must be [spelled out](super::spell_out_accesses).
 pub fn pack_words(program: Program) -> Program {
+    pack(program, None)
+}
+
+/// The same for a pack.
+pub fn pack_words_of_lanes(program: Program) -> Program {
+    let divergence = Divergence::of(&program);
+    pack(program, Some(&divergence))
+}
+
+fn pack(program: Program, divergence: Option<&Divergence>) -> Program {
     if program.arrays.iter().all(|array| array.cell != Cell::U8 || array.len < WORD) {
         return program;
     }
     let indices = &Indices::of(&program);
     let holds_bytes = arrays_of_bytes(&program, indices);
-    let mut words = Words { program: &program, indices, holds_bytes, loops: FxHashMap::default() };
-    words.find(&Sweeps::of(&program, indices), &program.body);
+    let mut words = Words { program: &program, indices, divergence, holds_bytes, loops: FxHashMap::default() };
+    words.find(&if divergence.is_some() { Sweeps::default() } else { Sweeps::of(&program, indices) }, &program.body);
     if words.loops.is_empty() { program } else { hoist_invariants(rewrite(&program, &words)) }
 }
 
@@ -78,13 +97,33 @@ impl Words<'_> {
     fn find(&mut self, sweeps: &Sweeps, insts: &[Inst]) {
         for inst in insts {
             match inst {
-                Inst::ForEach(each) if sweeps.work(each).is_some() => {
+                Inst::ForEach(each) if sweeps.work(each).is_some() || self.suits_pack(each) => {
                     let kinds = self.classify(each);
                     self.loops.extend(kinds.map(|kinds| (each.counter, kinds)));
                 }
                 _ => inst.blocks().iter().for_each(|block| self.find(sweeps, &block.insts)),
             }
         }
+    }
+
+    /// Whether words need no mask here, make nothing vary that did not, and can be made of the lanes' own values ahead.
+    fn suits_pack(&self, each: &ForEach) -> bool {
+        let Some(divergence) = self.divergence.filter(|_| each.order != Order::Ascending) else { return false };
+        let mut moving: FxHashSet<_> = each.params.iter().copied().chain([each.counter]).collect();
+        let suits = |inst: &Inst| {
+            let mut moves = false;
+            inst.for_each_use(|value| moves |= moving.contains(&value));
+            moving.extend(inst.defs());
+            moves
+                && match *inst {
+                    Inst::Load { array, .. } => {
+                        divergence.array_varies(array) || self.program.array(array).len <= MOST_REPEATED
+                    }
+                    Inst::Store { array, .. } => divergence.array_varies(array) && !divergence.has_masked_stores(array),
+                    _ => inst.blocks().is_empty(),
+                }
+        };
+        each.body.insts.iter().all(suits) && each.results.iter().all(|&result| divergence.varies(result))
     }
 
     /// `None` unless the loop is all logic on consecutive bytes.
@@ -98,7 +137,8 @@ impl Words<'_> {
         for inst in &each.body.insts {
             let is_run = |array: ArrayId, index: Value| {
                 let spacing = self.indices.affine(index).spacing(each.counter, |value| kinds.contains_key(&value));
-                (self.program.array(array).cell == Cell::U8 && spacing == Some(1)).then_some(())
+                let is_common = self.divergence.is_none_or(|divergence| !divergence.varies(index));
+                (self.program.array(array).cell == Cell::U8 && spacing == Some(1) && is_common).then_some(())
             };
             match *inst {
                 Inst::Apply { ref args, .. } if !args.iter().any(|arg| kinds.contains_key(arg)) => {}
@@ -161,7 +201,7 @@ impl Rule for Words<'_> {
     fn rewrite(&self, rewriter: &mut Rewriter<Self>, inst: &Inst) -> bool {
         let Inst::ForEach(each) = inst else { return false };
         let Some(kinds) = self.loops.get(&each.counter) else { return false };
-        let results = Packer { words: self, rewriter, each, kinds }.all_steps();
+        let results = Packer { words: self, rewriter, each, kinds, own: FxHashMap::default() }.all_steps();
         rewriter.bind(&each.results, &results);
         true
     }
@@ -173,11 +213,16 @@ struct Packer<'a, 'r, 'w> {
     rewriter: &'a mut Rewriter<'r, Words<'w>>,
     each: &'a ForEach,
     kinds: &'a Kinds,
+    /// In a pack, the words of the values from outside that differ between its lanes.
+    own: FxHashMap<Value, Value>,
 }
 
 impl Packer<'_, '_, '_> {
     fn all_steps(&mut self) -> Vec<Value> {
         let (each, count) = (self.each, self.each.count);
+        let mut used = each.body.yields.clone();
+        each.body.insts.iter().for_each(|inst| inst.for_each_use(|value| used.push(value)));
+        used.into_iter().for_each(|value| self.spread(value));
         let [zero, ones] = [0, ONES].map(|bits| self.rewriter.builder.constant(Type::I64, bits));
         let identities: Vec<_> = merges(each).iter().map(|&op| if op == Op::And { ones } else { zero }).collect();
         let (mut state, mut done) = (identities.clone(), count / BLOCK * BLOCK);
@@ -195,10 +240,30 @@ impl Packer<'_, '_, '_> {
         for ((result, &op), (word, identity)) in
             results.iter_mut().zip(merges(each)).zip(state.into_iter().zip(identities))
         {
-            let term = self.rewriter.builder.apply(if op == Op::And { Op::Eq } else { Op::Ne }, &[word, identity]);
+            let term = match self.words.divergence {
+                Some(_) => merged_cells(&mut self.rewriter.builder, op, word),
+                None => self.rewriter.builder.apply(if op == Op::And { Op::Eq } else { Op::Ne }, &[word, identity]),
+            };
             *result = self.rewriter.builder.apply(op, &[*result, term]);
         }
         if done < count { self.rewriter.steps(each, done..count, results) } else { results }
+    }
+
+    /// Makes the word of a value from outside the loop, if each lane has its own.
+    fn spread(&mut self, old: Value) {
+        let is_own = self.words.divergence.is_some_and(|divergence| divergence.varies(old));
+        let is_cell = self.words.cell_kind(self.kinds, old).is_some();
+        if !is_own || !is_cell || self.kinds.contains_key(&old) || self.own.contains_key(&old) {
+            return;
+        }
+        let (value, builder) = (self.rewriter.get(old), &mut self.rewriter.builder);
+        let (cells, [zero, one]) = (cells_of_word(builder), [0, 1].map(|number| builder.int(Type::I32, number)));
+        let cell = if builder.ty(value) == Type::Bool { builder.select(value, one, zero) } else { value };
+        for at in 0..WORD {
+            let at = builder.int(Type::I32, at as i64);
+            builder.store(cells, at, cell);
+        }
+        self.own.insert(old, builder.load_word(cells, zero));
     }
 
     fn number(&mut self, number: usize) -> Value {
@@ -253,6 +318,9 @@ impl Packer<'_, '_, '_> {
         if self.kinds.contains_key(&old) {
             return value;
         }
+        if let Some(&word) = self.own.get(&old) {
+            return word;
+        }
         if builder.ty(value) == Type::Bool {
             let [ones, zero] = [ONES, 0].map(|bits| builder.constant(Type::I64, bits));
             return builder.select(value, ones, zero);
@@ -281,6 +349,23 @@ impl Packer<'_, '_, '_> {
             _ => builder.apply(op, &words),
         }
     }
+}
+
+fn cells_of_word(builder: &mut Builder) -> ArrayId {
+    builder.declare(Array { space: Space::Local, cell: Cell::U8, len: WORD })
+}
+
+/// Combines the flags of a word one by one.
+fn merged_cells(builder: &mut Builder, op: Op, word: Value) -> Value {
+    let (cells, zero) = (cells_of_word(builder), builder.int(Type::I32, 0));
+    builder.store(cells, zero, word);
+    let first = builder.load(cells, zero);
+    let merged = (1..WORD).fold(first, |merged, at| {
+        let at = builder.int(Type::I32, at as i64);
+        let cell = builder.load(cells, at);
+        builder.apply(op, &[merged, cell])
+    });
+    builder.apply(Op::Ne, &[merged, zero])
 }
 
 fn with(builder: &mut Builder, op: Op, word: Value, bits: u64) -> Value {

@@ -90,7 +90,7 @@ pub(super) enum Transfer {
     LoadSpaced { cells: usize, apart: i32 },
     /// `(value)`, likewise. Its narrow cells are not packed, and its one result is for it to work in.
     StoreSpaced { cells: usize, apart: i32 },
-    /// `(indices, mask)`. The second result is the mask that the instruction wears out.
+    /// `(indices, mask)`. The second result is the mask that the instruction wears out. It loads at least 4 bytes.
     Gather,
     /// `(indices…, values…)`, for the first so many lanes of a group, each with an instruction of its own.
     ByLane { action: LaneAction, lanes: usize, index_parts: usize },

@@ -191,6 +191,17 @@ impl Selector {
             return self.logic(Op::Xor, &[if_false, &flips]);
         }
         let masks = self.mask(condition, self.part_count(ty));
+        // A blend is up to three times the work of an `and`.
+        if let (false, Some(zero)) =
+            (self.isa.has_mask_registers(), [if_true, if_false].iter().position(|side| side.constant == Some(0)))
+        {
+            let part = |(&mask, &kept): (&Reg, &Reg)| {
+                let (mask, negated) = self.unsigned(mask);
+                let helper = if negated == (zero == 0) { Helper::MaskLogic(Op::And) } else { Helper::MaskAndNot };
+                self.helper(helper, ty, &[mask, kept])
+            };
+            return Group::new(ty, masks.iter().zip(&[if_false, if_true][zero].parts).map(part).collect());
+        }
         let part = |(part, &mask): (usize, &Reg)| {
             let (mask, negated) = self.unsigned(mask);
             let (off, on) = if negated { (if_true, if_false) } else { (if_false, if_true) };

@@ -71,7 +71,7 @@ pub(super) trait Sequences {
     /// `None` if Rust has to compute it. An operation on one operand is given it twice.
     fn sequence(&mut self, op: Op, a: &Group, b: &Group) -> Option<Group>;
     fn convert(&mut self, op: Op, a: &Group, to: Type) -> Group;
-    /// The low 1 or 2 bytes of each lane, side by side at the start of a register.
+    /// Lanes that fit 1 or 2 bytes, side by side at the start of a register.
     fn packed(&mut self, a: &Group, bytes: usize) -> Reg;
     /// Exchanges neighbouring blocks of so many bytes.
     fn swapped(&mut self, part: Reg, ty: Type, bytes: usize) -> Reg;

@@ -19,6 +19,8 @@ use crate::shares::Share;
 use crate::workspace::with_workspace;
 use crate::{Error, Level};
 
+const MOST_LANES: usize = 16;
+
 /// A program as machine code for a pack of elements at a time.
 pub struct Packs {
     /// Its arrays alone.
@@ -27,6 +29,8 @@ pub struct Packs {
     code: ElementCode,
     pauses: Vec<Pause>,
     level: Level,
+    /// The arrays that all lanes share, and that have a cell for each all the same.
+    repeated: Vec<ArrayId>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     sums: Vec<Port>,
@@ -46,16 +50,17 @@ impl Packs {
         let layout = Layout::of_pack(program, divergence, ElementCode::lanes_of_pack(level)?);
         let (code, sites) = ElementCode::compile(program, &layout, Some(divergence), level)?;
         let pauses = sites.into_iter().map(|invoke| Pause::new(program, invoke)).collect();
-        let (inputs, outputs, sums) = Default::default();
+        let (repeated, inputs, outputs, sums) = Default::default();
         let arrays = Program { arrays: program.arrays.clone(), ..Program::default() };
-        let mut packs = Self { program: arrays, layout, code, pauses, level, inputs, outputs, sums };
+        let mut packs = Self { program: arrays, layout, code, pauses, level, repeated, inputs, outputs, sums };
         for (id, array) in program.arrays.iter().enumerate() {
             let Some((rows, bytes)) = packs.interleaved(ArrayId(id)) else { continue };
             match array.space {
                 Space::Input(number) => packs.inputs.push(Port { number, rows, bytes }),
                 Space::Output(number) => packs.outputs.push(Port { number, rows, bytes }),
                 Space::Sum(number) => packs.sums.push(Port { number, rows, bytes }),
-                _ => {}
+                Space::Shared(_) | Space::Table(_) => packs.repeated.push(ArrayId(id)),
+                Space::Local | Space::Updated(_) => {}
             }
         }
         Some(packs)
@@ -71,7 +76,9 @@ impl Packs {
 
     /// Where an array with lanes lies among the locals.
     pub(super) fn interleaved(&self, id: ArrayId) -> Option<(Rows, Range<usize>)> {
-        let (Site::Interleaved(offset), array) = (self.layout.sites[id.0]?, self.program.array(id)) else { return None };
+        let (Site::Interleaved(offset), array) = (self.layout.sites[id.0]?, self.program.array(id)) else {
+            return None;
+        };
         let rows = Rows { lanes: self.lanes(), cell_bytes: array.held_cell().bytes(), len: array.len };
         Some((rows, offset..offset + rows.lanes * rows.cell_bytes * rows.len))
     }
@@ -89,15 +96,19 @@ impl Packs {
         with_workspace(job.pool, self.code.bytes() + scratch_bytes, |memory| {
             let (memory, scratch) = memory.split_at_mut(self.code.bytes());
             self.sums.iter().for_each(|sum| memory[sum.bytes.clone()].fill(0));
+            for &id in &self.repeated {
+                let ((rows, bytes), from) = (self.interleaved(id).expect("it has lanes"), self.shared(job, id));
+                rows.interleave(self.level, Source::new(from), &[0; MOST_LANES], Sink::over(&mut memory[bytes]));
+            }
             for (mut share, partial) in shares {
-                let sums = job.sums_in(partial);
-                while let Some(pack) = share.take(self.lanes()) {
-                    let elements = pack.elements.clone();
-                    self.run(job, pack, memory, scratch)?;
+                let (sums, end) = (job.sums_in(partial), share.elements.end);
+                for first in share.elements.clone().step_by(self.lanes()) {
+                    let elements = first..end.min(first + self.lanes());
+                    self.run(job, elements.clone(), &mut share, memory, scratch)?;
                     // The lanes' sums wait for the end of the share, unless a lane's next element has another row or
                     // is none of its own.
                     let has_one_row = |sum: &Port| job.result_maps[sum.number].rows() == 1;
-                    for sum in self.sums.iter().filter(|sum| share.elements.len() < self.lanes() || !has_one_row(sum)) {
+                    for sum in self.sums.iter().filter(|sum| end - elements.end < self.lanes() || !has_one_row(sum)) {
                         sum.settle(job, &sums, elements.clone(), memory);
                     }
                 }
@@ -106,12 +117,21 @@ impl Packs {
         })?
     }
 
-    fn run(&self, job: &Job, pack: Share, memory: &mut [u8], scratch: &mut [u8]) -> Result<(), Error> {
-        let (first, count) = (pack.elements.start, pack.elements.len());
+    /// It takes its results from the front of the share's.
+    fn run(
+        &self,
+        job: &Job,
+        elements: Range<usize>,
+        share: &mut Share,
+        memory: &mut [u8],
+        scratch: &mut [u8],
+    ) -> Result<(), Error> {
+        let (first, count) = (elements.start, elements.len());
+        let elements: [_; MOST_LANES] = std::array::from_fn(|lane| first + lane.min(count - 1));
         for Port { number, rows, bytes } in &self.inputs {
-            let row = |lane: usize| job.part(*number, rows.len * rows.cell_bytes, first + lane.min(count - 1));
-            let from: SmallVec<[_; 32]> = (0..self.lanes()).map(row).map(Source::new).collect();
-            rows.interleave(self.level, &from, Sink::over(&mut memory[bytes.clone()]));
+            let (operand, to) = (&job.operands[*number], Sink::over(&mut memory[bytes.clone()]));
+            let numbers = if operand.rows.is_identity() { &elements } else { &elements.map(|it| operand.rows.row(it)) };
+            rows.interleave(self.level, Source::new(operand.bytes), numbers, to);
         }
         let bindings = self.layout.buffers.iter().map(|&id| Binding::Read(self.shared(job, id)));
         let mut running = self.code.start(memory, job.stop, bindings);
@@ -123,9 +143,11 @@ impl Packs {
                 Exit::Finished => break,
             }
         }
-        let (locals, mut targets) = (running.locals(), pack.outputs);
+        let locals = running.locals();
         for Port { number, rows, bytes } in &self.outputs {
-            rows.separate(self.level, Source::new(&locals[bytes.clone()]), Sink::new(targets[*number].0), count);
+            let (all, size) = &mut share.outputs[*number];
+            let own = all.split_off_mut(..count * *size).expect("an output has room for every element");
+            rows.separate(self.level, Source::new(&locals[bytes.clone()]), Sink::new(own), count);
         }
         job.pool.finished(count);
         Ok(())
@@ -136,7 +158,7 @@ impl Port {
     /// Adds each element's lane to its row of the share's sum, and clears all lanes.
     fn settle(&self, job: &Job, sums: &Sums, elements: Range<usize>, memory: &mut [u8]) {
         let terms: &mut [f64] = bytemuck::cast_slice_mut(&mut memory[self.bytes.clone()]);
-        let rows: SmallVec<[_; 32]> = elements.map(|element| job.sum(sums, self.number, element)).collect();
+        let rows: SmallVec<[_; MOST_LANES]> = elements.map(|element| job.sum(sums, self.number, element)).collect();
         for (entry, lanes) in terms.chunks_mut(self.rows.lanes).enumerate() {
             rows.iter().zip(&*lanes).for_each(|(row, term)| row[entry].set(row[entry].get() + term));
             lanes.fill(0.0);

@@ -19,10 +19,8 @@ pub struct Rows {
 macro_rules! by_shape {
     ($level:expr, $rows:expr, $function:ident $arguments:tt) => {
         match $rows.lanes {
-            4 => by_shape!($level, $rows, 4, $function $arguments),
             8 => by_shape!($level, $rows, 8, $function $arguments),
-            16 => by_shape!($level, $rows, 16, $function $arguments),
-            _ => by_shape!($level, $rows, 32, $function $arguments),
+            _ => by_shape!($level, $rows, 16, $function $arguments),
         }
     };
     ($level:expr, $rows:expr, $lanes:literal, $function:ident ($($argument:expr),*)) => {
@@ -36,9 +34,9 @@ macro_rules! by_shape {
 }
 
 impl Rows {
-    /// `from` has a row for each lane.
-    pub fn interleave(self, level: Level, from: &[Source], to: Sink) {
-        by_shape!(level, self, interleave(self.len, from, to))
+    /// Each lane takes the row of `from` that has its number in `numbers`.
+    pub fn interleave(self, level: Level, from: Source, numbers: &[usize], to: Sink) {
+        by_shape!(level, self, interleave(self.len, from, numbers, to))
     }
 
     /// `to` has the rows of the first so many lanes, one after another.
@@ -68,22 +66,28 @@ fn blocks(len: usize, block: usize) -> impl Iterator<Item = usize> {
 }
 
 #[inline(always)]
-fn interleave<S: Simd, V, const LANES: usize, const BLOCK: usize>(simd: S, len: usize, from: &[Source], to: Sink)
-where
+fn interleave<S: Simd, V, const LANES: usize, const BLOCK: usize>(
+    simd: S,
+    len: usize,
+    from: Source,
+    numbers: &[usize],
+    to: Sink,
+) where
     V: SimdBase<S, Element: Word, Array = [<V as SimdBase<S>>::Element; BLOCK]>,
     V::Array: bytemuck::Pod,
 {
-    let (from, cell) = (&from[..LANES], size_of::<V::Element>());
+    let (numbers, cell) = (&numbers[..LANES], size_of::<V::Element>());
     if len < BLOCK {
         for entry in 0..len {
-            to.skip(entry * LANES * cell).set_all(LANES, from.iter().map(|row| row.get::<V::Element>(entry)));
+            to.skip(entry * LANES * cell)
+                .set_all(LANES, numbers.iter().map(|row| from.get::<V::Element>(row * len + entry)));
         }
         return;
     }
     for first in blocks(len, BLOCK) {
         let mut vectors = [V::load_array(simd, bytemuck::Zeroable::zeroed()); LANES];
         for lane in 0..LANES {
-            vectors[lane] = V::load_array(simd, from[lane].read(first * cell));
+            vectors[lane] = V::load_array(simd, from.read((numbers[lane] * len + first) * cell));
         }
         for _ in 0..LANES.ilog2() {
             let before = vectors;

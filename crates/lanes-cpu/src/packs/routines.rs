@@ -51,14 +51,15 @@ impl Pause {
                 let bytes = packs.program.array(id).bytes();
                 &mut scratch.split_off_mut(..bytes.next_multiple_of(ALIGNMENT)).expect("it was counted")[..bytes]
             };
-            let operand = |&id: &ArrayId| match packs.interleaved(id) {
-                Some((rows, bytes)) => {
-                    let copy = room(id);
-                    rows.extract(lane, &locals[bytes], copy);
-                    &*copy
-                }
-                None => packs.shared(job, id),
-            };
+            let operand =
+                |&id: &ArrayId| match packs.interleaved(id).filter(|_| !packs.program.array(id).space.is_shared()) {
+                    Some((rows, bytes)) => {
+                        let copy = room(id);
+                        rows.extract(lane, &locals[bytes], copy);
+                        &*copy
+                    }
+                    None => packs.shared(job, id),
+                };
             let operands: SmallVec<[_; 4]> = self.operands.iter().map(operand).collect();
             let mut results: SmallVec<[_; 4]> = self.results.iter().map(|&id| room(id)).collect();
             match &self.action {

@@ -23,7 +23,11 @@ TARGET = "lanes_map"
 
 Arrays = list[jax.Array]
 
-_WAYS = {"across": "with vectors across the elements", "along": "with vectors along each element's arrays"}
+_WAYS = {
+    "across": "with vectors across the elements",
+    "along": "with vectors along each element's arrays",
+    "packs": "in packs, with an element in each lane",
+}
 # XLA runs a computation of fewer operations than this on the caller's thread, and a custom call counts for none.
 _INLINE_OPERATIONS = 1000
 # A call that may take so many nanoseconds is worth the switch to another thread.

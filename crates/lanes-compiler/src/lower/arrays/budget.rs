@@ -5,7 +5,7 @@ use super::Arrays;
 use crate::error::{Error, Result};
 use crate::goal::Goal;
 use crate::hlo::{Graph, Kind};
-use crate::thresholds::{ACROSS, ALONG, DISSOLVING_ATTEMPTS, Thresholds};
+use crate::thresholds::{ACROSS, ALONG, DISSOLVING_ATTEMPTS, PACKS, Thresholds};
 use crate::{Way, limits};
 
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ pub fn budgets(graph: &Graph, &Goal { way, is_for_team, .. }: &Goal) -> Vec<Budg
         return vec![Budget { thresholds: Thresholds { is_for_team, ..ALONG }, instructions: limits::INSTRUCTIONS }];
     }
     if way == Way::Packs {
-        return vec![Budget { thresholds: crate::thresholds::packs(), instructions: limits::INSTRUCTIONS }];
+        return vec![Budget { thresholds: PACKS, instructions: limits::INSTRUCTIONS }];
     }
     let (mut lens, mut elementwise) = (Vec::new(), Vec::new());
     graph.main.walk(&mut |op| {

@@ -5,12 +5,12 @@ use lanes_routines::{Method, Triangular};
 use super::library::precision;
 use crate::error::{Error, Result};
 use crate::hlo::{Attributes, TensorType};
+use crate::limits;
 use crate::linalg::{Dense, Routine};
 use crate::lower::arrays::Arrays;
 use crate::lower::arrays::tensor::Tensor;
 use crate::scalar::{DType, Scalar, convert};
 use crate::thresholds::routines;
-use crate::{Way, limits};
 
 impl Arrays {
     pub fn routine(
@@ -59,12 +59,11 @@ impl Arrays {
         options: &Attributes,
         args: &[Tensor],
     ) -> Result<Option<Vec<Tensor>>> {
-        let found = method(name, options, args).filter(|_| self.thresholds.way != Way::Across);
+        let found = method(name, options, args);
         let Some(((method, batch), precision)) = found.zip(args.first().and_then(|arg| precision(arg.ty.dtype))) else {
             return Ok(None);
         };
-        let most = if self.thresholds.way == Way::Packs { 1024 } else { routines::FACTORED };
-        if args.iter().all(|arg| arg.len() <= most) || args.iter().any(|arg| arg.len() == 0) {
+        if args.iter().all(|arg| arg.len() <= self.thresholds.factored) || args.iter().any(|arg| arg.len() == 0) {
             return Ok(None);
         }
         // Lane code picks the signs of vectors as LAPACK's iteration does, which LAPACK itself gives up on large matrices.

@@ -4,3 +4,4 @@ mod lapack;
 mod library;
 mod products;
 mod shapes;
+mod sparse;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::sparse::Terms;
 use crate::Way;
 use crate::error::Result;
 use crate::hlo::{Convolution, Dot, ScalarOp, TensorType};
@@ -17,14 +18,15 @@ use crate::thresholds::Thresholds;
 type Factors<'a, L> = dyn Fn(&mut L, &[Index]) -> Result<Option<(Value, Vec<[Scalar; 2]>)>> + 'a;
 
 impl Arrays {
-    pub fn dot(&mut self, ty: &TensorType, dot: &Dot, args: &[Tensor]) -> Result<Tensor> {
+    /// `masked` is the operand, if any, in which a mask has made whole terms zero.
+    pub fn dot(&mut self, ty: &TensorType, dot: &Dot, args: &[Tensor], masked: Option<usize>) -> Result<Tensor> {
         let count = dot.contracted.iter().product::<usize>();
         // An outer product is often the cotangent of a large matrix, and goes straight to a sum.
         if count == 1 {
             let (result, dot, operands) = (ty.clone(), dot.clone(), args.to_vec());
             let entry = move |this: &mut Arrays, position: &Index| {
                 let coordinates = position.coordinates(&mut this.builder, &result.shape);
-                Ok(this.dot_at(&result, &dot, &operands, &[coordinates])?[0])
+                Ok(this.dot_at(&result, &dot, &operands, &[coordinates], None)?[0])
             };
             return self.derive(ty, args, Rc::new(entry));
         }
@@ -38,20 +40,23 @@ impl Arrays {
         if dissolves && self.thresholds.way != Way::Across {
             let positions: Vec<_> =
                 (0..ty.len()).map(|at| Index::at(at).coordinates(&mut self.builder, &ty.shape)).collect();
-            let entries = self.dot_at(ty, dot, args, &positions)?;
+            let entries = self.dot_at(ty, dot, args, &positions, None)?;
             return Ok(self.values(ty, entries));
         }
-        if !dissolves && ty.rank() > 1 {
-            return self.dot_by_blocks(ty, dot, args);
+        if !dissolves && (ty.rank() > 1 || self.thresholds.way == Way::Packs) {
+            let terms = masked.map(|side| self.terms_that_count(ty, dot, args, side)).transpose()?.flatten();
+            return self.dot_by_blocks(ty, dot, args, terms);
         }
         Ok(self
-            .tabulate(&[ty], count, INDEPENDENT, &mut |this, at| this.dot_at(ty, dot, args, &[at.into()]))?
+            .tabulate(&[ty], count, INDEPENDENT, &mut |this, at| this.dot_at(ty, dot, args, &[at.into()], None))?
             .remove(0))
     }
 
     /// Blocks span the last two dimensions. Where they do not divide one, the last block overlaps the one before.
-    fn dot_by_blocks(&mut self, ty: &TensorType, dot: &Dot, args: &[Tensor]) -> Result<Tensor> {
-        let side = |d: usize| (d + 2).checked_sub(ty.rank()).map_or(1, |of_two| self.thresholds.block[of_two]);
+    fn dot_by_blocks(&mut self, ty: &TensorType, dot: &Dot, args: &[Tensor], terms: Option<Terms>) -> Result<Tensor> {
+        let [rows, columns] = self.thresholds.block;
+        let block = if ty.rank() == 1 { [1, rows * columns] } else { [rows, columns] };
+        let side = |d: usize| (d + 2).checked_sub(ty.rank()).map_or(1, |of_two| block[of_two]);
         let blocks = |(d, &size): (usize, &usize)| size.div_ceil(side(d));
         let grid: Vec<_> = ty.shape.iter().enumerate().map(blocks).collect();
         let sides: Vec<_> = ty.shape.iter().zip(&grid).map(|(size, &blocks)| size.div_ceil(blocks)).collect();
@@ -65,7 +70,7 @@ impl Arrays {
                 corner.iter().zip(within).map(|(start, at)| at.plus(start, 1)).collect()
             };
             let positions: Vec<Coordinates> = (0..sides.iter().product()).map(position).collect();
-            for (position, sum) in positions.iter().zip(this.dot_at(ty, dot, args, &positions)?) {
+            for (position, sum) in positions.iter().zip(this.dot_at(ty, dot, args, &positions, terms)?) {
                 this.put(&mut sinks, &Index::flatten(position, &ty.shape), &[sum]);
             }
             Ok(())
@@ -74,13 +79,20 @@ impl Arrays {
     }
 
     /// The entries at some positions, which share the reading of their factors.
-    fn dot_at(&mut self, ty: &TensorType, dot: &Dot, args: &[Tensor], positions: &[Coordinates]) -> Result<Scalars> {
+    fn dot_at(
+        &mut self,
+        ty: &TensorType,
+        dot: &Dot,
+        args: &[Tensor],
+        positions: &[Coordinates],
+        terms: Option<Terms>,
+    ) -> Result<Scalars> {
         let whole = [&ty.shape[..], &dot.contracted].concat();
         let Thresholds { dissolved, block, .. } = self.thresholds;
         let is_block = positions.len() > 1 && self.thresholds.way == Way::Across;
         let unrolled =
             if is_block { block[1] } else { self.unrolled_inside(dot.contracted.iter().product(), dissolved) };
-        self.sums_of_products(ty.dtype, positions.len(), args, (&dot.contracted, unrolled), &|this, within| {
+        self.sums_of_products(ty.dtype, positions.len(), args, (&dot.contracted, unrolled, terms), &|this, within| {
             let mut known: [Vec<(Coordinates, Scalar)>; 2] = Default::default();
             let mut factor = |position: &[Index], side: usize| {
                 let at = Index::through(&mut this.builder, &dot.axes[side], &[position, within].concat(), &whole);
@@ -111,7 +123,7 @@ impl Arrays {
         let entry = &mut |this: &mut Self, position: &[Index]| {
             let position: Vec<_> = output.iter().map(|&d| position[d].clone()).collect();
             let (group, _) = position[1].div_rem(&mut this.builder, kernel_shape[0] / feature_groups);
-            this.sums_of_products(ty.dtype, 1, args, (&kernel_shape[1..], unrolled), &|this, within| {
+            this.sums_of_products(ty.dtype, 1, args, (&kernel_shape[1..], unrolled, None), &|this, within| {
                 let found =
                     Index::in_window(&mut this.builder, slides, &position[2..], &within[1..], &input_shape[2..]);
                 let Some((meets, space)) = found else { return Ok(None) };
@@ -128,7 +140,7 @@ impl Arrays {
         dtype: DType,
         sums: usize,
         operands: &[Tensor],
-        (extents, unrolled): (&[usize], usize),
+        (extents, unrolled, terms): (&[usize], usize, Option<Terms>),
         factors: &Factors<Self>,
     ) -> Result<Scalars> {
         let count: usize = extents.iter().product();
@@ -143,7 +155,7 @@ impl Arrays {
             _ if wide.bits() >= 32 => Order::Any(vec![Op::Add; sums * wide.parts()]),
             _ => Order::Ascending,
         };
-        let sums = self.fold(extents, &Walk { unrolled, order }, vec![zero; sums], &mut |this, within, sums| {
+        let step = &mut |this: &mut Self, within: &[Index], sums: Scalars| {
             let Some((counts, factors)) = factors(this, within)? else { return Ok(sums) };
             let builder = &mut this.builder;
             let add_product = |(sum, factors): (Scalar, [Scalar; 2])| {
@@ -152,7 +164,11 @@ impl Arrays {
                 Ok(select(builder, counts, next, sum))
             };
             sums.into_iter().zip(factors).map(add_product).collect()
-        })?;
+        };
+        let sums = match terms {
+            Some(terms) => self.fold_terms(terms, vec![zero; sums], step)?,
+            None => self.fold(extents, &Walk { unrolled, order }, vec![zero; sums], step)?,
+        };
         Ok(sums.into_iter().map(|sum| convert(&mut self.builder, sum, dtype)).collect())
     }
 }

@@ -49,7 +49,7 @@ impl Writer<'_> {
             }
             return self.transfer(Transfer::Store, &spot, 0, &[], &value.parts);
         }
-        let values = self.groups(value);
+        let values = self.cells(access, value);
         let stored = |this: &mut Self, old: Option<Group>, group: usize| {
             old.map_or(values[group].clone(), |old| this.added(&old, &values[group]))
         };
@@ -69,6 +69,19 @@ impl Writer<'_> {
                 self.scatter(&spot, &indices, &values, adds)
             }
         }
+    }
+
+    /// A value that is to be stored, without the bits that would upset the packing of narrow cells.
+    pub(super) fn cells(&mut self, access: Access, value: Value) -> Groups {
+        let (values, cell) = (self.groups(value), self.program.array(access.array).cell);
+        if access.width > 1 || !self.packs(cell) {
+            return values;
+        }
+        let (most, bounds) = ((1 << (8 * cell.bytes())) - 1, self.indices.bounds(value));
+        if bounds.least >= 0 && bounds.most <= i128::from(most) {
+            return values;
+        }
+        self.for_each_group(|this, group| this.selector.with(Op::And, &values[group], most))
     }
 
     /// AVX2 has no masks for narrow cells.
@@ -97,7 +110,7 @@ impl Writer<'_> {
     }
 
     /// A strip is also offered the cell in every lane, which costs a load and no shuffle.
-    fn load_one(&mut self, spot: &Spot) -> Group {
+    pub(super) fn load_one(&mut self, spot: &Spot) -> Group {
         let scalar = self.result(true);
         self.transfer(Transfer::Load, spot, 0, &[scalar], &[]);
         let broadcast = self.selector.isa.helper(Helper::Broadcast { wide: spot.cell.bytes() == 8 });
@@ -200,18 +213,53 @@ impl Writer<'_> {
     }
 
     pub(super) fn gather(&mut self, access: Access, spot: &Spot, indices: &[Group]) -> Groups {
-        let (ty, is_short) = (spot.cell.ty(), i32::try_from(self.program.array(access.array).len).is_ok());
+        let array = self.program.array(access.array);
+        let is_short = i32::try_from(array.bytes()).is_ok();
+        if Isa::HAS_GATHERS && is_short && spot.cell.bytes() < 4 && array.bytes() >= 4 {
+            return self.gather_narrow(access, spot, indices);
+        }
+        self.gather_cells(spot, indices, Isa::HAS_GATHERS && is_short && spot.cell.bytes() >= 4)
+    }
+
+    /// Gathers 4 bytes from each cell on, which is twice as fast as moving the cells one by one. Near the end of a
+    /// buffer, those that end with the buffer.
+    fn gather_narrow(&mut self, access: Access, spot: &Spot, indices: &[Group]) -> Groups {
+        let (bytes, len) = (spot.cell.bytes() as u64, self.program.array(access.array).len as u64);
+        let (cells, last) =
+            (self.for_each_group::<_, Groups>(|this, group| this.narrowed(&indices[group])), len - 4 / bytes);
+        let stops =
+            matches!(self.site(access), Site::Buffer(_)) && self.indices.bounds(access.index).most > last.into();
+        let firsts = match stops {
+            true => self.for_each_group(|this, group| this.selector.with(Op::MinU, &cells[group], last)),
+            false => cells.clone(),
+        };
+        let words = self.gather_cells(spot, &firsts, true);
+        self.for_each_group(|Self { selector, .. }, group| {
+            let mut word = words[group].clone();
+            if stops {
+                let skipped = selector.binary(Op::Sub, &cells[group], &firsts[group]);
+                let bits = selector.with(Op::Shl, &skipped, (8 * bytes).ilog2().into());
+                word = selector.binary(Op::ShrU, &word, &bits);
+            }
+            selector.with(Op::And, &word, (1 << (8 * bytes)) - 1)
+        })
+    }
+
+    pub(super) fn narrowed(&mut self, index: &Group) -> Group {
+        if index.ty == Type::I32 { index.clone() } else { self.selector.apply(Op::Convert, &[index], Type::I32) }
+    }
+
+    fn gather_cells(&mut self, spot: &Spot, indices: &[Group], at_once: bool) -> Groups {
+        let ty = spot.cell.ty();
         self.for_each_group(|this, group| {
-            let (mut indices, lanes) = (indices[group].clone(), this.selector.lanes_in_use());
+            let (indices, lanes) = (&indices[group], this.selector.lanes_in_use());
             let loaded: Parts = (0..ty.bits() / 32).map(|_| this.result(false)).collect();
-            if !Isa::HAS_GATHERS || spot.cell.bytes() < 4 || !is_short {
+            if !at_once {
                 let by_lane = Transfer::ByLane { action: LaneAction::Load, lanes, index_parts: indices.parts.len() };
                 this.transfer(by_lane, spot, 0, &loaded, &indices.parts);
                 return Group::new(ty, loaded);
             }
-            if indices.ty == Type::I64 {
-                indices = this.selector.apply(Op::Convert, &[&indices], Type::I32);
-            }
+            let indices = this.narrowed(indices);
             for (part, &to) in loaded.iter().enumerate() {
                 let wide = loaded.len() == 2;
                 let own = if part == 0 {

@@ -21,7 +21,7 @@ pub(super) struct Access {
     pub array: ArrayId,
     pub index: Value,
     /// How many of the array's cells a lane moves: one, or a word of bytes.
-    width: usize,
+    pub width: usize,
 }
 
 /// The address of a cell, and what may be done past the cells that are asked for.

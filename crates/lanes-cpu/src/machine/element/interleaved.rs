@@ -10,7 +10,12 @@ use crate::machine::registers::Group;
 
 impl Writer<'_> {
     pub(super) fn load_lanes(&mut self, access: Access) -> Held {
+        let is_repeated = self.divergence.is_some_and(|divergence| !divergence.array_varies(access.array));
         Held::Vector(match self.form(access) {
+            (form, Some(0)) if is_repeated && access.width == 1 => {
+                let spot = self.spot(access, &form);
+                return Held::Scalar(self.load_one(&spot));
+            }
             (form, Some(0)) => {
                 let spot = self.spot(access, &form);
                 self.for_each_group(|this, group| this.load_run(&spot, group))
@@ -24,7 +29,7 @@ impl Writer<'_> {
     }
 
     pub(super) fn store_lanes(&mut self, access: Access, value: Value) {
-        let (array, values) = (self.program.array(access.array), self.groups(value));
+        let (array, values) = (self.program.array(access.array), self.cells(access, value));
         let outlives = |depth| self.divergence.is_some_and(|it| it.outlives(access.array, depth));
         let mask = self.mask.clone().filter(|mask| outlives(mask.depth)).map(|mask| mask.lanes);
         let adds = matches!(array.space, Space::Sum(_));
@@ -73,8 +78,7 @@ impl Writer<'_> {
     fn own_cells(&mut self, entries: &Groups) -> Groups {
         let (whole, lanes) = (self.selector.isa.group_lanes(), self.layout.lanes);
         self.for_each_group(|this, group| {
-            let (selector, entry) = (&mut this.selector, &entries[group]);
-            let entry = if entry.ty == Type::I32 { entry.clone() } else { selector.apply(Op::Convert, &[entry], Type::I32) };
+            let (entry, selector) = (this.narrowed(&entries[group]), &mut this.selector);
             let first = selector.with(Op::Shl, &entry, lanes.ilog2().into());
             let lane = selector.read(Type::I32, |_| Address::Counting { first: (group * whole) as u64, wide: false });
             selector.binary(Op::Add, &first, &lane)

@@ -78,6 +78,14 @@ impl Writer<'_> {
         self.lanewise(Op::And, &[&mask.lanes, &lanes], Type::Bool)
     }
 
+    /// Whether a flag holds for any lane that is in the current block. The lanes are merged, since a jump would be
+    /// mispredicted.
+    pub(super) fn any_lane(&mut self, flag: Value) -> Group {
+        let flags = self.groups(flag);
+        let flags = self.active(flags);
+        self.merge(Op::Or, flags, self.layout.lanes)
+    }
+
     fn under(&mut self, lanes: &Groups, params: &[Value], state: State, block: &Block, like: &[Value]) -> State {
         let outer = self.mask.replace(Mask { lanes: lanes.clone(), depth: self.depth + 1 });
         let yields = self.block(params, state, block, like);

@@ -68,9 +68,9 @@ struct Writer<'a> {
 }
 
 impl ElementCode {
+    /// NEON's vectors are so short, and so many, that a pack takes two.
     pub fn lanes_of_pack(level: Level) -> Option<usize> {
-        let groups: usize = std::env::var("GROUPS_").map_or(1, |it| it.parse().unwrap());
-        Isa::of(level).map(|isa| groups * isa.group_lanes())
+        Isa::of(level).map(|isa| isa.group_lanes().max(8))
     }
 
     /// The code, and what it pauses for at each site. `None` if the level has no encoder or the system refuses
@@ -78,7 +78,12 @@ impl ElementCode {
     ///
     /// # Panics
     /// Unless the program's fills and copies are loops, and the bounds of each index are inside its array.
-    pub fn compile(program: &Program, layout: &Layout, divergence: Option<&Divergence>, level: Level) -> Option<(Self, Vec<Invoke>)> {
+    pub fn compile(
+        program: &Program,
+        layout: &Layout,
+        divergence: Option<&Divergence>,
+        level: Level,
+    ) -> Option<(Self, Vec<Invoke>)> {
         let (isa, indices) = (Isa::of(level)?, &Indices::of(program));
         let whole = isa.group_lanes();
         let mut writer = Writer {
@@ -131,7 +136,21 @@ impl Writer<'_> {
     }
 
     fn apply(&mut self, dst: Value, op: Op, args: &[Value]) {
-        let ty = self.program.values.ty(dst);
+        let values = &self.program.values;
+        let ty = values.ty(dst);
+        match (op, args) {
+            (Op::AnyLane, &[flag]) if self.divergence.is_some() && self.varies(flag) => {
+                return self.values[dst.index()] = Some(Held::Scalar(self.any_lane(flag)));
+            }
+            (Op::AnyLane, &[flag]) => return self.values[dst.index()] = self.values[flag.index()].clone(),
+            // Only AVX-512 compares integers for inequality.
+            (Op::Ne, &[a, b])
+                if values.constant(b) == Some(0) && values.ty(a).is_int() && self.indices.bounds(a).least >= 0 =>
+            {
+                return self.apply(dst, Op::Lt, &[b, a]);
+            }
+            _ => {}
+        }
         let held = if args.iter().any(|&arg| self.varies(arg)) {
             let mut args: SmallVec<[Groups; 4]> = args.iter().map(|&arg| self.groups(arg)).collect();
             if let Op::Patch(_) = op {

@@ -106,7 +106,7 @@ impl Writer<'_> {
     }
 
     /// Combines all lanes into a scalar. Those past the first `count` hold the identity.
-    fn merge(&mut self, op: Op, groups: Groups, count: usize) -> Group {
+    pub(super) fn merge(&mut self, op: Op, groups: Groups, count: usize) -> Group {
         let (selector, own) = (&mut self.selector, groups[0].ty);
         selector.shape = Shape::Group { first_lane: 0, lanes: selector.isa.group_lanes() };
         let mut pending: std::collections::VecDeque<_> = groups.into_iter().collect();

@@ -75,7 +75,7 @@ impl Sequences for Selector {
     }
 
     fn packed(&mut self, a: &Group, bytes: usize) -> Reg {
-        let low = self.with(And, a, (1 << (8 * bytes)) - 1).parts[0];
+        let low = a.parts[0];
         let upper = self.helper(Helper::UpperHalf, I32, &[low]);
         let words = self.step(Step::Pack { bytes: 2 }, I32, &[low, upper]);
         if bytes == 2 { words } else { self.step(Step::Pack { bytes }, I32, &[words, words]) }

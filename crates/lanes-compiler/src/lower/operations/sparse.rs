@@ -1,0 +1,106 @@
+//! Products in which a mask has made most terms zero, as it does with a simulator's inactive constraints.
+//!
+//! A pack lists the terms that count for any of its lanes, and sums over those. The others are zero times a finite
+//! number, so leaving them out changes no sum.
+
+use crate::Way;
+use crate::error::Result;
+use crate::hlo::{Dot, TensorType};
+use crate::ir::{ArrayId, Op, Order, Type, Value};
+use crate::lower::arrays::Arrays;
+use crate::lower::arrays::index::Index;
+use crate::lower::arrays::iterate::{Scalars, Walk, Walker, assemble, parts};
+use crate::lower::arrays::tensor::Tensor;
+use crate::scalar::{DType, Scalar};
+use crate::thresholds::packs::SPARSE;
+
+/// Positions along a product's one contracted dimension, in order.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    list: ArrayId,
+    count: Value,
+    depth: usize,
+}
+
+impl Arrays {
+    /// `None` if looking for them would not pay. The operand on this side is the one with the mask.
+    pub fn terms_that_count(
+        &mut self,
+        ty: &TensorType,
+        dot: &Dot,
+        args: &[Tensor],
+        masked: usize,
+    ) -> Result<Option<Terms>> {
+        let is_real = matches!(ty.dtype, DType::F32 | DType::F64) && args.iter().all(|arg| arg.ty.dtype == ty.dtype);
+        let (&[depth], true) = (&dot.contracted[..], is_real && self.thresholds.way == Way::Packs) else {
+            return Ok(None);
+        };
+        if depth < SPARSE[0] || depth.saturating_mul(ty.len()) < SPARSE[1] * (args[0].len() + args[1].len()) {
+            return Ok(None);
+        }
+        let list = self.local(&TensorType { dtype: DType::I32, shape: [depth].into() })?;
+        let none = vec![Scalar::zero(&mut self.builder, DType::I32)];
+        let count = self.fold(&[depth], &Walk::in_turn(1), none, &mut |this, term, count| {
+            let evidence = [0, 1].map(|side| this.evidence(ty, dot, (side, &args[side]), &term[0], side == masked));
+            let ([left, right], builder) = (evidence, &mut this.builder);
+            let total = builder.apply(Op::Add, &[left?, right?]);
+            let zero = builder.float(builder.ty(total), 0.0);
+            let counts = builder.apply(Op::Ne, &[total, zero]);
+            let (counts, term) = (builder.apply(Op::AnyLane, &[counts]), term[0].value_as(builder, Type::I32));
+            builder.store(list, count[0].value(), term);
+            let [one, zero] = [1, 0].map(|number| builder.int(Type::I32, number));
+            let step = builder.select(counts, one, zero);
+            Ok(vec![Scalar::new(DType::I32, &[builder.apply(Op::Add, &[count[0].value(), step])])])
+        })?;
+        Ok(Some(Terms { list, count: count[0].value(), depth }))
+    }
+
+    /// Zero if one term's factors on a side are all zero, or for the side without the mask, if they are all finite.
+    fn evidence(
+        &mut self,
+        ty: &TensorType,
+        dot: &Dot,
+        (side, operand): (usize, &Tensor),
+        term: &Index,
+        is_masked: bool,
+    ) -> Result<Value> {
+        let has = |d: usize| dot.axes[side].iter().any(|axis| axis.along == Some(d));
+        let shape: Vec<_> = ty.shape.iter().enumerate().map(|(d, &size)| if has(d) { size } else { 1 }).collect();
+        let (whole, zero) = ([&ty.shape[..], &dot.contracted].concat(), Scalar::zero(&mut self.builder, ty.dtype));
+        let walk = Walk { unrolled: self.thresholds.dissolved, order: Order::Any(vec![Op::Add]) };
+        let total = self.fold(&shape, &walk, vec![zero], &mut |this, at, total| {
+            let at =
+                Index::through(&mut this.builder, &dot.axes[side], &[at, std::slice::from_ref(term)].concat(), &whole);
+            let (factor, builder) = (this.read_at(operand, &at)?.value(), &mut this.builder);
+            let sign = if is_masked { builder.apply(Op::Abs, &[factor]) } else { builder.apply(Op::Sub, &[factor; 2]) };
+            Ok(vec![Scalar::new(ty.dtype, &[builder.apply(Op::Add, &[total[0].value(), sign])])])
+        })?;
+        Ok(total[0].value())
+    }
+
+    /// Threads sums through the terms.
+    pub fn fold_terms(
+        &mut self,
+        Terms { list, count, depth }: Terms,
+        zeros: Scalars,
+        step: &mut dyn FnMut(&mut Self, &[Index], Scalars) -> Result<Scalars>,
+    ) -> Result<Scalars> {
+        let [zero, one] = [0, 1].map(|number| self.builder.int(Type::I32, number));
+        let init = [parts(&zeros), vec![zero]].concat();
+        let (params, enter) = (self.builder.fresh_like(&init), self.builder.apply(Op::Lt, &[zero, count]));
+        self.open(Vec::new(), true);
+        let term = self.builder.load(list, params[zeros.len()]);
+        let last = self.builder.int(Type::I32, depth as i64 - 1);
+        let term = self.builder.apply(Op::MinU, &[term, last]);
+        let sums = step(self, &[Index::of(&self.builder, term, depth - 1)], assemble(&zeros, &params))?;
+        let next = self.builder.apply(Op::Add, &[params[zeros.len()], one]);
+        let again = self.builder.apply(Op::Lt, &[next, count]);
+        let body = self.close([parts(&sums), vec![next]].concat());
+        let sums = self.builder.repeat(enter, init, params, body, again);
+        // A sum that has underflowed to -0 would keep its sign only if no other lane had a term after it.
+        let unsigned = |(zero, sum): (&Scalar, Value)| {
+            Scalar::new(zero.dtype(), &[self.builder.apply(Op::Add, &[sum, zero.value()])])
+        };
+        Ok(zeros.iter().zip(sums).map(unsigned).collect())
+    }
+}

@@ -1,0 +1,58 @@
+//! Dependence analysis for a loop in which each step keeps to a row of its own in an array.
+
+use rustc_hash::FxHashMap;
+
+use super::{Affine, Indices};
+use crate::ir::{ArrayId, ForEach, Inst, Program, Value, walk};
+
+/// What an instruction, with all that it holds, does to an array.
+#[derive(Clone, Copy)]
+pub struct Touch {
+    pub writes: bool,
+    /// Whether it is a loop that divides the array evenly among its steps, in order.
+    pub by_rows: bool,
+    pub accesses: usize,
+}
+
+impl Touch {
+    pub fn join(&mut self, other: Self) {
+        *self = Self {
+            writes: self.writes || other.writes,
+            by_rows: self.by_rows && other.by_rows,
+            accesses: self.accesses + other.accesses,
+        };
+    }
+}
+
+pub type Footprint = FxHashMap<ArrayId, Touch>;
+
+pub fn footprint(program: &Program, indices: &Indices, inst: &Inst) -> Footprint {
+    let mut footprint = Footprint::default();
+    walk(std::slice::from_ref(inst), &mut |inner| {
+        for (number, id) in inner.arrays().enumerate().filter(|&(_, id)| !program.array(id).space.is_shared()) {
+            let by_rows = match (inst, inner) {
+                (Inst::ForEach(each), Inst::Load { index, .. } | Inst::Store { index, .. }) => {
+                    within_row(indices, program.array(id).len, each, *index).is_some()
+                }
+                _ => false,
+            };
+            let touch = Touch { writes: number >= inner.read().len(), by_rows, accesses: 1 };
+            footprint.entry(id).and_modify(|known| known.join(touch)).or_insert(touch);
+        }
+    });
+    footprint
+}
+
+/// The place of a cell in the step's row of an array of this length, if that is where it lies.
+pub fn within_row(indices: &Indices, len: usize, each: &ForEach, index: Value) -> Option<Affine> {
+    let (row, mut form) = (len.is_multiple_of(each.count).then(|| len / each.count)?, indices.affine(index));
+    let own = form.strides.iter().position(|&term| term == (each.counter, row as i64))?;
+    form.strides.remove(own);
+    let mut ends = [i128::from(form.offset); 2];
+    for &(value, stride) in &form.strides {
+        let bounds = indices.bounds(value);
+        let [a, b] = [bounds.least, bounds.most].map(|end| end * i128::from(stride));
+        ends = [ends[0].saturating_add(a.min(b)), ends[1].saturating_add(a.max(b))];
+    }
+    (ends[0] >= 0 && ends[1] < row as i128).then_some(form)
+}

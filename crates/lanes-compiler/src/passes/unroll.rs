@@ -1,0 +1,27 @@
+//! Writes out the short loops of a pack, so that their indices are constants and their arrays can become values.
+
+use crate::ir::{Inst, Program, Rewriter, Rule, rewrite};
+use crate::thresholds::packs::UNROLLED;
+
+struct Unroll;
+
+pub fn unroll_short_loops(program: &Program) -> Program {
+    rewrite(program, &Unroll)
+}
+
+/// How many instructions it becomes, if it holds no loop that stays one.
+fn written_out(inst: &Inst) -> Option<usize> {
+    let Inst::ForEach(each) = inst else { return inst.blocks().is_empty().then(|| inst.cost()) };
+    let step: usize = each.body.insts.iter().map(written_out).sum::<Option<_>>()?;
+    (each.count <= UNROLLED[0] && each.count * step <= UNROLLED[1]).then(|| each.count * step)
+}
+
+impl Rule for Unroll {
+    fn rewrite(&self, rewriter: &mut Rewriter<Self>, inst: &Inst) -> bool {
+        let (Inst::ForEach(each), Some(_)) = (inst, written_out(inst)) else { return false };
+        let init = rewriter.get_all(&each.init);
+        let results = (0..each.count).fold(init, |state, step| rewriter.steps(each, step..step + 1, state));
+        rewriter.bind(&each.results, &results);
+        true
+    }
+}
