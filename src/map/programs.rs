@@ -24,7 +24,7 @@ pub struct Programs {
     /// Stands for the text in dumps and profiles.
     pub name: String,
     pipeline: Pipeline,
-    has_teams: bool,
+    is_for_gpu: bool,
     pub platform: Platform,
     pub level: Level,
     pub forced: Option<Way>,
@@ -59,7 +59,7 @@ impl Programs {
             text: text.into(),
             name,
             pipeline,
-            has_teams: platform == Platform::Gpu || as_team,
+            is_for_gpu: platform == Platform::Gpu || as_team,
             platform,
             level,
             forced,
@@ -69,7 +69,7 @@ impl Programs {
     }
 
     pub fn build(&self, way: Way) -> Result<&Arc<Build>, lanes_compiler::Error> {
-        let goal = || Goal { is_for_team: self.has_teams && way == Way::Along, ..way.into() };
+        let goal = || Goal { is_for_gpu: self.is_for_gpu, ..way.into() };
         self.builds[way as usize].get_or_init(|| self.compile(goal())).as_ref().map_err(Clone::clone)
     }
 

@@ -17,15 +17,15 @@ pub enum Way {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Goal {
     pub way: Way,
-    /// Along, whether many threads share each loop.
-    pub is_for_team: bool,
+    /// There, a lone thread takes the program for across, and a team shares each loop of the one for along.
+    pub is_for_gpu: bool,
     /// Along, the operands that the caller's results start with. The program takes no cells of those operands.
     pub in_place: Vec<Update>,
 }
 
 impl From<Way> for Goal {
     fn from(way: Way) -> Self {
-        Self { way, is_for_team: false, in_place: Vec::new() }
+        Self { way, is_for_gpu: false, in_place: Vec::new() }
     }
 }
 
@@ -34,7 +34,7 @@ impl Goal {
         match self.way {
             Way::Across => "across",
             Way::Packs => "packs",
-            Way::Along if self.is_for_team => "team",
+            Way::Along if self.is_for_gpu => "team",
             Way::Along if self.in_place.is_empty() => "along",
             Way::Along => "along-in-place",
         }

@@ -97,6 +97,7 @@ const FOR_CPU_PACKS: &[ProgramPass] = &[
 ];
 
 const FOR_CPU_ACROSS: &[ProgramPass] = &[
+    required("spell_out_copies", |program| passes::spell_out_copies(&program)),
     required("plain_loops", passes::as_plain_loops),
     optional("speculate_arms", |program| passes::speculate_cheap_arms(&program)),
     EXPAND,

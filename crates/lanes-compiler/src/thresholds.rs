@@ -31,7 +31,7 @@ pub struct Thresholds {
     pub factored: usize,
 }
 
-/// A value is a row, and several times faster than an array, which is reached between kernels.
+/// A value is a row, or a register of a GPU's thread, and several times faster than an array.
 pub const ACROSS: Thresholds = Thresholds {
     way: Way::Across,
     is_for_team: false,
@@ -46,6 +46,9 @@ pub const ACROSS: Thresholds = Thresholds {
     unrolled_factorisation: 24 * 24 * 24,
     factored: usize::MAX,
 };
+
+/// Elements with larger arrays than these run faster in packs.
+pub const TILES: Thresholds = Thresholds { dissolved: 64, window: 64, ..ACROSS };
 
 /// A value is a scalar, so anything but the smallest array is faster in vectors. The back end unrolls, and a vector's
 /// lanes sum by blocks already. Four rows of a product keep 8 to 16 vector registers busy.
@@ -97,7 +100,7 @@ pub mod packs {
     pub const SPARSE: [usize; 2] = [16, 4];
 }
 
-/// Across, larger arrays dissolve if the function stays short. For each attempt: the largest array that dissolves, the
+/// In a GPU's thread, larger arrays dissolve if the function stays short. For each attempt: the largest array that dissolves, the
 /// elementwise entries for which it is worth trying, and the instructions after which it is given up.
 pub const DISSOLVING_ATTEMPTS: [(usize, usize, usize); 3] =
     [(1024, 20_000, 500_000), (256, 100_000, 600_000), (64, 200_000, 700_000)];

@@ -7,14 +7,13 @@ use super::{MOST_TIMES, THREADS, Term, TripCounts, Work};
 use crate::Compiled;
 use crate::ir::{Array, Callee, Inst, Program, Space, Value, count};
 use crate::passes::Uniformity;
+use crate::thresholds::TILES;
 
 /// So many elements are one vector. Across they would have one thread, where along each can have its own.
 const ONE_THREAD: usize = 16;
 /// A tile has as many elements as hold this much between them, up to that many.
 const TILE_BYTES: usize = 4 << 20;
 const MOST_LANES: usize = 1024;
-/// The most entries of an array that dissolves: usually, and if the program then stays short.
-const DISSOLVED: [usize; 2] = [256, 1024];
 /// So many cells of an element are transposed together, if it has that many.
 const WINDOW: usize = 8;
 /// So many more instructions than along are too long a wait for the first call, and fall out of the caches.
@@ -28,7 +27,6 @@ struct Predictor<'a> {
     uniformity: Uniformity,
     /// The values that are no constants even when small loops are written out.
     unknown: FxHashSet<Value>,
-    largest_dissolved: usize,
     lanes: f64,
     work: Work,
 }
@@ -39,9 +37,10 @@ pub(super) fn predict(compiled: &Compiled, elements: usize) -> Option<Work> {
     if elements <= ONE_THREAD {
         return None;
     }
-    let grown = |largest| (largest, dissolved_size(&program.body, largest) - count(&program.body, |_| true) as f64);
-    let (largest_dissolved, growth) =
-        DISSOLVED.into_iter().map(grown).take_while(|&(_, growth)| growth <= LONGEST).last()?;
+    let growth = dissolved_size(&program.body) - count(&program.body, |_| true) as f64;
+    if growth > LONGEST {
+        return None;
+    }
     let lanes = (TILE_BYTES / program.local_bytes().max(1)).clamp(ONE_THREAD, MOST_LANES);
     let (lanes, (unknown, work)) = (lanes.min(elements.div_ceil(THREADS)) as f64, Default::default());
     let mut predictor = Predictor {
@@ -49,7 +48,6 @@ pub(super) fn predict(compiled: &Compiled, elements: usize) -> Option<Work> {
         trips: TripCounts::of(program),
         uniformity: Uniformity::of(program),
         unknown,
-        largest_dissolved,
         lanes,
         work,
     };
@@ -58,7 +56,7 @@ pub(super) fn predict(compiled: &Compiled, elements: usize) -> Option<Work> {
     let Work { mut each, mut once } = predictor.work;
     let operations = each.0.get(&Term::LaneOperation).copied().unwrap_or_default();
     each.add(Term::SpilledOperation, operations * (growth / SPILLS).min(1.0));
-    let ports = program.arrays.iter().filter(|array| is_port(array) && array.len <= largest_dissolved);
+    let ports = program.arrays.iter().filter(|array| is_port(array) && array.len <= TILES.dissolved);
     for array in ports.filter(|array| array.len > 1) {
         match array.len {
             ..WINDOW => each.add(Term::NarrowEntry, array.len as f64),
@@ -77,12 +75,12 @@ fn is_port(array: &Array) -> bool {
     matches!(array.space, Space::Input(_) | Space::Output(_))
 }
 
-/// How many instructions these become when every array of up to so many entries has dissolved.
-fn dissolved_size(insts: &[Inst], largest: usize) -> f64 {
+/// How many instructions these become when the small arrays have dissolved.
+fn dissolved_size(insts: &[Inst]) -> f64 {
     let size = |inst: &Inst| {
-        let inside: f64 = inst.blocks().iter().map(|block| dissolved_size(&block.insts, largest)).sum();
+        let inside: f64 = inst.blocks().iter().map(|block| dissolved_size(&block.insts)).sum();
         match inst {
-            Inst::ForEach(each) if each.count <= largest => each.count as f64 * inside,
+            Inst::ForEach(each) if each.count <= TILES.dissolved => each.count as f64 * inside,
             Inst::Invoke(invoke) => match invoke.callee {
                 Callee::Library(routine) => routine.method.work() * routine.batch as f64,
                 Callee::Plugin { .. } => f64::INFINITY,
@@ -124,7 +122,7 @@ impl Predictor<'_> {
                     self.work.each.add(Term::TileOperation, work / self.lanes);
                     if !matches!(routine.method, Method::Product(_)) {
                         let sizes = invoke.operands.iter().map(|&id| self.program.array(id).len);
-                        let in_memory: usize = sizes.filter(|&len| len > self.largest_dissolved).sum();
+                        let in_memory: usize = sizes.filter(|&len| len > TILES.dissolved).sum();
                         self.work.each.add(Term::LaneMatrixEntry, times * in_memory as f64);
                     }
                     let sums = invoke.results.iter().map(|&id| self.program.array(id));
@@ -142,7 +140,7 @@ impl Predictor<'_> {
         let (steps, moved) = match inst {
             Inst::ForEach(each) => {
                 self.unknown.extend(&each.params);
-                let stays = each.count > self.largest_dissolved;
+                let stays = each.count > TILES.dissolved;
                 self.unknown.extend(stays.then_some(each.counter));
                 (if stays { inside } else { 0.0 }, 0.0)
             }
@@ -168,7 +166,7 @@ impl Predictor<'_> {
             _ if varies => Term::LaneAccess,
             Space::Shared(_) | Space::Table(_) => return,
             Space::Sum(_) => Term::StridedAccess,
-            _ if array.len <= self.largest_dissolved && !is_unknown => return,
+            _ if array.len <= TILES.dissolved && !is_unknown => return,
             Space::Local => Term::RowAccess,
             _ => Term::StridedAccess,
         };

@@ -2,11 +2,18 @@
 
 use crate::ir::{ArrayId, Builder, Inst, Op, Order, Program, Rewriter, Rule, Type, Value, rewrite};
 
-struct SpellOut;
+struct SpellOut {
+    clamps: bool,
+}
 
 /// Afterwards, [`Bounds`](crate::ir::Bounds) puts every index inside its array. Most need no clamp for that.
 pub fn spell_out_accesses(program: &Program) -> Program {
-    rewrite(program, &SpellOut)
+    rewrite(program, &SpellOut { clamps: true })
+}
+
+/// Only the loops, for a back end that clamps as it goes.
+pub fn spell_out_copies(program: &Program) -> Program {
+    rewrite(program, &SpellOut { clamps: false })
 }
 
 fn set_all(builder: &mut Builder, array: ArrayId, cell: impl FnOnce(&mut Builder, Value) -> Value) {
@@ -33,12 +40,12 @@ fn clamped(rewriter: &mut Rewriter<SpellOut>, array: ArrayId, index: Value) -> V
 impl Rule for SpellOut {
     fn rewrite(&self, rewriter: &mut Rewriter<Self>, inst: &Inst) -> bool {
         match *inst {
-            Inst::Load { dst, array, index } => {
+            Inst::Load { dst, array, index } if self.clamps => {
                 let index = clamped(rewriter, array, index);
                 let loaded = rewriter.builder.load(array, index);
                 rewriter.bind(&[dst], &[loaded]);
             }
-            Inst::Store { array, index, value } => {
+            Inst::Store { array, index, value } if self.clamps => {
                 let (index, value) = (clamped(rewriter, array, index), rewriter.get(value));
                 rewriter.builder.store(array, index, value);
             }

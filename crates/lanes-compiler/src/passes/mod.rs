@@ -25,7 +25,7 @@ mod uniformity;
 mod unroll;
 mod words;
 
-pub use accesses::spell_out_accesses;
+pub use accesses::{spell_out_accesses, spell_out_copies};
 pub use affine::{Affine, Indices, Pattern};
 pub use collapse::collapse_loops;
 pub use contraction::contract_arrays;

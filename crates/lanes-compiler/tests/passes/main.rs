@@ -8,6 +8,7 @@ mod cost;
 mod dead_code;
 mod hoist;
 mod loops;
+mod packs;
 mod passthrough;
 mod speculate;
 mod text;

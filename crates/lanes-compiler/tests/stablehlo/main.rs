@@ -18,7 +18,7 @@ const ARRAYS: &str = include_str!("arrays_v1.json");
 /// falls by 2 until it is not positive; at 5 that loop calls Python. `max_steps` is 50.
 const CONTROL: &str = include_str!("control_v1.json");
 
-const WAYS: [Way; 2] = [Way::Across, Way::Along];
+const WAYS: [Way; 3] = [Way::Across, Way::Along, Way::Packs];
 
 fn bytes(numbers: impl IntoIterator<Item = f64>) -> Vec<u8> {
     numbers.into_iter().flat_map(f64::to_le_bytes).collect()

@@ -148,27 +148,16 @@ pub enum Access {
         array: ArrayId,
         rows: Vec<Row>,
     },
-    Fill {
-        array: ArrayId,
-        value: Place,
-    },
-    Copy {
-        to: ArrayId,
-        from: ArrayId,
-    },
 }
 
 impl Access {
-    /// The array that is written, or else the one that is read.
     pub fn array(&self) -> ArrayId {
         let (Self::Load { array, .. }
         | Self::Store { array, .. }
         | Self::LoadWindows { array, .. }
         | Self::StoreWindows { array, .. }
         | Self::LoadNarrow { array, .. }
-        | Self::StoreNarrow { array, .. }
-        | Self::Fill { array, .. }
-        | Self::Copy { to: array, .. }) = *self;
+        | Self::StoreNarrow { array, .. }) = *self;
         array
     }
 }
@@ -229,9 +218,6 @@ pub struct Retirement {
 #[derive(Debug)]
 pub struct Plan {
     pub arrays: Vec<Array>,
-    /// For each array, whether it is a local that only one frame touches. Its cells then belong to that frame's lanes,
-    /// not to the tile's elements, and so lie side by side in whatever order the elements have come.
-    pub by_lane: Vec<bool>,
     /// Scalars that never change: their offsets and bits.
     pub constants: Vec<(usize, u64)>,
     pub kernels: Vec<Kernel>,

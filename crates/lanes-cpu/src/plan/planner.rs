@@ -1,6 +1,6 @@
 //! Turns blocks into steps, giving each value a place for as long as it is needed.
 
-use lanes_compiler::ir::{Array, Inst, Program, Space, Type, Value};
+use lanes_compiler::ir::{Inst, Program, Type, Value};
 use lanes_compiler::passes::Uniformity;
 use rustc_hash::FxHashMap;
 
@@ -27,8 +27,6 @@ pub(super) struct Planner<'a> {
     pub retirements: Vec<Retirement>,
     /// The offset of each constant that scalar arithmetic reads.
     constants: FxHashMap<u64, usize>,
-    /// For each array, the first and last of the frames that touch it.
-    pub visitors: Vec<Option<(usize, usize)>>,
 }
 
 impl Plan {
@@ -56,7 +54,6 @@ impl Plan {
                 kernels: Vec::new(),
                 retirements: Vec::new(),
                 constants: FxHashMap::default(),
-                visitors: vec![None; program.arrays.len()],
             };
             let lane_numbers = planner.new_row(lane);
             planner.place_or_allocate(again);
@@ -66,17 +63,12 @@ impl Plan {
         };
         let (.., Planner { usages, scalars_end, .. }) = run(&[]);
         let extents = place_frames(&usages, scalars_end, most_lanes(&program.arrays));
-        let (steps, lane_numbers, Planner { kernels, retirements, constants, visitors, .. }) = run(&extents);
+        let (steps, lane_numbers, Planner { kernels, retirements, constants, .. }) = run(&extents);
         let constants = constants.into_iter().map(|(bits, offset)| (offset, bits)).collect();
-        let by_lane = |(array, frames): (&Array, Option<_>)| {
-            array.space == Space::Local && frames.is_some_and(|(first, last)| first == last)
-        };
-        let by_lane = program.arrays.iter().zip(visitors).map(by_lane).collect();
         let ends = extents.iter().zip(&usages).map(|(extent, usage)| extent.offset(usage.units));
         let bytes = ends.max().expect("there is an outermost frame");
         Self {
             arrays: program.arrays,
-            by_lane,
             constants,
             kernels,
             retirements,

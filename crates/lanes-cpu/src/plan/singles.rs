@@ -25,10 +25,8 @@ impl Planner<'_> {
             Inst::Store { array, index, value } => {
                 Access::Store { array, index: self.place(index), value: self.place(value) }
             }
-            Inst::Fill { array, value } => Access::Fill { array, value: self.place(value) },
-            Inst::Copy { to, from } => Access::Copy { to, from },
             Inst::Switch(_) | Inst::Loop(_) => unreachable!("control flow follows a kernel"),
-            Inst::ForEach(_) | Inst::Invoke(_) => unreachable!("a program for tiles has plain loops only"),
+            _ => unreachable!("a program for tiles has only plain loops over arrays"),
         };
         self.access(access)
     }
@@ -67,12 +65,7 @@ impl Planner<'_> {
         windows.into_iter().chain(narrow).chain(singles).map(|access| self.access(access)).collect()
     }
 
-    fn access(&mut self, access: Access) -> Step {
-        let source = if let Access::Copy { from, .. } = access { Some(from) } else { None };
-        for array in source.into_iter().chain([access.array()]) {
-            let (first, last) = self.visitors[array.0].get_or_insert((self.rows.frame, self.rows.frame));
-            (*first, *last) = (self.rows.frame.min(*first), self.rows.frame.max(*last));
-        }
+    fn access(&self, access: Access) -> Step {
         Step::Access(access, (self.rows.frame != 0).then(|| self.row(self.lane)))
     }
 }

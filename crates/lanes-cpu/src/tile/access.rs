@@ -7,9 +7,6 @@ use super::arrays::View;
 use crate::memory::{Source, Word};
 use crate::plan::{Access, Place, Row};
 
-/// How many cells ahead a walk along a buffer prefetches.
-const WALK_AHEAD: usize = 16;
-
 /// Calls a generic method with the words of a cell and of the lane that holds it.
 macro_rules! by_cell {
     ($cell:expr, $receiver:ident.$method:ident($($arg:expr),*)) => {
@@ -28,7 +25,7 @@ pub(super) struct Lanes<'a> {
     pub tile: &'a Tile<'a>,
     pub count: usize,
     /// Their places in the tile, if those are not 0, 1, 2 and so on.
-    places: Option<Source<'a>>,
+    pub places: Option<Source<'a>>,
 }
 
 impl Tile<'_> {
@@ -46,8 +43,6 @@ impl Tile<'_> {
             Access::StoreWindows { ref windows, .. } => by_cell!(view.cell, lanes.store_windows(view, windows)),
             Access::LoadNarrow { ref rows, .. } => by_cell!(view.cell, lanes.load_all(view, rows)),
             Access::StoreNarrow { ref rows, .. } => by_cell!(view.cell, lanes.store_all(view, rows)),
-            Access::Fill { value, .. } => by_cell!(view.cell, lanes.fill(view, value)),
-            Access::Copy { from, .. } => by_cell!(view.cell, lanes.copy(view, self.arrays.view(from))),
         }
     }
 
@@ -69,16 +64,11 @@ impl View<'_> {
     }
 }
 
-impl<'a> Lanes<'a> {
-    #[inline(always)]
-    pub fn places(self, view: &View) -> Option<Source<'a>> {
-        self.places.filter(|_| !view.by_lane)
-    }
-
+impl Lanes<'_> {
     /// A lane's cell at index 0.
     #[inline(always)]
     pub fn first_cell(self, view: &View, lane: usize) -> usize {
-        let place = self.places(view).map_or(lane, |places| places.get::<u32>(lane) as usize);
+        let place = self.places.map_or(lane, |places| places.get::<u32>(lane) as usize);
         view.rows.map_or(place, |rows| rows.get::<u64>(place) as usize) * view.row_stride
     }
 
@@ -94,19 +84,10 @@ impl<'a> Lanes<'a> {
 
     /// The first of the cells that the lanes ask for, if they lie side by side.
     #[inline(always)]
-    pub fn adjacent(self, view: &View, index: Place) -> Option<usize> {
-        if view.rows.is_some() || view.row_stride != 1 || matches!(index, Place::Row(_)) {
-            return None;
-        }
-        // In an inner frame, lanes stay in order until the first of them leaves.
-        let first = self.places(view).map_or(Some(0), |places| {
-            let (first, last): (u32, u32) = (places.get(0), places.get(self.count - 1));
-            let shifts =
-                places.iter::<u32>(self.count).enumerate().map(|(lane, place)| place.wrapping_sub(lane as u32));
-            let in_order = || shifts.fold(0, |strays, shift| strays | shift ^ first) == 0;
-            (last.wrapping_sub(first) as usize == self.count - 1 && in_order()).then_some(first as usize)
-        })?;
-        Some(first + view.clamp(self.tile.scalar(index)) * view.index_stride)
+    fn adjacent(self, view: &View, index: Place) -> Option<usize> {
+        let are_in_order = self.places.is_none() && view.rows.is_none() && view.row_stride == 1;
+        (are_in_order && !matches!(index, Place::Row(_)))
+            .then(|| view.clamp(self.tile.scalar(index)) * view.index_stride)
     }
 
     /// Visits each lane with the cell that it asks for. Each way of finding that gets a loop of its own.
@@ -115,7 +96,7 @@ impl<'a> Lanes<'a> {
     #[inline(always)]
     fn for_each_cell(self, view: &View, index: Place, visit: impl FnMut(usize, usize)) {
         let (count, stride, step) = (self.count, view.row_stride, view.index_stride);
-        match (self.places(view), view.rows) {
+        match (self.places, view.rows) {
             _ if stride == 0 => self.visit_from(view, |_| 0, 1, index, visit),
             (None, None) => self.visit_from(view, move |lane| lane * stride, step, index, visit),
             (Some(places), None) => {
@@ -149,23 +130,10 @@ impl<'a> Lanes<'a> {
             }
             _ => {
                 let offset = view.clamp(self.tile.scalar(index)) * step;
-                if matches!(index, Place::Scalar(_)) && view.row_stride > WALK_AHEAD && offset.is_multiple_of(8) {
-                    self.prefetch_walk(view, offset);
-                }
                 for lane in lanes {
                     visit(lane, first(lane) + offset);
                 }
             }
-        }
-    }
-
-    /// A loop is probably walking along each element's own part of a buffer, in more streams than the CPU follows.
-    #[inline(never)]
-    fn prefetch_walk(self, view: &View, offset: usize) {
-        let size = view.cell.bytes();
-        for ahead in (0..self.count).map(|lane| (self.first_cell(view, lane) + offset + WALK_AHEAD) * size) {
-            view.source.prefetch(ahead);
-            view.sink.prefetch(ahead);
         }
     }
 
@@ -225,16 +193,5 @@ impl<'a> Lanes<'a> {
         }
         let rest = (whole..self.count).map(|lane| number(values(lane)));
         add(view.clamp(self.tile.scalar(index)), sums.into_iter().chain(rest).sum());
-    }
-
-    fn fill<C: Word, L: Word>(self, view: &View, value: Place) {
-        if view.index_stride > 1 {
-            return (0..view.len as u64).for_each(|index| self.store::<C, L>(view, Place::Constant(index), value));
-        }
-        let values = self.values::<L>(value);
-        for lane in 0..self.count {
-            let cells = view.sink.skip(self.first_cell(view, lane) * size_of::<C>());
-            cells.set_all(view.len, std::iter::repeat(C::truncate(values(lane).into())));
-        }
     }
 }

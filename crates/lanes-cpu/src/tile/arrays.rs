@@ -20,8 +20,6 @@ pub(super) struct View<'a> {
     pub sink: Sink<'a>,
     /// Whether a store adds to an `f64`.
     pub sums: bool,
-    /// See [`Plan::by_lane`].
-    pub by_lane: bool,
     pub row_stride: usize,
     pub index_stride: usize,
     /// Each lane's row as a `u64`, if that is not the lane's own number.
@@ -85,7 +83,6 @@ impl<'a> Arrays<'a> {
                 source: Source::new(&[]),
                 sink: Sink::new(&mut []),
                 sums: false,
-                by_lane: plan.by_lane[id],
                 row_stride: 0,
                 index_stride: 1,
                 rows: None,

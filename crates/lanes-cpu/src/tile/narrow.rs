@@ -25,7 +25,7 @@ macro_rules! by_len {
 impl Lanes<'_> {
     /// Whether each lane's cells follow those of the one before, which these methods need.
     pub(super) fn lie_in_order(self, view: &View) -> bool {
-        self.places(view).is_none() && view.rows.is_none() && (view.row_stride, view.index_stride) == (view.len, 1)
+        self.places.is_none() && view.rows.is_none() && (view.row_stride, view.index_stride) == (view.len, 1)
     }
 
     pub(super) fn load_narrow<W: Word>(self, view: &View, rows: &[Row]) {

@@ -64,7 +64,8 @@ fn buffers_of_the_wrong_size_or_number_are_refused() {
 
 #[test]
 fn a_workspace_that_cannot_be_had_is_an_error() {
-    for way in WAYS {
+    assert_eq!(Pipeline::default().for_cpu(&summing(1 << 58), Way::Packs).err(), Some(Unfit::TooLarge));
+    for way in [Way::Across, Way::Along] {
         assert!(matches!(run(&summing(1 << 58), way, &call(99), 2), Err(Error::OutOfMemory { .. })));
     }
 }

@@ -6,5 +6,6 @@ mod generator;
 mod harness;
 mod operations;
 mod random_programs;
+mod rows;
 mod sweeps;
 mod words;

@@ -1,8 +1,8 @@
-//! Loops of logic on bytes, which run along eight cells to a word.
+//! Loops of logic on bytes, which run eight cells to a word.
 
 use fastrand::Rng;
-use lanes_compiler::ir::{Array, ArrayId, Builder, Cell, Inst, Op, Order, Program, Space, Type, Value, walk};
-use lanes_compiler::passes::{pack_words, spell_out_accesses};
+use lanes_compiler::ir::{Array, ArrayId, Block, Builder, Cell, Inst, Op, Order, Program, Space, Type, Value, walk};
+use lanes_compiler::{Pipeline, Way};
 
 use crate::generator::random_call;
 
@@ -85,7 +85,16 @@ fn random_logic(rng: &mut Rng) -> Program {
     let mut logic = Logic { rng, builder, bytes: vec![byte], flags };
     for step in 0..5 {
         let target = arrays[logic.rng.usize(2..4)];
-        let total = logic.sweep(&arrays, target, most);
+        let is_masked = logic.rng.u8(..4) == 0;
+        if is_masked {
+            logic.builder.open();
+        }
+        let mut total = logic.sweep(&arrays, target, most);
+        if is_masked {
+            let (taken, condition) = (logic.builder.close(vec![total]), logic.flag());
+            let skipped = Block { insts: Vec::new(), yields: vec![condition] };
+            total = logic.builder.switch(condition, vec![skipped, taken])[0];
+        }
         let (index, stored) = (logic.builder.int(Type::I32, step), logic.builder.select(total, one, zero));
         logic.builder.store(outputs[2], index, stored);
         logic.flags.push(total);
@@ -94,8 +103,9 @@ fn random_logic(rng: &mut Rng) -> Program {
     logic.builder.finish()
 }
 
-fn has_logic_on_words(program: &Program) -> bool {
-    let (packed, mut found) = (pack_words(spell_out_accesses(program)), false);
+fn has_logic_on_words(program: &Program, way: Way) -> bool {
+    let (prepared, mut found) = (Pipeline::default().for_cpu(program, way).unwrap(), false);
+    let packed = prepared.program();
     walk(&packed.body, &mut |inst| {
         found |= matches!(*inst, Inst::Apply { dst, op: Op::Xor, .. } if packed.values.ty(dst) == Type::I64)
     });
@@ -104,12 +114,14 @@ fn has_logic_on_words(program: &Program) -> bool {
 
 #[test]
 fn logic_on_words_agrees_with_the_evaluator() {
-    let mut packed = 0;
+    let mut packed = [0; 2];
     for seed in crate::random_programs::seeds(200) {
         let rng = &mut Rng::with_seed(seed);
         let program = random_logic(rng);
-        random_call(rng, &program, [1, 3]).check(&program, &format!("seed {seed}"));
-        packed += usize::from(has_logic_on_words(&program));
+        random_call(rng, &program, [1, 19]).check(&program, &format!("seed {seed}"));
+        for (count, way) in packed.iter_mut().zip([Way::Along, Way::Packs]) {
+            *count += usize::from(has_logic_on_words(&program, way));
+        }
     }
-    assert!(packed > 100, "only {packed} programs ran on words");
+    assert!(packed.iter().all(|&count| count > 40), "only {packed:?} programs ran on words");
 }

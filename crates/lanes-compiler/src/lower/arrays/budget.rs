@@ -1,11 +1,11 @@
-//! How large an array dissolves into values. Across, values are several times faster than memory, but slower to
-//! compile, so a function is lowered again with smaller ones if it grows too long.
+//! How large an array dissolves into values. In a GPU's thread, values are several times faster than memory, but slower
+//! to compile, so a function is lowered again with smaller ones if it grows too long.
 
 use super::Arrays;
 use crate::error::{Error, Result};
 use crate::goal::Goal;
 use crate::hlo::{Graph, Kind};
-use crate::thresholds::{ACROSS, ALONG, DISSOLVING_ATTEMPTS, PACKS, Thresholds};
+use crate::thresholds::{ACROSS, ALONG, DISSOLVING_ATTEMPTS, PACKS, TILES, Thresholds};
 use crate::{Way, limits};
 
 #[derive(Clone, Copy)]
@@ -15,13 +15,17 @@ pub struct Budget {
 }
 
 /// The budgets to try in turn. Each dissolves something that the next does not, and the last has the whole limit.
-pub fn budgets(graph: &Graph, &Goal { way, is_for_team, .. }: &Goal) -> Vec<Budget> {
-    if way == Way::Along {
-        return vec![Budget { thresholds: Thresholds { is_for_team, ..ALONG }, instructions: limits::INSTRUCTIONS }];
-    }
-    if way == Way::Packs {
-        return vec![Budget { thresholds: PACKS, instructions: limits::INSTRUCTIONS }];
-    }
+pub fn budgets(graph: &Graph, goal: &Goal) -> Vec<Budget> {
+    let thresholds = match goal.way {
+        Way::Across if goal.is_for_gpu => return for_thread(graph),
+        Way::Across => TILES,
+        Way::Along => Thresholds { is_for_team: goal.is_for_gpu, ..ALONG },
+        Way::Packs => PACKS,
+    };
+    vec![Budget { thresholds, instructions: limits::INSTRUCTIONS }]
+}
+
+fn for_thread(graph: &Graph) -> Vec<Budget> {
     let (mut lens, mut elementwise) = (Vec::new(), Vec::new());
     graph.main.walk(&mut |op| {
         lens.extend(op.results.iter().map(|&id| graph.types[id].len()));
