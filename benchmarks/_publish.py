@@ -13,12 +13,15 @@ from jax_lanes._info import describe
 DOCS = Path(__file__).parent.parent / "docs"
 
 
+def level() -> str:
+    return describe().split("SIMD level")[1].split()[0]
+
+
 def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     processor = name[1] if name else platform.machine()
-    level = describe().split("SIMD level")[1].split()[0]
-    return f"Measured on {os.cpu_count()} cores of an {processor}, SIMD level {level}, jax {jax.__version__}."
+    return f"Measured on {os.cpu_count()} cores of an {processor}, SIMD level {level()}, jax {jax.__version__}."
 
 
 def figure(number: float) -> str:

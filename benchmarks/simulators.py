@@ -1,7 +1,8 @@
-"""Times `lanes.vmap` beside plain JAX on simulators. docs/simulators.md lists the libraries that it needs.
+"""Times `lanes.vmap` on simulators, beside plain JAX and native tools. docs/simulators.md lists the libraries that it needs.
 
 python benchmarks/simulators.py [NAME ...]   prints the table, for the cases named or for all
 python benchmarks/simulators.py --publish    also rewrites it in docs/simulators.md
+python benchmarks/simulators.py --native     rewrites the table of native tools there, for this SIMD level
 python benchmarks/simulators.py --gradient   checks `jax.grad` through `mjx.step` against finite differences
 """
 
@@ -12,7 +13,9 @@ import _options
 import _publish
 import jax_lanes as lanes
 from _beside_jax import beside_plain_jax
+from _native_tools import RIVALS, Rival
 from _simulators import CASES, hopper
+from _timing import compiled, race, report
 
 STEP = 1e-6
 
@@ -31,8 +34,25 @@ def gradient_error() -> str:
     )
 
 
+def beside_native_tool(name: str, rival: Rival) -> list[str]:
+    (length,) = rival.case.lengths
+    f, xs = rival.case.make(length)
+    times = race({"lanes": compiled(lanes.vmap(f), *xs), rival.tool: rival.native(length)}, name)
+    times[rival.tool] *= rival.share
+    each = [_publish.figure(1e6 * times[who] / length / rival.times) for who in ("lanes", rival.tool)]
+    return [name, str(length), rival.unit, each[0], f"{each[1]} ({rival.tool})", f"**{report(name, times):.2f}**"]
+
+
+def publish_native_tools() -> None:
+    header = ["", "elements", "for each", "lanes (µs)", "native (µs)", "speed-up"]
+    table = _publish.table(header, [beside_native_tool(*item) for item in RIVALS.items()])
+    _publish.replace_section("simulators.md", f"{_publish.machine()}\n\n{table}", f"native {_publish.level()}")
+
+
 def main() -> None:
-    cases, options = _options.parse(__doc__, CASES, "--gradient")
+    cases, options = _options.parse(__doc__, CASES, "--gradient", "--native")
+    if options.native:
+        return publish_native_tools()
     text = gradient_error() if options.gradient else beside_plain_jax(cases)
     print(f"\n{text}")
     if options.publish:

@@ -49,7 +49,7 @@ def native_calls(f, *args):
 
 @contextlib.contextmanager
 def forcing(way):
-    """Makes the engine run functions this way, and fails on any that it would have to run the other way."""
+    """Makes the engine run functions this way, and fails on any that it would have to run another way."""
     run = engine.call_target
 
     def checked_run(job, operands):

@@ -70,6 +70,7 @@ const FORWARD: ProgramPass = optional("forward_stores", |program| passes::forwar
 
 /// Each round of fusion goes one loop deeper.
 const FOR_CPU_PACKS: &[ProgramPass] = &[
+    optional("remove_copies", passes::remove_copies_to_outputs),
     optional("speculate_arms", |program| passes::speculate_tiny_arms(&program)),
     SPELL_OUT,
     FUSE,

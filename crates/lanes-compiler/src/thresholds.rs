@@ -1,6 +1,8 @@
 //! Every size and price at which the compiler changes its mind, each with its reason. None changes what a program
 //! means. Figures are from a 2 GHz Xeon with AVX-512, on the workloads of `benchmarks/`.
 
+use lanes_routines::Method;
+
 use crate::Way;
 
 /// Those that differ between the ways.
@@ -27,8 +29,21 @@ pub struct Thresholds {
     pub block: [usize; 2],
     /// Up to about this many multiplications, a factorisation is written out in values.
     pub unrolled_factorisation: usize,
-    /// A factorisation or a solve goes to a routine if an operand has more entries than this.
+    /// See [`Thresholds::writes_out`].
     pub factored: usize,
+}
+
+impl Thresholds {
+    /// Whether a factorisation or a solve whose largest operand has so many entries is lane code, and no routine.
+    pub fn writes_out(&self, method: Method, entries: usize) -> bool {
+        let rows = match method {
+            Method::Qr { rows, .. } | Method::FormQ { rows, .. } | Method::ApplyQ { rows, .. } => rows,
+            Method::Singular { rows, columns, .. } => rows.max(columns),
+            _ => 0,
+        };
+        // Reflections of long columns make much code, and fill a routine's vectors well.
+        entries <= ALONG.factored || entries.max(rows.saturating_mul(rows)) <= self.factored
+    }
 }
 
 /// A value is a row, or a register of a GPU's thread, and several times faster than an array.
@@ -90,7 +105,7 @@ pub mod packs {
     pub const UNROLLED: [usize; 2] = [16, 256];
     /// Steps are jammed as long as they have at most so many vectors alive, and so many instructions. A few spills
     /// cost less than the waits.
-    pub const JAMMED: [usize; 2] = [28, 1000];
+    pub const JAMMED: [usize; 2] = [40, 1100];
     /// Work is skipped under an empty mask if it is several times as long as a mispredicted jump.
     pub const GUARDED: usize = 200;
     /// Loading a cell of each lane's own.

@@ -38,7 +38,7 @@ pub(super) fn predict(program: &Program, lanes: usize) -> Option<Work> {
     let divergence = Divergence::of(program);
     let bytes = peak_bytes(program, &divergence).checked_mul(lanes).filter(|&bytes| bytes <= MOST_BYTES)?;
     let mut predictor = Predictor { program, trips: TripCounts::of(program), divergence, lanes, work: Work::default() };
-    predictor.insts(&program.body, 1.0, Term::PackOperation);
+    predictor.insts(&program.body, [1.0; 2], Term::PackOperation);
     let Work { mut each, mut once } = predictor.work;
     each.add(Term::Pack, 1.0);
     once.add(Term::FreshByte, if bytes > KEPT_BYTES { bytes as f64 } else { 0.0 });
@@ -70,11 +70,14 @@ fn peak_bytes(program: &Program, divergence: &Divergence) -> usize {
 }
 
 impl Predictor<'_> {
+    /// An element runs them `needed` times, and a pack `waste` times as often. The waste of nested blocks is that of
+    /// the worst, since lanes that differ in one tend to differ in the others too.
+    ///
     /// Operations in a loop over an array go beside those of other steps, and so have a term of their own.
-    fn insts(&mut self, insts: &[Inst], times: f64, operation: Term) {
+    fn insts(&mut self, insts: &[Inst], [needed, waste]: [f64; 2], operation: Term) {
         for inst in insts {
-            let (blocks, mut inside) = (self.per_block(inst), operation);
-            let steps = (times * blocks).min(MOST_TIMES);
+            let inner = [(needed * self.trips.per_block(inst)).min(MOST_TIMES), waste.max(self.waste(inst))];
+            let (times, steps, mut inside) = (needed * waste, inner[0] * inner[1], operation);
             match *inst {
                 Inst::Apply { dst, op, ref args } if self.divergence.varies(dst) => {
                     let widest = args.iter().chain([&dst]).map(|&value| self.parts(value)).fold(1.0, f64::max);
@@ -101,17 +104,17 @@ impl Predictor<'_> {
                 self.work.each.add(Term::MaskedBlock, entered);
                 self.work.each.add(Term::PackOperation, entered * inst.defs().len() as f64);
             }
-            inst.blocks().iter().for_each(|block| self.insts(&block.insts, steps, inside));
+            inst.blocks().iter().for_each(|block| self.insts(&block.insts, inner, inside));
         }
     }
 
-    /// How often each block runs, which is whenever any lane enters it.
-    fn per_block(&self, inst: &Inst) -> f64 {
+    /// How many times more often a block runs for any lane than for one.
+    fn waste(&self, inst: &Inst) -> f64 {
         let usual = self.trips.per_block(inst);
         match inst {
-            _ if !self.divergence.splits(inst) => usual,
-            Inst::Loop(repeat) => (SLOWEST * usual).min(self.trips.most(repeat)),
-            _ => 1.0 - (1.0 - usual).powi(self.lanes as i32),
+            _ if !self.divergence.splits(inst) => 1.0,
+            Inst::Loop(repeat) => SLOWEST.min(self.trips.most(repeat) / usual),
+            _ => (1.0 - (1.0 - usual).powi(self.lanes as i32)) / usual,
         }
     }
 
@@ -143,7 +146,8 @@ impl Predictor<'_> {
         let (term, routine) = match invoke.callee {
             Callee::Library(routine @ Routine { method: Method::Product(_), .. }) => (Term::PackProduct, routine),
             Callee::Library(routine)
-                if !matches!(routine.method, Method::Fourier(..)) && lens().all(|len| len <= PACKS.factored) =>
+                if !matches!(routine.method, Method::Fourier(..))
+                    && lens().all(|len| PACKS.writes_out(routine.method, len)) =>
             {
                 let is_spectrum = matches!(routine.method, Method::Eigen { .. } | Method::Singular { .. });
                 (if is_spectrum { Term::PackSpectrum } else { Term::PackFactorisation }, routine)

@@ -180,7 +180,7 @@ impl<'a> Evaluator<'a> {
     fn bytes<'b>(&'b self, id: ArrayId, element: &'b Element) -> &'b [u8] {
         match &self.program.array(id).space {
             Space::Input(operand) | Space::Shared(operand) => element.operands[*operand],
-            Space::Updated(result) => element.results[*result],
+            Space::Output(result) | Space::Updated(result) => element.results[*result],
             Space::Table(bytes) => bytes,
             _ => &self.locals[id.0],
         }

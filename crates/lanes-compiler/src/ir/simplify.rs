@@ -118,6 +118,9 @@ impl Builder {
             And if x.least >= 0 && x.most <= y.least && y.least == y.most && (y.most as u128 + 1).is_power_of_two() => {
                 return Some(a);
             }
+            ShrU if x.least >= 0 && y.least >= 0 && x.most >> y.least.min(64) == 0 => {
+                return Some(self.constant(self.ty(a), 0));
+            }
             RemU if x.most < y.least => return Some(a),
             DivU if x.most < y.least => return Some(self.constant(self.ty(a), 0)),
             // Without signs, a division by a power of two is a shift.

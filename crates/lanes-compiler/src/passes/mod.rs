@@ -29,7 +29,7 @@ pub use accesses::{spell_out_accesses, spell_out_copies};
 pub use affine::{Affine, Indices, Pattern};
 pub use collapse::collapse_loops;
 pub use contraction::contract_arrays;
-pub use copies::remove_copies;
+pub use copies::{remove_copies, remove_copies_to_outputs};
 pub use dead_code::remove_dead_code;
 pub use divergence::Divergence;
 pub use forwarding::forward_stores;

@@ -56,6 +56,12 @@ pub(super) enum Address {
     },
     /// A constant vector in which so many bytes are all set, and the rest clear.
     Prefix(usize),
+    /// The constant vector with which a shuffle of bytes rotates each lane left by so many.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    Rotation {
+        bytes: usize,
+        wide: bool,
+    },
 }
 
 impl Address {

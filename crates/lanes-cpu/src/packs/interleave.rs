@@ -44,17 +44,25 @@ impl Rows {
         by_shape!(level, self, separate(self.len, from, to, count))
     }
 
+    /// Copies one lane's cells out of a pack's array.
     pub fn extract(self, lane: usize, from: &[u8], to: &mut [u8]) {
-        let entries = from.chunks(self.lanes * self.cell_bytes).map(|entry| &entry[lane * self.cell_bytes..]);
-        for (cell, entry) in to.chunks_mut(self.cell_bytes).zip(entries) {
-            cell.copy_from_slice(&entry[..self.cell_bytes]);
-        }
+        self.copy_cells((Source::new(from), lane, self.lanes), (Sink::over(to), 0, 1));
     }
 
     pub fn insert(self, lane: usize, from: &[u8], to: &mut [u8]) {
-        let entries = to.chunks_mut(self.lanes * self.cell_bytes).map(|entry| &mut entry[lane * self.cell_bytes..]);
-        for (cell, entry) in from.chunks(self.cell_bytes).zip(entries) {
-            entry[..self.cell_bytes].copy_from_slice(cell);
+        self.copy_cells((Source::new(from), 0, 1), (Sink::over(to), lane, self.lanes));
+    }
+
+    /// Each side comes with its first cell, and the distance to the next.
+    fn copy_cells(self, from: (Source, usize, usize), to: (Sink, usize, usize)) {
+        fn copy<W: Word>(len: usize, from: (Source, usize, usize), to: (Sink, usize, usize)) {
+            (0..len).for_each(|entry| to.0.set(to.1 + entry * to.2, from.0.get::<W>(from.1 + entry * from.2)));
+        }
+        match self.cell_bytes {
+            1 => copy::<u8>(self.len, from, to),
+            2 => copy::<u16>(self.len, from, to),
+            4 => copy::<u32>(self.len, from, to),
+            _ => copy::<u64>(self.len, from, to),
         }
     }
 }

@@ -63,7 +63,8 @@ impl Arrays {
         let Some(((method, batch), precision)) = found.zip(args.first().and_then(|arg| precision(arg.ty.dtype))) else {
             return Ok(None);
         };
-        if args.iter().all(|arg| arg.len() <= self.thresholds.factored) || args.iter().any(|arg| arg.len() == 0) {
+        if args.iter().all(|arg| self.thresholds.writes_out(method, arg.len())) || args.iter().any(|arg| arg.len() == 0)
+        {
             return Ok(None);
         }
         // Lane code picks the signs of vectors as LAPACK's iteration does, which LAPACK itself gives up on large matrices.

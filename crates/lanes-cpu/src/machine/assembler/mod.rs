@@ -121,6 +121,10 @@ impl Assembler {
                     (first..).flat_map(|number| lane(number, wide)).take(bytes).collect()
                 }
                 Address::Prefix(set) => (0..bytes).map(|at| if at < set { u8::MAX } else { 0 }).collect(),
+                Address::Rotation { bytes: by, wide } => {
+                    let size = if wide { 8 } else { 4 };
+                    (0..bytes).map(|at| (at % 16 / size * size + (at + size - by) % size) as u8).collect()
+                }
                 _ => unreachable!("it is in the workspace"),
             };
             self.constants.resize(self.constants.len().next_multiple_of(data.len()), 0);

@@ -57,6 +57,8 @@ pub(super) enum Step {
     /// The low halves of the 64-bit lanes of two operands, in an order that `UnshuffleLow` mends.
     ShuffleLow,
     UnshuffleLow,
+    /// The bytes of the first operand that the second names, within each 128 bits.
+    ShuffleBytes,
     /// Exchanges neighbouring blocks of so many bytes. On AVX-512, those of 16 or more need the operand twice.
     Swap {
         bytes: usize,
@@ -264,6 +266,7 @@ pub(super) fn step(isa: Isa, step: Step) -> Option<Encoding> {
         Range(..) => (INVALID, EVEX_Vrangeps_zmm_k1z_zmm_zmmm512b32_imm8_sae),
         MulLow => (VEX_Vpmuludq_ymm_ymm_ymmm256, INVALID),
         JoinHalves => (VEX_Vinserti128_ymm_ymm_xmmm128_imm8, EVEX_Vinserti64x4_zmm_k1z_zmm_ymmm256_imm8),
+        ShuffleBytes => (VEX_Vpshufb_ymm_ymm_ymmm256, INVALID),
         ShuffleLow => (VEX_Vshufps_ymm_ymm_ymmm256_imm8, INVALID),
         UnshuffleLow => (VEX_Vpermq_ymm_ymmm256_imm8, INVALID),
         Swap { bytes: 16.. } => (VEX_Vpermq_ymm_ymmm256_imm8, EVEX_Vshufi64x2_zmm_k1z_zmm_zmmm512b64_imm8),
@@ -274,7 +277,7 @@ pub(super) fn step(isa: Isa, step: Step) -> Option<Encoding> {
     let (last, immediate) = match step {
         Greater(ty) | Pick(_, ty) => (memory(ty), None),
         Range(op, ty) => (memory(ty), Some(if op == Min { 0b0100 } else { 0b0101 })),
-        MulLow => (memory(I64), None),
+        MulLow | ShuffleBytes => (memory(I64), None),
         JoinHalves => (Last::Half, Some(1)),
         ShuffleLow => (Last::Register, Some(0b10_00_10_00)),
         UnshuffleLow => (Last::Register, Some(0b11_01_10_00)),

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::Isa;
 use super::encodings::{self, Encoding, Step};
-use crate::machine::body::Reg;
+use crate::machine::body::{Address, Reg};
 use crate::machine::expand::TWO_TO_52;
 use crate::machine::registers::Group;
 use crate::machine::select::{Selector, Shape};
@@ -41,6 +41,10 @@ impl Sequences for Selector {
             }
             Rotl => {
                 let count = b.constant.filter(|&count| count < ty.bits().into())?;
+                if count.is_multiple_of(8) {
+                    let order = self.read(ty, |_| Address::Rotation { bytes: count as usize / 8, wide: ty == I64 });
+                    return Some(self.stepped(Step::ShuffleBytes, &[a, &order], ty));
+                }
                 let (high, low) = (self.with(Shl, a, count), self.with(ShrU, a, u64::from(ty.bits()) - count));
                 self.binary(Or, &high, &low)
             }
