@@ -117,6 +117,8 @@ pub enum Term {
     CopiedCell,
     /// The [work](lanes_routines::Method::work) of a routine that becomes lane code.
     PackProduct,
+    /// A product with a shared matrix beyond the first-level cache, which lane code reads as it lies.
+    StreamedPackProduct,
     PackFactorisation,
     PackSpectrum,
 

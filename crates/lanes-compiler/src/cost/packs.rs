@@ -144,7 +144,11 @@ impl Predictor<'_> {
         let lens = || invoke.operands.iter().chain(&invoke.results).map(|&id| self.program.array(id).len);
         let entries = lens().sum::<usize>() as f64;
         let (term, routine) = match invoke.callee {
-            Callee::Library(routine @ Routine { method: Method::Product(_), .. }) => (Term::PackProduct, routine),
+            Callee::Library(routine @ Routine { method: Method::Product(_), .. }) => {
+                let mut factors = invoke.operands.iter().map(|&id| self.program.array(id));
+                let streams = factors.any(|factor| factor.space.is_shared() && factor.bytes() > 2 * CACHES[0]);
+                (if streams { Term::StreamedPackProduct } else { Term::PackProduct }, routine)
+            }
             Callee::Library(routine)
                 if !matches!(routine.method, Method::Fourier(..))
                     && lens().all(|len| PACKS.writes_out(routine.method, len)) =>

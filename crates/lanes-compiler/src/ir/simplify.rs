@@ -176,15 +176,20 @@ impl Builder {
         }
     }
 
-    /// A rotation, as StableHLO spells it, a predicate met with its own negation, and a term taken away and put back.
+    /// A rotation, as StableHLO spells it, a predicate met with its own negation, and a term that is both added and taken away.
     fn simplify_pattern(&mut self, op: Op, a: Value, b: Value) -> Option<Value> {
-        let ty = self.ty(a);
+        let (ty, minuend) = (self.ty(a), a);
         [(a, b), (b, a)].into_iter().find_map(|(a, b)| {
             if matches!(op, Op::And | Op::Or) && self.operands(a, Op::Not).is_some_and(|args| args[0] == b) {
                 return Some(self.constant(ty, if op == Op::Or { u64::MAX } else { 0 }));
             }
             if let Some(args) = self.operands(a, Op::Sub).filter(|args| op == Op::Add && args[1] == b) {
                 return Some(args[0]);
+            }
+            if let Some(args) =
+                self.operands(a, Op::Add).filter(|args| op == Op::Sub && a == minuend && args.contains(&b))
+            {
+                return Some(args[usize::from(args[0] == b)]);
             }
             let ((left, up), (right, down)) = (self.with_constant(a, Op::Shl)?, self.with_constant(b, Op::ShrU)?);
             (op == Op::Or && left == right && up.checked_add(down) == Some(ty.bits().into())).then(|| {

@@ -2,8 +2,8 @@
 
 use lanes_compiler::ir::{ArrayId, Program};
 use lanes_compiler::passes::{
-    Divergence, contract_arrays, forward_stores, fuse_loops, guard_masked_work, jam_steps, remove_dead_code,
-    unroll_short_loops,
+    Divergence, contract_arrays, forward_stores, fuse_loops, guard_masked_work, jam_steps, mine_strips,
+    remove_dead_code, unroll_short_loops,
 };
 
 use crate::{assert_keeps, assert_rewrites, program};
@@ -154,4 +154,25 @@ fn the_entries_of_a_table_need_no_clamp() {
         &text("%raised: i32 = max_s %at, 0\n %inside: i32 = min_u %raised, 63\n output1[%inside] = %i"),
         &text("output1[%at] = %i"),
     );
+}
+
+#[test]
+fn a_loop_that_divides_its_counter_becomes_a_nest() {
+    assert_rewrites(
+        tidied(mine_strips),
+        "each %i < 12:
+           %row: i32 = div_u %i, 3
+           %first: i32 = mul %row, 3
+           %column: i32 = sub %i, %first
+           output1[%i] = %column
+           yield",
+        "each %row < 4:
+           %first: i32 = mul %row, 3
+           each %column < 3:
+             %i: i32 = add %first, %column
+             output1[%i] = %column
+             yield
+           yield",
+    );
+    assert_keeps(tidied(mine_strips), "each %i < 13:\n %row: i32 = div_u %i, 3\n output1[%i] = %row\n yield");
 }

@@ -36,11 +36,17 @@ macro_rules! by_shape {
 impl Rows {
     /// Each lane takes the row of `from` that has its number in `numbers`.
     pub fn interleave(self, level: Level, from: Source, numbers: &[usize], to: Sink) {
+        if self.len == 1 && (1..self.lanes).all(|lane| numbers[lane] == numbers[0] + lane) {
+            return to.copy(from.skip(numbers[0] * self.cell_bytes), self.lanes * self.cell_bytes);
+        }
         by_shape!(level, self, interleave(self.len, from, numbers, to))
     }
 
     /// `to` has the rows of the first so many lanes, one after another.
     pub fn separate(self, level: Level, from: Source, to: Sink, count: usize) {
+        if self.len == 1 {
+            return to.copy(from, count * self.cell_bytes);
+        }
         by_shape!(level, self, separate(self.len, from, to, count))
     }
 

@@ -91,7 +91,7 @@ impl Arrays {
     fn choosing_pays(&self, tensor: &Tensor, position: &Index) -> bool {
         let choices = tensor.node.choices.get().saturating_add(position.reach());
         let is_repeated = self.memory.loops_since(tensor.node.depth);
-        let is_tiny = position.reach().max(tensor.len()) <= self.thresholds.tiny && self.thresholds.way != Way::Along;
+        let is_tiny = position.reach().max(tensor.len()) <= self.thresholds.tiny && self.thresholds.way == Way::Across;
         is_tiny || !is_repeated && choices <= CHOICES_PER_STORE * tensor.len()
     }
 
