@@ -37,7 +37,9 @@ def robot(name: str) -> Any:
     import mujoco
 
     if name == "humanoid":
-        return mujoco.MjModel.from_xml_path(str(importlib.resources.files("mujoco.mjx") / f"test_data/{name}/{name}.xml"))
+        return mujoco.MjModel.from_xml_path(
+            str(importlib.resources.files("mujoco.mjx") / f"test_data/{name}/{name}.xml")
+        )
     model = mujoco.MjModel.from_xml_path(str(importlib.resources.files("gymnasium") / f"envs/mujoco/assets/{name}.xml"))
     # MJX is meant to be run with few iterations.
     model.opt.integrator, model.opt.timestep = mujoco.mjtIntegrator.mjINT_EULER, 0.004

@@ -85,7 +85,7 @@ def test_an_optimisation_is_switched_off_by_name(set_variable, way):
         return lanes.explain(rarely_costly, jnp.ones(9), engine="native").listing()
 
     assert "switch" in listing()
-    set_variable("JAX_LANES_DISABLE", "branch_selects")
+    set_variable("JAX_LANES_DISABLE", "branch_selects,guard_masked_work")
     assert "switch" not in listing()
     set_variable("JAX_LANES_DISABLE", "prologue, branch_select")
     with pytest.raises(ValueError, match=r"no optimisation is called 'branch_select', expected .*branch_selects"):

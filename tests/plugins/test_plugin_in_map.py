@@ -11,7 +11,7 @@ from jax.sharding import AxisType, NamedSharding
 
 import jax_lanes as lanes
 from jax_lanes._plugins import derivatives, routines
-from map_support import assert_same, native, native_calls, reference
+from map_support import assert_same, forcing, native, native_calls, reference
 
 pytestmark = pytest.mark.bits(64)
 
@@ -37,6 +37,17 @@ def test_only_the_elements_that_reach_it_call_it(gallery, form):
     assert_same(value_and_slope(gallery.checked_sqrt)(SIGNED), value_and_slope(jnp.sqrt)(SIGNED))
     forward = jax.jvp(lambda xs: native(form(gallery.checked_sqrt), xs), (SIGNED,), (np.ones(300),))[1]
     assert_same(forward, reference(jax.jacfwd(form(jnp.sqrt)), SIGNED))
+
+
+@pytest.mark.parametrize("forced", ["along", "packs"])
+def test_a_handler_sees_only_its_own_elements_and_a_failure_names_one(gallery, forced):
+    xs = np.abs(SIGNED[:21])
+    with forcing(forced):
+        for form in (in_loop, in_branch):
+            assert_same(native(form(gallery.checked_sqrt), SIGNED), reference(form(jnp.sqrt), SIGNED))
+        xs[18] = -1
+        with pytest.raises(Exception, match="in element 18"):
+            jax.block_until_ready(native(lambda x: lax.cond(x < 9, gallery.checked_sqrt, jnp.sin, x), xs))
 
 
 def test_the_gradient_of_a_shared_operand_in_a_loop(gallery):

@@ -134,7 +134,7 @@ impl CpuProgram {
 pub enum Unfit {
     #[error(transparent)]
     Malformed(#[from] Malformed),
-    #[error("the program invokes a library routine, which runs only along an element's arrays")]
+    #[error("the program invokes a library routine, which tiles cannot run")]
     InvokesRoutine,
     #[error("the program has a routine add a product to a sum, which it does only along an element's arrays")]
     AddsProduct,

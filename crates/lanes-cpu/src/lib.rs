@@ -5,6 +5,8 @@
 //! Lanes that take a branch or stay in a loop are packed into rows of their own, so that no kernel runs under a mask.
 //!
 //! **Along**, the whole program is machine code for one element, and the lanes are the entries of its arrays.
+//!
+//! In **packs**, the whole program is machine code for a vector's worth of elements, with masks where they diverge.
 
 mod along;
 mod call;

@@ -130,7 +130,7 @@ enum Need {
     Add(usize),
 }
 
-/// The program of one element.
+/// The program of one element, or of a pack of them.
 pub struct ElementCode {
     pages: Pages,
     positions: Positions,

@@ -1,4 +1,4 @@
-//! Compiles to machine code: the kernels of a tile, or the whole program of one element.
+//! Compiles to machine code: the kernels of a tile, or the whole program of one element or of a pack.
 //!
 //! Vector code handles a *group* of lanes at a time, as many as a register holds at 4 bytes each. A 64-bit value takes
 //! two registers for a group. Scalar code uses the 128-bit forms of the same instructions, so one table serves both.

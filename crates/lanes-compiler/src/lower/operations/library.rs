@@ -1,4 +1,4 @@
-//! Operations that become library routines, which run only along an element's arrays.
+//! Operations that become library routines, which tiles cannot run. In packs, products stay lane code.
 
 use lanes_routines::{Extent, Method, Precision, Product, Routine, Transform};
 
