@@ -1,4 +1,4 @@
-"""Times `lanes.vmap` on simulators, beside plain JAX and native tools. docs/simulators.md lists the libraries that it needs.
+"""Times `lanes.vmap` on simulators, beside plain JAX and native tools. docs/simulators.md lists what it needs.
 
 python benchmarks/simulators.py [NAME ...]   prints the table, for the cases named or for all
 python benchmarks/simulators.py --publish    also rewrites it in docs/simulators.md

@@ -61,7 +61,7 @@ def test_a_lane_that_stays_out_of_a_branch_does_not_wait_for_its_loop():
 @pytest.mark.parametrize("dtype", ["bool", "i1", "f2", "f4", "c8"])
 def test_operands_and_results_of_any_length_arrive_whole(dtype):
     xs = [(normal(21, length) * 9).astype(dtype) for length in (0, 1, 3, 8, 15, 16, 41)]
-    for got, x in zip(native(lambda *row: [x[::-1] for x in row], *xs), xs, strict=True):
+    for got, x in zip(native(lambda *rows: [row[::-1] for row in rows], *xs), xs, strict=True):
         np.testing.assert_array_equal(got, x[:, ::-1])
 
 
@@ -143,6 +143,15 @@ def test_logic_on_boards_runs_in_words():
     xs = normal(21, 64) > 1.5, normal(21, 1, 64)[:, 0] > -1, normal(21) > 0
     assert "i64 = or" in listing(flood, *xs)
     assert_same(native(flood, *xs), reference(flood, *xs))
+
+
+@pytest.mark.parametrize("side", [9, 19, 24, 40])
+def test_each_row_of_a_board_has_words_of_its_own(side):
+    def f(board, flags):
+        return board.all(1), (board & flags[:, None]).any(1), board ^ flags[:, None]
+
+    xs = normal(21, side, side) > -1.7, normal(21, side) > 0
+    assert_same(native(f, *xs), reference(f, *xs))
 
 
 def test_a_bar_counts_elements_and_not_lanes(capsys):

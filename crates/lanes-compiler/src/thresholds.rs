@@ -38,6 +38,8 @@ impl Thresholds {
     pub fn writes_out(&self, method: Method, entries: usize) -> bool {
         let rows = match method {
             Method::Qr { rows, .. } | Method::FormQ { rows, .. } | Method::ApplyQ { rows, .. } => rows,
+            Method::Eigen { size, .. } if size > routines::ITERATED => usize::MAX,
+            Method::Singular { rows, columns, .. } if rows.min(columns) > routines::ITERATED => usize::MAX,
             Method::Singular { rows, columns, .. } => rows.max(columns),
             _ => 0,
         };

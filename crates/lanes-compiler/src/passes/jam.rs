@@ -54,11 +54,12 @@ impl Jam<'_> {
 
     fn parts<'a>(&self, program: &Program, inst: &'a Inst, each: &'a ForEach) -> [Vec<&'a Inst>; 2] {
         let (mut values, mut arrays) = (FxHashSet::<Value>::default(), FxHashSet::<ArrayId>::default());
-        if each.order == Order::Ascending {
-            values.extend(&each.params);
-            let touches = footprint(program, &self.indices, inst).into_iter();
-            arrays.extend(touches.filter(|(_, touch)| touch.writes && !touch.by_rows).map(|(id, _)| id));
-        }
+        let is_ordered = each.order == Order::Ascending;
+        values.extend(each.params.iter().filter(|_| is_ordered));
+        // Steps that may run in any order can still share the scratch through which a word is made.
+        let is_read = |id| each.body.insts.iter().any(|inst| inst.read().contains(&id));
+        let shared = footprint(program, &self.indices, inst).into_iter().filter(|(_, it)| it.writes && !it.by_rows);
+        arrays.extend(shared.map(|(id, _)| id).filter(|&id| is_ordered || is_read(id)));
         let mut parts = [Vec::new(), Vec::new()];
         for inst in &each.body.insts {
             let mut waits = inst.arrays().any(|id| arrays.contains(&id));

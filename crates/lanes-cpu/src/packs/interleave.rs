@@ -1,6 +1,6 @@
 //! Moves arrays between the elements' own memory and a pack's, where each entry has a cell for every lane.
 //!
-//! A perfect shuffle of `n` vectors, done `log2 n` times, transposes them.
+//! A perfect shuffle of a matrix of `n` rows, done `log2 n` times, transposes it.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, u8x16, u16x8, u32x8, u64x4};
@@ -80,6 +80,17 @@ fn blocks(len: usize, block: usize) -> impl Iterator<Item = usize> {
 }
 
 #[inline(always)]
+fn shuffle<S: Simd, V: SimdBase<S>, const LANES: usize>(mut vectors: [V; LANES], times: u32) -> [V; LANES] {
+    for _ in 0..times {
+        let before = vectors;
+        for pair in 0..LANES / 2 {
+            (vectors[2 * pair], vectors[2 * pair + 1]) = before[pair].interleave(before[pair + LANES / 2]);
+        }
+    }
+    vectors
+}
+
+#[inline(always)]
 fn interleave<S: Simd, V, const LANES: usize, const BLOCK: usize>(
     simd: S,
     len: usize,
@@ -100,18 +111,12 @@ fn interleave<S: Simd, V, const LANES: usize, const BLOCK: usize>(
     }
     for first in blocks(len, BLOCK) {
         let mut vectors = [V::load_array(simd, bytemuck::Zeroable::zeroed()); LANES];
-        for lane in 0..LANES {
-            vectors[lane] = V::load_array(simd, from.read((numbers[lane] * len + first) * cell));
-        }
-        for _ in 0..LANES.ilog2() {
-            let before = vectors;
-            for pair in 0..LANES / 2 {
-                (vectors[2 * pair], vectors[2 * pair + 1]) = before[pair].interleave(before[pair + LANES / 2]);
-            }
+        for (vector, row) in vectors.iter_mut().zip(numbers) {
+            *vector = V::load_array(simd, from.read((row * len + first) * cell));
         }
         let to = to.skip(first * LANES * cell).take(LANES * BLOCK * cell);
-        for at in 0..LANES {
-            to.set::<V::Array>(at, *vectors[at]);
+        for (at, vector) in shuffle(vectors, LANES.ilog2()).iter().enumerate() {
+            to.set::<V::Array>(at, **vector);
         }
     }
 }
@@ -138,18 +143,12 @@ fn separate<S: Simd, V, const LANES: usize, const BLOCK: usize>(
     for first in blocks(len, BLOCK) {
         let from = from.skip(first * LANES * cell).take(LANES * BLOCK * cell);
         let mut vectors = [V::load_array(simd, bytemuck::Zeroable::zeroed()); LANES];
-        for at in 0..LANES {
-            vectors[at] = V::load_array(simd, from.get(at));
+        for (at, vector) in vectors.iter_mut().enumerate() {
+            *vector = V::load_array(simd, from.get(at));
         }
-        for _ in 0..BLOCK.ilog2() {
-            let before = vectors;
-            for pair in 0..LANES / 2 {
-                (vectors[2 * pair], vectors[2 * pair + 1]) = before[pair].interleave(before[pair + LANES / 2]);
-            }
-        }
-        for lane in 0..LANES {
+        for (lane, vector) in shuffle(vectors, BLOCK.ilog2()).iter().enumerate() {
             if lane < count {
-                to.write::<V::Array>((lane * len + first) * cell, *vectors[lane]);
+                to.write::<V::Array>((lane * len + first) * cell, **vector);
             }
         }
     }

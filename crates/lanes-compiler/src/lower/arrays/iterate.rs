@@ -11,7 +11,7 @@ use crate::scalar::Scalar;
 use crate::thresholds::unrolling;
 
 pub type Scalars = Vec<Scalar>;
-type FoldStep<'a, L> = dyn FnMut(&mut L, &[Index], Scalars) -> Result<Scalars> + 'a;
+pub type FoldStep<'a, L> = dyn FnMut(&mut L, &[Index], Scalars) -> Result<Scalars> + 'a;
 type Visit<'a, L, T> = dyn FnMut(&mut L, &[Index]) -> Result<T> + 'a;
 type VisitLine<'a, L> = dyn FnMut(&mut L, &Index, usize) -> Result<()> + 'a;
 

@@ -9,7 +9,7 @@ use crate::hlo::{Dot, TensorType};
 use crate::ir::{ArrayId, Op, Order, Type, Value};
 use crate::lower::arrays::Arrays;
 use crate::lower::arrays::index::Index;
-use crate::lower::arrays::iterate::{Scalars, Walk, Walker, assemble, parts};
+use crate::lower::arrays::iterate::{FoldStep, Scalars, Walk, Walker, assemble, parts};
 use crate::lower::arrays::tensor::Tensor;
 use crate::scalar::{DType, Scalar};
 use crate::thresholds::packs::SPARSE;
@@ -83,7 +83,7 @@ impl Arrays {
         &mut self,
         Terms { list, count, depth }: Terms,
         zeros: Scalars,
-        step: &mut dyn FnMut(&mut Self, &[Index], Scalars) -> Result<Scalars>,
+        step: &mut FoldStep<Self>,
     ) -> Result<Scalars> {
         let [zero, one] = [0, 1].map(|number| self.builder.int(Type::I32, number));
         let init = [parts(&zeros), vec![zero]].concat();
