@@ -76,7 +76,10 @@ impl Predictor<'_> {
     /// Operations in a loop over an array go beside those of other steps, and so have a term of their own.
     fn insts(&mut self, insts: &[Inst], [needed, waste]: [f64; 2], operation: Term) {
         for inst in insts {
-            let inner = [(needed * self.trips.per_block(inst)).min(MOST_TIMES), waste.max(self.waste(inst))];
+            let inner = [
+                (needed * self.trips.per_block(inst) * self.without_words(inst)).min(MOST_TIMES),
+                waste.max(self.waste(inst)),
+            ];
             let (times, steps, mut inside) = (needed * waste, inner[0] * inner[1], operation);
             match *inst {
                 Inst::Apply { dst, op, ref args } if self.divergence.varies(dst) => {
@@ -116,6 +119,17 @@ impl Predictor<'_> {
             Inst::Loop(repeat) => SLOWEST.min(self.trips.most(repeat) / usual),
             _ => (1.0 - (1.0 - usual).powi(self.lanes as i32)) / usual,
         }
+    }
+
+    /// How many times the work of along's loop over words it is to go by cells, as a pack must under a mask.
+    fn without_words(&self, inst: &Inst) -> f64 {
+        let is_masked_word = |inst: &Inst| match *inst {
+            Inst::Store { array, value, .. } if self.divergence.has_masked_stores(array) => {
+                self.program.array(array).cells_in(self.program.values.ty(value)) > 1
+            }
+            _ => false,
+        };
+        if matches!(inst, Inst::ForEach(each) if each.body.insts.iter().any(is_masked_word)) { 4.0 } else { 1.0 }
     }
 
     fn parts(&self, value: Value) -> f64 {

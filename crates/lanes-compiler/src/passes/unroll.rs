@@ -1,6 +1,7 @@
 //! Writes out the short loops of a pack, so that their indices are constants and their arrays can become values.
 
-use crate::ir::{Inst, Program, Rewriter, Rule, rewrite};
+use super::words::WORD;
+use crate::ir::{Cell, Inst, Program, Rewriter, Rule, rewrite};
 use crate::thresholds::packs::UNROLLED;
 
 struct Unroll;
@@ -19,6 +20,11 @@ fn written_out(inst: &Inst) -> Option<usize> {
 impl Rule for Unroll {
     fn rewrite(&self, rewriter: &mut Rewriter<Self>, inst: &Inst) -> bool {
         let (Inst::ForEach(each), Some(_)) = (inst, written_out(inst)) else { return false };
+        // Words do eight steps on bytes at once.
+        let mut arrays = each.body.insts.iter().flat_map(Inst::arrays);
+        if each.count >= WORD && arrays.all(|id| rewriter.source.array(id).cell == Cell::U8) {
+            return false;
+        }
         let init = rewriter.get_all(&each.init);
         let results = (0..each.count).fold(init, |state, step| rewriter.steps(each, step..step + 1, state));
         rewriter.bind(&each.results, &results);

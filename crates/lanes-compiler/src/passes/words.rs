@@ -16,7 +16,7 @@ use crate::ir::{
 };
 
 /// The cells of a word.
-const WORD: usize = 8;
+pub(super) const WORD: usize = 8;
 /// The cells that go through a loop together. On AVX2 they fill a vector, whose store needs no mask.
 const BLOCK: usize = 4 * WORD;
 /// 1 in every cell.
