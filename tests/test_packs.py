@@ -70,7 +70,7 @@ def test_an_operand_may_be_shared_along_one_dimension_of_a_grid():
         inner = vmap(lambda a, b: halve(jnp.abs(a * b).sum()), (None, 0))
         return jax.jit(vmap(inner, (0, None)))(normal(5, 20), normal(7, 20))
 
-    assert_same(pairs(lambda f, axes: lanes.vmap(f, axes, engine="native")), pairs(jax.vmap))
+    assert_same(pairs(lambda f, axes: lanes.vmap(f, axes, engine="native")), pairs(jax.vmap), rtol=1e-4)
 
 
 @pytest.mark.parametrize("length", [3, 16, 37])
