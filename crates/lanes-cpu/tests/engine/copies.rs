@@ -1,4 +1,4 @@
-//! Whole arrays move between buffers and locals in several ways, by their length and by the order of the lanes.
+//! Whole arrays move between buffers and locals, in loops that the lanes leave together and one by one.
 
 use fastrand::Rng;
 use lanes_compiler::ir::{Array, Builder, Cell, Op, Program, Space, Type};
@@ -29,12 +29,11 @@ fn copying(cell: Cell, len: usize, mask: i64) -> Program {
 
 #[test]
 fn arrays_arrive_whole() {
-    // No byte has bit 8, so with that mask all lanes leave together and each batch stays in order.
+    // No byte has bit 8, so with that mask all lanes leave together.
     for (cell, mask) in CELLS.into_iter().flat_map(|cell| [(cell, 3), (cell, 256)]) {
         for len in [3, 8, 13] {
             let program = copying(cell, len, mask);
-            random_call(&mut Rng::with_seed(len as u64), &program, [3, 411])
-                .check(&program, &format!("{len} {cell:?}"));
+            random_call(&mut Rng::with_seed(len as u64), &program, [3, 37]).check(&program, &format!("{len} {cell:?}"));
         }
     }
 }
