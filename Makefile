@@ -71,7 +71,7 @@ valgrind:
 	cargo test $(VALGRIND) --test api
 	PROPTEST_CASES=30 cargo test $(VALGRIND) --lib -- --skip 32_bits
 	@# The engine's other tests compare bits, which valgrind's arithmetic gets wrong: it has -(1 * 1) + 1 as -0.
-	cargo test $(VALGRIND) --test engine -- calls:: copies::
+	cargo test $(VALGRIND) --test engine -- calls:: copies:: outlined::
 
 # Needs Rust's standard library for the target, gcc-aarch64-linux-gnu and qemu-user.
 # It leaves out the tests that run a compiler of the host's. The CPU has nothing later than Armv8.0.

@@ -173,22 +173,27 @@ def test_products_in_every_orientation(dtype, rows, columns):
     assert ("invoke" in listing(lambda a, b: (shared @ a[0], a @ b.T), *xs)) == (rows > 7)
 
 
+@pytest.mark.parametrize("steps", [3, None], ids=["few vectors", "many"])
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_elements_that_share_products_owe_nothing_to_their_neighbours(dtype):
+def test_elements_that_share_products_owe_nothing_to_their_neighbours(dtype, steps):
+    length = 7 if steps else 61
     first, second = jnp.asarray(normal(dtype, 45, 33) / 6), jnp.asarray(normal(dtype, 33, 45) / 6)
 
     def f(x, count):
         def step(k, x):
             return lax.cond((k + count) % 3 == 0, lambda: jnp.sin(x @ first.T) @ first, lambda: second @ (first @ x))
 
-        return lax.fori_loop(0, count, step, x)
+        def step_if_due(k, x):
+            return lax.cond(k < count, lambda: step(k, x), lambda: x)
 
-    run, xs, counts = jax.jit(lanes.vmap(f, engine="native")), normal(dtype, 61, 33), np.arange(61) % 7
+        return lax.fori_loop(0, steps or count, step_if_due, x)
+
+    run, xs, counts = jax.jit(lanes.vmap(f, engine="native")), normal(dtype, length, 33), np.arange(length) % 7
     assert "invoke" in listing(f, xs, counts)
-    together, order = np.asarray(run(xs, counts)), np.random.default_rng(0).permutation(61)
+    together, order = np.asarray(run(xs, counts)), np.random.default_rng(0).permutation(length)
     assert CLOSE(together, np.asarray(reference(f, xs, counts))).all()
     np.testing.assert_array_equal(run(xs[order], counts[order]), together[order])
-    np.testing.assert_array_equal(run(xs[5:6], counts[5:6]), together[5:6])
+    np.testing.assert_array_equal(run(xs, counts * (np.arange(length) == 5))[5], together[5])
     xs[::2] = np.nan
     np.testing.assert_array_equal(run(xs, counts)[1::2], together[1::2])
 
@@ -258,6 +263,7 @@ def test_spectra_also_of_singular_matrices(dtype):
     assert_agree({"spectra": spectra}, [matrices], CLOSE)
 
 
+@pytest.mark.bits(64)
 def test_singular_indefinite_and_badly_scaled_matrices():
     a, eye = normal("float64", SIDE, SIDE), np.eye(SIDE)
     special = [0 * a, eye, eye[::-1], np.ones_like(a), np.diag(np.r_[1:SIDE, -1.0]), a * (np.arange(SIDE) != 9)]
@@ -361,3 +367,37 @@ def test_small_numbers_divide_exactly_by_constants():
         return xp.stack([part for y in small for d in (3, 7, 9, 24, 641, 50_001) for part in (y // d, y % d)])
 
     assert_agree_with_numpy({"quotients": f}, [np.arange(70_002, dtype="int32").reshape(2, -1)])
+
+
+def test_scalar_loops_that_count_index_and_wait_for_their_stores():
+    def series(x, i):
+        def step(k, u):
+            return u.at[k + 2].set(jnp.clip(u[k + 1] - u[k] + x[k], -99, 99).astype(u.dtype))
+
+        return [lax.fori_loop(0, 60, step, jnp.ones(62, dtype)) for dtype in ("f4", "i1")]
+
+    def walk(x, i):
+        def step(state):
+            return x[state[0]].astype("i4") * 7 - state[1], state[1] + 1
+
+        return lax.while_loop(lambda state: (state[0] != i) & (state[1] < 70), step, (i + 1, 0))
+
+    functions = {
+        "series": series,
+        "walk": walk,
+        "past both ends": lambda x, i: lax.fori_loop(-80, 80, lambda k, u: u.at[k].add(u[k - 1] > 0), x),
+        "in strides": lambda x, i: lax.scan(lambda k, _: (k - 3, x[k]), i, length=50),
+        "a counter that wraps": lambda x, i: lax.scan(lambda k, _: (k + 2**30, x[k >> 25]), i, length=50),
+        "first of equals": lambda x, i: [
+            f(jnp.where(x > 4, np.nan, x).reshape(8, 8), 0) for f in (jnp.argmax, jnp.argmin)
+        ],
+        "a few cells apart": lambda x, i: [
+            x[::-1],
+            x[::2],
+            x[61::-3],
+            x[1::4],
+            jnp.stack([x, -x, x], 1),
+            (x * 1j).conj(),
+        ],
+    }
+    assert_agree(functions, [whole("f4", 5, 64), np.arange(-2, 3, dtype="i4")], np.equal)

@@ -75,6 +75,12 @@ def test_no_element_holds_the_cotangent_of_a_table():
         assert_same(gradient(native), gradient(reference), rtol=1e-6)
 
 
+def arrays_worked_in(text, size):
+    """The locals of this size, and the outputs that are read back."""
+    names = re.findall(rf"^(\w+): \w+\[{size}\]", text, re.MULTILINE)
+    return sum(name.startswith("local") or f"= {name}[" in text for name in names)
+
+
 def test_an_update_in_a_loop_copies_nothing():
     def f(count):
         def step(k, history):
@@ -86,7 +92,7 @@ def test_an_update_in_a_loop_copies_nothing():
 
     counts = np.array([0, 5, 2047])
     assert_same(native(f, counts), reference(f, counts))
-    assert len(re.findall(r"^local\d+:", listing(f, counts), re.MULTILINE)) == 1
+    assert arrays_worked_in(listing(f, counts), 4096) == 1
 
 
 @pytest.mark.bits(64)
@@ -107,7 +113,7 @@ def test_an_update_of_a_row_copies_nothing_whatever_reads_it():
 
     counts = np.array([0, 5, 99])
     assert_same(native(f, counts), reference(f, counts))
-    assert len(re.findall(r"^local\d+: i64\[3960\]", listing(f, counts), re.MULTILINE)) == len(uses)
+    assert arrays_worked_in(listing(f, counts), 3960) == len(uses)
 
 
 def test_a_large_draw_is_one_pass_and_a_loop_does_not_repeat_work_on_it():
@@ -124,7 +130,7 @@ def test_a_large_draw_is_one_pass_and_a_loop_does_not_repeat_work_on_it():
 def test_short_fixed_loops_unroll_and_long_ones_do_not():
     def loops(f):
         text = listing(lambda x: lax.cond(x > 0, f, lambda x: x, x), np.arange(3))
-        return text.count("= loop"), text.count("\n")
+        return len(re.findall("= (loop|for) ", text)), text.count("\n")
 
     count, lines = loops(lambda x: lax.fori_loop(0, 100_000, lambda k, y: y * 3 + k, x))
     assert count == 1 and lines < 40

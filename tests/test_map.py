@@ -91,7 +91,7 @@ def test_no_engine_lets_bad_input_past_a_guard():
 
 
 def spectrum(x):
-    return jnp.abs(jnp.linalg.eigvals(x * jnp.ones((3, 3)))).max()
+    return jnp.abs(lax.linalg.schur(x * jnp.ones((3, 3)))[0]).max()
 
 
 def unsupported(x):

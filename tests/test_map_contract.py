@@ -88,7 +88,7 @@ def test_a_collective_that_only_a_derivative_rule_holds():
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
 def test_a_function_is_cut_on_a_mesh(kind):
     def f(x, shared):
-        y = jnp.linalg.eigvals(halve(x) * jnp.ones((2, 2))).real.max()
+        y = lax.linalg.schur(halve(x) * jnp.ones((2, 2)))[0].max()
         return halve(x - (lax.pmean(y, "i") if kind == AxisType.Auto else y)), shared + 1
 
     axes = (0, None), (0, None), "i"

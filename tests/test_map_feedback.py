@@ -34,7 +34,7 @@ def test_explain_is_short_and_names_the_costly_line():
 
 def test_explain_tells_each_way():
     def unsupported(x):
-        return lax.while_loop(lambda v: v < 9, lambda v: v + jnp.linalg.eigvals(v * jnp.eye(2))[0].real, x)
+        return lax.while_loop(lambda v: v < 9, lambda v: v + lax.linalg.schur(v * jnp.eye(2))[0][0, 0], x)
 
     assert "loop" in lanes.explain(collatz, STARTS).listing()
     assert "way: jax.vmap" in str(lanes.explain(jnp.sin, np.ones(3)))

@@ -39,6 +39,7 @@ def convolved(x, kernel):
     ("f", "shapes"),
     [
         (lambda x: jnp.sort(x)[:4], [(2048, 256)]),
+        (lambda x: lax.top_k(x, 100)[0], [(256, 2000)]),
         (jnp.median, [(65_536, 9)]),
         (rarely_corrected, [(200_000,)]),
         (lambda x, taps: jnp.convolve(x, taps, "same"), [(64, 2000), (64, 5)]),
@@ -53,7 +54,6 @@ def test_the_engine_gets_a_function_without_control_flow_that_it_runs_faster(f, 
 def test_xla_gets_what_it_runs_faster():
     triangle = jnp.eye(400)
     assert chosen_for(lambda b: jax.scipy.linalg.solve_triangular(triangle, b), (512, 400)) == "vmap"
-    assert chosen_for(lambda x: lax.top_k(x, 100)[0], (256, 2000)) != "native"
 
 
 @on_cpu

@@ -124,10 +124,10 @@ def test_a_callback_in_a_loop_is_called_once_for_each_step():
 
 
 def largest(x):
-    return jnp.abs(jnp.linalg.eigvals(x * jnp.ones((2, 2)))).max()
+    return jnp.abs(lax.linalg.schur(x * jnp.ones((2, 2)))[0]).max()
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs eigvals")
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs schur")
 def test_an_unsupported_operation_costs_the_rest_nothing():
     def f(x):
         return lax.scan(lambda x, _: (guarded(jax.jit(largest)(x) - 150), x), guarded(x), length=2)

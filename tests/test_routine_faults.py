@@ -74,6 +74,16 @@ def test_hard_matrices_have_spectra(size, dtype):
     assert (abs(alone - values) <= 1e3 * np.finfo(dtype).eps * values[:, :1]).all()
 
 
+def test_graded_bands_have_singular_values():
+    size, random = 30, np.random.default_rng(0)
+    band = abs(np.arange(size)[:, None] - np.arange(size)) <= 1
+    matrices = (band * 1e-37 ** random.random((1000, size, size))).astype(np.float32)
+    matrices = np.triu(matrices) + np.triu(matrices, 1).mT
+    values, want = np.asarray(native(jnp.linalg.svdvals)(matrices)), np.linalg.svdvals(matrices)
+    assert (abs(values - want) <= 1e-5 * want[:, :1]).all()
+    assert_decomposes(matrices, *native(jnp.linalg.svd)(matrices))
+
+
 def test_a_large_matrix_may_repeat_its_singular_values():
     random = np.random.default_rng(0)
     left, right = np.linalg.qr(random.normal(size=(2, 8, 270, 270)))[0]

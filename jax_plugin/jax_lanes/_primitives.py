@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from collections.abc import Callable
 
 from jax.extend.core import Primitive
@@ -44,6 +45,8 @@ class Kind(enum.Flag):
     SWEEPS = enum.auto()
     """It goes over a whole array, however little of its result is read."""
     SCATTERS = enum.auto()
+    SPARSE = enum.auto()
+    """A product with a sparse matrix, whose stored entries are its first operand."""
     LAPACK = enum.auto()
     ITERATES = enum.auto()
     """It is lowered to a `while_loop`."""
@@ -167,7 +170,15 @@ OF_JAX: dict[Kind, str] = {
 }
 
 _table = {p: kind for kind, names in OF_JAX.items() for name in names.split() for p in _compat.primitives_named(name)}
-_libraries: list[Callable[[], dict[Primitive, Kind]]] = []
+
+
+def _of_sparse() -> dict[Primitive, Kind]:
+    module = sys.modules.get("jax.experimental.sparse")
+    products = (getattr(module, f"{form}_dot_general_p", None) for form in ("bcoo", "bcsr"))
+    return dict.fromkeys(filter(None, products), Kind.SWEEPS | Kind.SPARSE)
+
+
+_libraries: list[Callable[[], dict[Primitive, Kind]]] = [_of_sparse]
 
 
 def kind_of(primitive: Primitive) -> Kind:

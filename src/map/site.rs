@@ -46,7 +46,7 @@ impl Site {
             Way::Packs => programs.level.for_packs_of(cost::lanes_of_pack(grid.elements)),
             Way::Across | Way::Along => programs.level,
         };
-        let engine = Engine::new(build.on_cpu()?, level, &build.pipeline.dump).map_err(error)?;
+        let engine = Engine::new(build.on_cpu()?, level, grid.elements, &build.pipeline.dump).map_err(error)?;
         debugging::name_for_perf(&engine, &programs.name);
         Ok(Self {
             buffers: infos.iter().zip(donated).map(|(info, to)| (info.dtype(), info.dims().into(), to)).collect(),

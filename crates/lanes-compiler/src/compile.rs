@@ -7,9 +7,11 @@ use crate::error::{Error, Result};
 use crate::goal::{Goal, Update};
 use crate::hlo::{self, Graph, Kind, Module};
 use crate::ir::{Program, walk};
-use crate::lower::{Lowered, lower};
+use crate::lower::{Lowered, budgets, in_registers, lower};
+use crate::pipeline::IN_REGISTERS;
 use crate::scalar::DType;
-use crate::{Pipeline, Way, limits};
+use crate::thresholds::ALONG_IN_REGISTERS;
+use crate::{Pipeline, Way, cost, limits};
 
 /// Enough for the deepest nesting that the limits allow, unoptimised. The caller's own stack may be small.
 const STACK_BYTES: usize = 64 << 20;
@@ -80,10 +82,23 @@ fn compile_module(pipeline: &Pipeline, module: &Module, goal: &Goal) -> Result<C
     if !goal.in_place.iter().all(|update| updates.contains(update)) {
         return Err(Error::Invalid("a result that is to be made in place is no update of its operand".into()));
     }
-    let Lowered { program, escapes, plugin_requests } = lower(&graph, goal, max_steps)?;
-    let program = pipeline.optimize(program);
-    program.verify().map_err(|malformed| Error::unsupported(malformed.to_string()))?;
-    check_size(&program, goal.way)?;
+    let lowered_by = |budgets, pipeline: &Pipeline| -> Result<_> {
+        let lowered = lower(&graph, goal, budgets, max_steps)?;
+        let program = pipeline.optimize(lowered.program);
+        program.verify().map_err(|malformed| Error::unsupported(malformed.to_string()))?;
+        check_size(&program, goal.way).map(|()| Lowered { program, ..lowered })
+    };
+    let mut lowered = lowered_by(budgets(&graph, goal), pipeline)?;
+    let aside = &pipeline.within(IN_REGISTERS);
+    if let Some(other) = in_registers(&graph, goal)
+        .filter(|_| pipeline.has(IN_REGISTERS))
+        .and_then(|budgets| lowered_by(budgets, aside).ok())
+    {
+        let time =
+            |it: &Lowered| aside.for_cpu(&it.program, Way::Along).map_or(f64::INFINITY, |it| cost::of_element(&it));
+        lowered = if ALONG_IN_REGISTERS.2 * time(&lowered) > time(&other) { other } else { lowered };
+    }
+    let Lowered { program, escapes, plugin_requests } = lowered;
     let port = |(ty, shared): &hlo::Port| Port { dtype: ty.dtype, shape: ty.shape.to_vec(), shared: *shared };
     let [operands, results] = [&graph.operands, &graph.results].map(|ports| ports.iter().map(port).collect());
     let mut compiled =

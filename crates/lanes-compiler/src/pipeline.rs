@@ -2,11 +2,12 @@
 //! and by which it is switched off if it is only an optimisation.
 //!
 //! No pass fuses a product into a sum. Whether one could be depends on what else uses it, so a derivative, which uses
-//! more, would round otherwise than its value and could take another branch.
+//! more, would round otherwise than its value and could take another branch. Nor would it gain much elsewhere:
+//! with every such product fused, 30 loops, samplers and solvers ran 1.02 times as fast, in the geometric mean.
 
 use crate::hlo::{self, Graph};
 use crate::ir::{Inst, Malformed, Program, count};
-use crate::thresholds::BranchPrice;
+use crate::thresholds::{BranchPrice, LEAST_READ_OUTPUT_BYTES};
 use crate::{Dump, Way, limits, math, passes};
 
 struct Pass<F> {
@@ -29,10 +30,14 @@ type ProgramPass = Pass<fn(Program) -> Program>;
 /// The optimisations that Python makes on jaxprs.
 const ON_JAXPR: [&str; 2] = ["fuse_reductions", "prologue"];
 
+/// The second lowering for along, with small matrices in values.
+pub(crate) const IN_REGISTERS: &str = "in_registers";
+
 const ON_GRAPH: &[GraphPass] = &[
     required("mark_masks", |graph, _| hlo::masks::mark(graph)),
     required("accumulate_sums", |graph, _| hlo::sums::accumulate_in_place(graph)),
     optional("join_products", |graph, _| hlo::products::join(graph)),
+    optional("simplify_searches", |graph, _| hlo::searches::simplify_comparisons(graph)),
     required("prune", |graph, _| hlo::flow::prune(graph)),
     optional("hoist_arrays", |graph, _| hlo::hoist::hoist(graph)),
     optional("branch_selects", |graph, way| hlo::selects::make_branches(graph, BranchPrice::of(way))),
@@ -46,15 +51,27 @@ const HOIST: ProgramPass = optional("hoist_invariants", passes::hoist_invariants
 const EXPAND: ProgramPass = required("expand_functions", |program| math::expand(&program));
 
 /// After lowering, for every back end.
-const ON_PROGRAM: &[ProgramPass] =
-    &[DEAD_CODE, PASSTHROUGHS, DEAD_CODE, optional("remove_copies", passes::remove_copies), DEAD_CODE];
+const ON_PROGRAM: &[ProgramPass] = &[
+    DEAD_CODE,
+    PASSTHROUGHS,
+    DEAD_CODE,
+    optional("remove_copies", passes::remove_copies),
+    DEAD_CODE,
+    optional("select_ranks", passes::select_ranks),
+];
 
 const FOR_CPU_ALONG: &[ProgramPass] = &[
+    optional("remove_copies", |program| passes::remove_copies_to_outputs(program, LEAST_READ_OUTPUT_BYTES)),
+    COUNT,
     optional("speculate_arms", |program| passes::speculate_tiny_arms(&program)),
     PEEL,
     DEAD_CODE,
     EXPAND,
+    FORWARD,
     HOIST,
+    optional("version_loops", passes::version_index_loops),
+    HOIST,
+    optional("carry_stores", passes::carry_stores),
     optional("collapse_loops", passes::collapse_loops),
     SPELL_OUT,
     DEAD_CODE,
@@ -63,6 +80,7 @@ const FOR_CPU_ALONG: &[ProgramPass] = &[
 ];
 
 const SPELL_OUT: ProgramPass = required("spell_out_accesses", |program| passes::spell_out_accesses(&program));
+const COUNT: ProgramPass = optional("count_loops", |program| passes::count_loops(&program));
 const PEEL: ProgramPass = optional("peel_edges", passes::peel_edges);
 const FUSE: ProgramPass = optional("fuse_loops", |program| passes::fuse_loops(&program));
 const CONTRACT: ProgramPass = optional("contract_arrays", passes::contract_arrays);
@@ -70,7 +88,7 @@ const FORWARD: ProgramPass = optional("forward_stores", |program| passes::forwar
 
 /// Each round of fusion goes one loop deeper.
 const FOR_CPU_PACKS: &[ProgramPass] = &[
-    optional("remove_copies", passes::remove_copies_to_outputs),
+    optional("remove_copies", |program| passes::remove_copies_to_outputs(program, 0)),
     optional("speculate_arms", |program| passes::speculate_tiny_arms(&program)),
     SPELL_OUT,
     FUSE,
@@ -98,6 +116,7 @@ const FOR_CPU_PACKS: &[ProgramPass] = &[
     DEAD_CODE,
     optional("pack_words", passes::pack_words_of_lanes),
     optional("jam_steps", |program| passes::jam_steps(&program)),
+    COUNT,
     DEAD_CODE,
 ];
 
@@ -159,7 +178,8 @@ impl Pipeline {
             passes.iter().filter(|pass| pass.is_optional).map(|pass| pass.name)
         }
         let on_programs = [ON_PROGRAM, FOR_CPU_ALONG, FOR_CPU_PACKS, FOR_CPU_ACROSS].into_iter().flat_map(of);
-        let mut names: Vec<_> = ON_JAXPR.into_iter().chain(of(ON_GRAPH)).chain(on_programs).collect();
+        let mut names: Vec<_> =
+            ON_JAXPR.into_iter().chain(of(ON_GRAPH)).chain([IN_REGISTERS]).chain(on_programs).collect();
         names.sort_unstable();
         names.dedup();
         names
@@ -175,6 +195,10 @@ impl Pipeline {
     #[must_use]
     pub fn within(&self, name: &str) -> Self {
         Self { disabled: self.disabled.clone(), dump: self.dump.within(name) }
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        !self.disabled.contains(&name)
     }
 
     pub(crate) fn rewrite_graph(&self, graph: &mut Graph, way: Way) {
@@ -218,7 +242,7 @@ impl Pipeline {
 
     /// Each with the name of its file. A pass keeps its number when others are switched off.
     fn enabled<'a, F>(&self, passes: &'a [Pass<F>], first: usize) -> impl Iterator<Item = (&'a Pass<F>, String)> {
-        let numbered = passes.iter().zip(first..).filter(|(pass, _)| !self.disabled.contains(&pass.name));
+        let numbered = passes.iter().zip(first..).filter(|(pass, _)| self.has(pass.name));
         numbered.map(|(pass, number)| (pass, format!("{number}-{}.txt", pass.name)))
     }
 }

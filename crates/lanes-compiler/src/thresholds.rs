@@ -84,6 +84,11 @@ pub const ALONG: Thresholds = Thresholds {
     factored: 64,
 };
 
+/// Small matrices do not fill vectors well, and a step that reads them back waits for its stores. A function of up to so
+/// many operations is also lowered with those in values. That is taken if it is estimated at under this share of the time,
+/// since the estimate does not see spills.
+pub const ALONG_IN_REGISTERS: (Thresholds, usize, f64) = (Thresholds { dissolved: 16, ..ALONG }, 4000, 0.5);
+
 /// A value is a vector, and so is an entry in memory, so dissolving more only makes the code longer. A block of a product
 /// and its factors fill the 16 registers of AVX2. Figures for packs are from an AMD Zen 5, on the simulators.
 pub const PACKS: Thresholds = Thresholds {
@@ -150,6 +155,9 @@ pub const GUARDED_WORK: [f64; 2] = [1e6, 2e8];
 /// A smaller operand is copied to its result. XLA would spend more than that on a copy of its own, where it needs one.
 pub const LEAST_UPDATED_BYTES: usize = 1024;
 
+/// A smaller result is made in a local and copied. Worked on where it lies, it would share cache lines with another thread's.
+pub const LEAST_READ_OUTPUT_BYTES: usize = 16 << 10;
+
 /// Arrays that are computed as they are read. Costs are in simple vector instructions.
 pub mod lazy {
     /// What an entry may cost however often it is read.
@@ -164,6 +172,8 @@ pub mod lazy {
     pub const SMALL_TABLE: usize = 256;
     /// A concatenation of more pieces is stored.
     pub const PIECES: usize = 16;
+    /// So is one, or a pad, that is cropped at a computed place, if it is at most so many times the crop.
+    pub const CROPPED: usize = 4;
 }
 
 /// Writes that wait, so that the array beneath can be overwritten once it is dead.
@@ -174,6 +184,29 @@ pub mod writes {
     pub const FIRST_READS: usize = 2;
     /// A store costs about as much as choosing among this many values.
     pub const CHOICES_PER_STORE: usize = 5;
+}
+
+/// Loops that threads without an element help with.
+pub mod sharing {
+    /// A call of more elements has its threads busy with those.
+    pub const MOST_ELEMENTS: usize = 32;
+    /// The simple instructions of a part: about 3 µs, which pays for handing it over.
+    pub const PART_PRICE: f64 = 20_000.0;
+    /// The fewest parts that are worth a fork, and the most that are made.
+    pub const PARTS: [usize; 2] = [4, 32];
+    /// A part of a sweep has a multiple of so many steps, so that it is whole vectors and cache lines.
+    pub const SWEPT_STEPS: usize = 64;
+}
+
+/// Scatters of single entries, which a CPU makes one by one.
+pub mod scatters {
+    /// Along, so many entries are taken in turn from so many stretches of the updates. Sorted indices repeat, and an
+    /// entry would wait about eight cycles for the store of the one before it.
+    pub const STREAMS: [usize; 2] = [64, 8];
+    /// A sum of at least so many terms, and of so many for each place, goes to a routine that adds up runs in vectors.
+    pub const SEGMENTED: [usize; 2] = [256, 6];
+    /// A loop that loads so many indices, and whose step has at most so many instructions, gets a version without their tests.
+    pub const VERSIONED: [usize; 2] = [64, 640];
 }
 
 /// Loops of a known length that are written out, so that their counters, and what those index, become constants.
@@ -215,9 +248,18 @@ pub mod routines {
     /// With a shared matrix, which is packed once and meets several elements' vectors together: its least entries,
     /// and the least columns, below which most lanes would be idle.
     pub const PACKED: [usize; 2] = [128, 8];
+    /// A shared matrix is read where it lies, and not packed, by a call that has up to so many vectors for it in all, if
+    /// its lines have at least so many entries.
+    pub const UNPACKED: [usize; 2] = [64, 32];
+    /// So it is by a call with up to so many vectors at a time, if it has more than so many bytes. A packed copy, or one
+    /// for each side, would only push it out of the caches.
+    pub const STREAMED: [usize; 2] = [16, 1 << 20];
     /// With any other: the least multiplications, and the least rows and columns. Blocks in machine code keep up with
     /// the library for as long as the factors stay in the first-level cache.
     pub const LIBRARY: [usize; 2] = [48 * 48 * 48, 16];
+    /// Of complex matrices, whose parts machine code has to gather: the least multiplications, and the least depth.
+    /// On an AMD Zen 5, machine code is twice as fast at 4 by 4, and the library 1.4 times at 6 by 6.
+    pub const COMPLEX: [usize; 2] = [128, 4];
     /// Up to this side, LAPACK finds eigenvectors and singular vectors by an iteration whose signs lane code repeats.
     pub const ITERATED: usize = 25;
     /// Into a sum: the least entries.
@@ -229,6 +271,8 @@ pub const PEELED_INSTRUCTIONS: usize = 6000;
 
 /// In simple instructions, of which about two run in a cycle.
 pub mod prices {
+    /// Cells up to so many apart are moved in whole vectors, which are then permuted.
+    pub const CLOSE: i64 = 4;
     /// Loading one lane from a cell of its own.
     pub const GATHER: f64 = 1.5;
     /// Storing one lane to a cell of its own.

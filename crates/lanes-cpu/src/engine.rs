@@ -37,8 +37,8 @@ enum Form {
 }
 
 impl Engine {
-    /// Compiles to machine code where it can.
-    pub fn new(prepared: &CpuProgram, level: Level, dump: &Dump) -> Result<Self, Error> {
+    /// Compiles to machine code where it can. It takes calls of any length, and is made for those of so many elements.
+    pub fn new(prepared: &CpuProgram, level: Level, elements: usize, dump: &Dump) -> Result<Self, Error> {
         let program = prepared.program();
         let compile = |plan: &Plan| {
             dump.write("400-plan.txt", || format!("{plan:#?}"));
@@ -47,7 +47,7 @@ impl Engine {
         let form = match prepared.way() {
             Way::Across => refuse_updates(program).map(|()| Some(Form::Across(Tiles::new(program, level, compile))))?,
             #[cfg(machine_code)]
-            Way::Along => Elements::new(program, level).map(Form::Along),
+            Way::Along => Elements::new(program, level, elements).map(Form::Along),
             #[cfg(machine_code)]
             Way::Packs => refuse_updates(program).map(|()| Packs::new(program, level).map(Form::Packs))?,
             #[cfg(not(machine_code))]
@@ -78,7 +78,7 @@ impl Engine {
         match &self.form {
             Form::Across(tiles) => tiles.functions(),
             #[cfg(machine_code)]
-            Form::Along(elements) => vec![("element".into(), elements.code())],
+            Form::Along(elements) => elements.functions(),
             #[cfg(machine_code)]
             Form::Packs(packs) => vec![("pack".into(), packs.code())],
             Form::Evaluated(_) => Vec::new(),
@@ -155,17 +155,24 @@ impl Engine {
         let busy = match &self.form {
             Form::Across(tiles) => {
                 let tiling = tiles.tiling(job, elements);
-                job.run(all, chunks, &dealing, &|shares| tiling.work(shares))
+                job.run(all, chunks, &dealing, &|shares, _| tiling.work(shares))
             }
             #[cfg(machine_code)]
             Form::Along(code) => {
                 // How many go together decides the order of a sum's terms, which must not follow the threads.
                 let flight = code.flight(job, if cells == 0 { elements.div_ceil(dealing.threads) } else { elements });
-                job.run(all, chunks, &dealing, &|shares| flight.work(shares))
+                let dealing = if code.wants_helpers() {
+                    dealing.with_helpers(elements, pool.threads(), &self.pace)
+                } else {
+                    dealing
+                };
+                job.run(all, chunks, &dealing, &|shares, helpers| flight.work(shares, helpers))
             }
             #[cfg(machine_code)]
-            Form::Packs(packs) => job.run(all, chunks, &dealing, &|shares| packs.work(job, shares)),
-            Form::Evaluated(program) => job.run(all, chunks, &dealing, &|shares| along::evaluate(program, job, shares)),
+            Form::Packs(packs) => job.run(all, chunks, &dealing, &|shares, _| packs.work(job, shares)),
+            Form::Evaluated(program) => {
+                job.run(all, chunks, &dealing, &|shares, _| along::evaluate(program, job, shares))
+            }
         };
         self.pace.record(elements, busy?);
 

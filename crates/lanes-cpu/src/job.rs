@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::{Array, Space};
+use lanes_routines::{Alone, Helpers};
 use smallvec::SmallVec;
 
+use crate::crew::Crew;
 use crate::shares::{Dealing, Share};
 use crate::{Engine, Error, Operand, Pool};
 
@@ -35,23 +37,30 @@ impl Job<'_> {
         all: Share<'s>,
         partials: ChunksMut<'p, f64>,
         dealing: &Dealing,
-        work: &(dyn Fn(Shares<'_, 's, 'p>) -> Result<(), Error> + Sync),
+        work: &(dyn Fn(Shares<'_, 's, 'p>, &dyn Helpers) -> Result<(), Error> + Sync),
     ) -> Result<Duration, Error> {
         let (queue, outcome) = (Mutex::new((all, partials)), Mutex::new(Ok(Duration::ZERO)));
         let next = || {
             let (all, partials) = &mut *lock(&queue);
             Some((all.take(dealing.next_size(all.elements.len()))?, partials.next().unwrap_or_default()))
         };
-        let thread = |_| {
+        let lead = |helpers: &dyn Helpers| {
             // A thread that comes too late allocates nothing.
             let Some(first) = next() else { return };
-            #[cfg(machine_code)]
-            crate::machine::see_new_code();
             let start = Instant::now();
-            match (work(&mut std::iter::once(first).chain(std::iter::from_fn(next))), &mut *lock(&outcome)) {
+            match (work(&mut std::iter::once(first).chain(std::iter::from_fn(next)), helpers), &mut *lock(&outcome)) {
                 (Ok(()), Ok(total)) => *total += start.elapsed(),
                 (Ok(()), Err(_)) => {}
                 (Err(failure), outcome) => *outcome = Err(failure),
+            }
+        };
+        let crew = dealing.has_helpers.then(|| Crew::new(dealing.threads));
+        let thread = |number| {
+            #[cfg(machine_code)]
+            crate::machine::see_new_code();
+            match &crew {
+                Some(crew) => crew.join(number, |leader| lead(leader)),
+                None => lead(&Alone),
             }
         };
         if dealing.threads == 1 {

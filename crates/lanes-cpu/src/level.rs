@@ -18,6 +18,13 @@ pub struct Level {
 pub struct UnknownLevel(String);
 
 impl Level {
+    /// That of the routines.
+    #[cfg(machine_code)]
+    pub(crate) fn vector_width(self) -> lanes_routines::VectorWidth {
+        use lanes_routines::VectorWidth::{Any, AtMost256Bits};
+        if self.name() == "avx512" { Any } else { AtMost256Bits }
+    }
+
     /// The widest level that the CPU has and `JAX_LANES_SIMD` allows. The variable is read once.
     pub fn detect() -> Result<Self, UnknownLevel> {
         static LEVEL: OnceLock<Result<Level, UnknownLevel>> = OnceLock::new();

@@ -10,6 +10,7 @@
 
 mod along;
 mod call;
+mod crew;
 mod engine;
 #[doc(hidden)]
 pub mod hints;

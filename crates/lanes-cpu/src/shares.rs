@@ -78,6 +78,8 @@ pub struct Grain {
 /// How many threads work on a call, and how large their shares are.
 pub struct Dealing {
     pub threads: usize,
+    /// Whether those that run out of elements stay to help the others.
+    pub has_helpers: bool,
     sizes: RangeInclusive<usize>,
     unit: usize,
 }
@@ -92,7 +94,7 @@ impl Dealing {
         // Elements that are in flight together need not come from one share.
         let efficient = if grain.unit == 1 { 1 } else { grain.efficient.min(grain.together) };
         let least = if threads == 1 { most } else { worth.max(efficient.min(elements.div_ceil(threads))) };
-        Self { threads, sizes: least..=most, unit: grain.unit }
+        Self { threads, has_helpers: false, sizes: least..=most, unit: grain.unit }
     }
 
     /// Equal shares, each with a partial sum of `cells`. Neither threads nor pace decide their size, or so the total.
@@ -102,7 +104,15 @@ impl Dealing {
         let least = (elements / FEW_PARTIALS).clamp(grain.unit, grain.efficient);
         let size = elements.div_ceil(affordable.clamp(1, MAX_PARTIALS)).max(least).next_multiple_of(grain.unit);
         let threads = threads.min(elements / pace.worth_a_thread(grain)).min(elements.div_ceil(size)).max(1);
-        Self { threads, sizes: size..=size, unit: grain.unit }
+        Self { threads, has_helpers: false, sizes: size..=size, unit: grain.unit }
+    }
+
+    /// With as many of the pool's threads as the call is long enough for, whether or not they get an element.
+    pub fn with_helpers(self, elements: usize, threads: usize, pace: &Pace) -> Self {
+        let each = pace.picoseconds.load(Ordering::Relaxed);
+        let worth = if each == 0 { u64::MAX } else { 1 + each.saturating_mul(elements as u64) / THREAD_PICOSECONDS };
+        let threads = (worth.min(threads as u64) as usize).max(self.threads);
+        Self { threads, has_helpers: threads > 1, ..self }
     }
 
     pub fn next_size(&self, remaining: usize) -> usize {

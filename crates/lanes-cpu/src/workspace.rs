@@ -13,12 +13,17 @@ pub fn try_zeroed<T: Pod>(count: usize) -> Result<Vec<T>, Error> {
         .map_err(|()| Error::OutOfMemory { bytes: count.saturating_mul(size_of::<T>()) })
 }
 
+/// Without the fewer than [`ALIGNMENT`] bytes that come before the first aligned one.
+pub fn aligned(memory: &mut [u8]) -> &mut [u8] {
+    let start = memory.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+    &mut memory[start..]
+}
+
 /// Gives `work` so many bytes of aligned memory, holding whatever the last user left.
 pub fn with_workspace<T>(pool: &dyn Pool, bytes: usize, work: impl FnOnce(&mut [u8]) -> T) -> Result<T, Error> {
     let (mut work, mut outcome) = (Some(work), None);
     pool.lend(bytes.saturating_add(ALIGNMENT), &mut |memory| {
-        let start = memory.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        outcome = work.take().map(|work| work(&mut memory[start..][..bytes]));
+        outcome = work.take().map(|work| work(&mut aligned(memory)[..bytes]));
     });
     outcome.ok_or(Error::OutOfMemory { bytes })
 }

@@ -19,7 +19,7 @@ fn the_interpreter_steps_in_where_executable_memory_is_refused() {
     let level = Level::detect().unwrap();
     assert!(!level.has_machine_code());
     assert!([Way::Across, Way::Along].iter().all(|&way| {
-        Engine::new(&Pipeline::default().for_cpu(&Program::default(), way).unwrap(), level, &Dump::default())
+        Engine::new(&Pipeline::default().for_cpu(&Program::default(), way).unwrap(), level, 1, &Dump::default())
             .unwrap()
             .is_interpreted()
     }));

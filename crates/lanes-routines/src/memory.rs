@@ -3,15 +3,18 @@
 use std::cell::Cell;
 use std::hint::black_box;
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use faer::dyn_stack::{MemBuffer, StackReq};
 use faer::linalg::matmul::matmul;
 use faer::{Accum, Mat, Par};
 
-use crate::dense::Real;
+use crate::dense::Entry;
 
 /// What faer's products keep on each thread: two to four times a last-level cache, of which 32 MiB is usual.
 const PACKING_BYTES: usize = 128 << 20;
+
+/// A thread keeps so much room from one routine to the next.
+const KEPT_BYTES: usize = 256 << 10;
 
 /// A routine could not have this much memory. Its results may be partly unwritten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +44,42 @@ pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     bytemuck::allocation::try_zeroed_vec(len).map_err(|()| lacking::<T>(len))
 }
 
-pub fn matrix<T: Real>([rows, columns]: [usize; 2], entry: impl FnMut(usize, usize) -> T) -> Result<Mat<T>> {
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
+
+/// Working memory that a thread uses again and again, so that a small routine allocates nothing.
+pub struct Room(Vec<CacheLine>);
+
+thread_local!(static KEPT: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) });
+
+impl Room {
+    pub fn of_thread() -> Self {
+        Self(KEPT.take())
+    }
+
+    /// Arrays of these lengths, which hold whatever was left in them.
+    #[inline]
+    pub fn arrays<T: Pod, const N: usize>(&mut self, lens: [usize; N]) -> Result<[&mut [T]; N]> {
+        let lines = |len: usize| len.div_ceil(size_of::<CacheLine>() / size_of::<T>());
+        let needed = lens.into_iter().map(lines).sum();
+        if self.0.len() < needed {
+            self.0 = zeros(needed)?;
+        }
+        let mut rest = &mut self.0[..];
+        Ok(lens.map(|len| &mut cast_slice_mut(rest.split_off_mut(..lines(len)).expect("there is room for all"))[..len]))
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        if size_of_val(&self.0[..]) <= KEPT_BYTES {
+            KEPT.set(std::mem::take(&mut self.0));
+        }
+    }
+}
+
+pub fn matrix<T: Entry>([rows, columns]: [usize; 2], entry: impl FnMut(usize, usize) -> T) -> Result<Mat<T>> {
     let mut matrix = Mat::new();
     matrix.try_reserve(rows, columns).map_err(|_| lacking::<T>(rows.saturating_mul(columns)))?;
     matrix.resize_with(rows, columns, entry);

@@ -7,17 +7,15 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use pulp::{Arch, Simd, WithSimd};
 
 use crate::dense::Real;
-use crate::{Precision, Product};
+use crate::helpers::{BLOCKED_SPEED, for_each_part, part_size};
+use crate::memory::Result;
+use crate::real_lanes::Lanes;
+use crate::{Helpers, Precision, Product, VectorWidth};
 
 /// A sum starts afresh after so many terms, which keeps a long one accurate.
 const TERMS: usize = 256;
-
-/// The widest vectors that may be used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum VectorWidth {
-    Any,
-    AtMost256Bits,
-}
+/// The most vectors that go through a panel together.
+const ROWS: usize = 6;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -36,7 +34,7 @@ pub struct PackedMatrix {
 impl PackedMatrix {
     /// Packs the right factor of a product. `None` if there is no memory for it.
     pub fn new(product: Product, precision: Precision, entries: &[u8], width: VectorWidth) -> Option<Self> {
-        let arch = arch(width);
+        let arch = width.arch();
         let (vector_bytes, panel_vectors) = arch.dispatch(Geometry);
         let (Product { depth, columns, .. }, lanes) = (product, vector_bytes / precision.bytes());
         let bytes = depth * columns.next_multiple_of(lanes) * precision.bytes();
@@ -67,23 +65,20 @@ impl PackedMatrix {
     }
 
     /// Sets each result, of `columns` entries, to its vector, of `depth`, times the matrix.
-    pub fn multiply(&self, vectors: &[&[u8]], results: &mut [&mut [u8]]) {
-        self.arch.dispatch(Multiply { matrix: self, vectors, results });
+    pub fn multiply(&self, vectors: &[&[u8]], results: &mut [&mut [u8]], helpers: &dyn Helpers) -> Result {
+        let work = (vectors.len() * self.depth) as f64 * self.columns as f64 / BLOCKED_SPEED;
+        let size = if helpers.are_present() { part_size(vectors.len(), work, ROWS) } else { usize::MAX };
+        for_each_part(helpers, vectors.chunks(size).zip(results.chunks_mut(size)), |_, (vectors, results)| {
+            self.arch.dispatch(Multiply { matrix: self, vectors, results });
+            Ok(())
+        })
     }
-}
-
-fn arch(_width: VectorWidth) -> Arch {
-    #[cfg(target_arch = "x86_64")]
-    if let (VectorWidth::AtMost256Bits, Some(avx2)) = (_width, pulp::x86::V3::try_new()) {
-        return Arch::V3(avx2);
-    }
-    Arch::new()
 }
 
 /// The vectors across a panel and the rows that go through it together, whose sums nearly fill the registers. A block
 /// that fills them all has a sum spilled, which halves the speed.
 const fn block<S: Simd>() -> (usize, usize) {
-    if S::REGISTER_COUNT >= 32 { (4, 6) } else { (2, 6) }
+    if S::REGISTER_COUNT >= 32 { (4, ROWS) } else { (2, ROWS) }
 }
 
 struct Geometry;
@@ -95,39 +90,6 @@ impl WithSimd for Geometry {
         (size_of::<S::f64s>(), block::<S>().0)
     }
 }
-
-/// The arithmetic of one precision.
-trait Lanes<S: Simd>: Real {
-    type Vector: Pod;
-    fn splat(simd: S, entry: Self) -> Self::Vector;
-    fn sum(simd: S, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    fn fused(simd: S, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
-}
-
-macro_rules! lanes {
-    ($real:ty, $vector:ident, $splat:ident, $add:ident, $mul_add:ident) => {
-        impl<S: Simd> Lanes<S> for $real {
-            type Vector = S::$vector;
-
-            #[inline(always)]
-            fn splat(simd: S, entry: Self) -> Self::Vector {
-                simd.$splat(entry)
-            }
-
-            #[inline(always)]
-            fn sum(simd: S, a: Self::Vector, b: Self::Vector) -> Self::Vector {
-                simd.$add(a, b)
-            }
-
-            #[inline(always)]
-            fn fused(simd: S, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
-                simd.$mul_add(a, b, c)
-            }
-        }
-    };
-}
-lanes!(f32, f32s, splat_f32s, add_f32s, mul_add_e_f32s);
-lanes!(f64, f64s, splat_f64s, add_f64s, mul_add_e_f64s);
 
 struct Multiply<'a, 'b> {
     matrix: &'a PackedMatrix,
@@ -152,7 +114,7 @@ impl Multiply<'_, '_> {
     fn panels<S: Simd, T: Lanes<S>>(self, simd: S) {
         let PackedMatrix { depth, columns, panel_width, .. } = *self.matrix;
         let (mut panels, lanes) =
-            (cast_slice::<_, T::Vector>(&self.matrix.panels), size_of::<T::Vector>() / size_of::<T>());
+            (cast_slice::<_, T::Vector<S>>(&self.matrix.panels), size_of::<T::Vector<S>>() / size_of::<T>());
         for first in (0..columns).step_by(panel_width) {
             let across = panel_width.min(columns - first).div_ceil(lanes);
             let panel = panels.split_off(..depth * across).expect("every panel is there");
@@ -180,29 +142,29 @@ impl Multiply<'_, '_> {
 }
 
 /// Some vectors times one panel, whose first column is `first`.
-struct Block<'a, 'b, S: Simd, T: Lanes<S>, const ROWS: usize, const ACROSS: usize> {
-    panel: &'a [T::Vector],
+struct Block<'a, 'b, S: Simd, T: Lanes<S>, const HIGH: usize, const ACROSS: usize> {
+    panel: &'a [T::Vector<S>],
     vectors: &'a [&'a [u8]],
     results: &'a mut [&'b mut [u8]],
     first: usize,
 }
 
-impl<S: Simd, T: Lanes<S>, const ROWS: usize, const ACROSS: usize> Block<'_, '_, S, T, ROWS, ACROSS> {
+impl<S: Simd, T: Lanes<S>, const HIGH: usize, const ACROSS: usize> Block<'_, '_, S, T, HIGH, ACROSS> {
     #[inline(always)]
     fn run(self, simd: S) {
-        let zeros = [[T::Vector::zeroed(); ACROSS]; ROWS];
+        let zeros = [[T::Vector::<S>::zeroed(); ACROSS]; HIGH];
         let mut totals = zeros;
         for (chunk, lines) in self.panel.as_chunks::<ACROSS>().0.chunks(TERMS).enumerate() {
-            let mut entries: [&[T]; ROWS] = [&[]; ROWS];
-            for (entries, vector) in entries.iter_mut().zip(&self.vectors[..ROWS]) {
+            let mut entries: [&[T]; HIGH] = [&[]; HIGH];
+            for (entries, vector) in entries.iter_mut().zip(&self.vectors[..HIGH]) {
                 *entries = &cast_slice(vector)[chunk * TERMS..][..lines.len()];
             }
             let mut sums = zeros;
             for (k, line) in lines.iter().enumerate() {
-                for row in 0..ROWS {
+                for row in 0..HIGH {
                     let entry = T::splat(simd, entries[row][k]);
                     for vector in 0..ACROSS {
-                        sums[row][vector] = T::fused(simd, entry, line[vector], sums[row][vector]);
+                        sums[row][vector] = T::fused(simd, [entry, line[vector]], sums[row][vector]);
                     }
                 }
             }

@@ -85,7 +85,7 @@ impl SumOfProducts {
 fn add_now<T: Real>(product: Product, [a, b]: [&[T]; 2], total: &[Cell<f64>]) -> Result {
     memory::reserve_packing()?;
     let mut sum = memory::zeros(total.len())?;
-    product.run(a, b, &mut sum);
+    product.run(a, b, &mut sum, None)?;
     add_scaled(total, &sum, T::one());
     Ok(())
 }

@@ -4,15 +4,14 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use lanes_routines::{Extent, Method, Precision, Product, Routine, SumOfProducts};
+use lanes_routines::{Alone, Field, Method, Precision, Product, Routine, Setting, SumOfProducts};
 
 /// The results of a factorisation that succeeds, without its `info`.
 fn factor(method: Method, a: &[f32]) -> Vec<Vec<f32>> {
-    let zeros = |&(Extent::Reals(len) | Extent::Integers(len)): &Extent| vec![0.0_f32; len];
-    let mut results: Vec<_> = method.extents()[1].iter().map(zeros).collect();
+    let routine = Routine { method, precision: Precision::Single, field: Field::Real, batch: 1 };
+    let mut results: Vec<_> = routine.extents()[1].iter().map(|extent| vec![0.0_f32; extent.cells()]).collect();
     let mut targets: Vec<_> = results.iter_mut().map(|result| cast_slice_mut(result)).collect();
-    let routine = Routine { method, precision: Precision::Single, batch: 1 };
-    routine.prepare().run(&[cast_slice(a)], &mut targets, &AtomicBool::new(false)).unwrap();
+    routine.prepare(Setting::default()).run(&[cast_slice(a)], &mut targets, &AtomicBool::new(false), &Alone).unwrap();
     assert_eq!(results.pop().unwrap()[0].to_bits(), 0, "{method:?} failed");
     results
 }
@@ -68,8 +67,13 @@ fn an_infinite_diagonal_entry_leaves_its_row_out_of_a_cholesky_factor() {
 #[test]
 fn a_batch_that_is_stopped_writes_nothing_more() {
     let method = Method::Product(Product { rows: 1, depth: 1, columns: 1, transposed: [false; 2] });
-    let (routine, mut made) = (Routine { method, precision: Precision::Double, batch: 2 }.prepare(), [0.0_f64; 2]);
-    routine.run(&[cast_slice(&[3.0_f64; 2]); 2], &mut [cast_slice_mut(&mut made)], &AtomicBool::new(true)).unwrap();
+    let (routine, mut made) = (
+        Routine { method, precision: Precision::Double, field: Field::Real, batch: 2 }.prepare(Setting::default()),
+        [0.0_f64; 2],
+    );
+    routine
+        .run(&[cast_slice(&[3.0_f64; 2]); 2], &mut [cast_slice_mut(&mut made)], &AtomicBool::new(true), &Alone)
+        .unwrap();
     assert_eq!(made, [0.0; 2]);
 }
 

@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 use super::{MOST_TIMES, THREADS, Term, TripCounts, Work};
 use crate::Compiled;
 use crate::ir::{Array, Callee, Inst, Program, Space, Value, count};
+use crate::linalg::has_lane_code;
 use crate::passes::Uniformity;
 use crate::thresholds::TILES;
 
@@ -82,8 +83,8 @@ fn dissolved_size(insts: &[Inst]) -> f64 {
         match inst {
             Inst::ForEach(each) if each.count <= TILES.dissolved => each.count as f64 * inside,
             Inst::Invoke(invoke) => match invoke.callee {
-                Callee::Library(routine) => routine.method.work() * routine.batch as f64,
-                Callee::Plugin { .. } => f64::INFINITY,
+                Callee::Library(routine) if has_lane_code(routine.method) => routine.work(),
+                _ => f64::INFINITY,
             },
             Inst::Fill { .. } | Inst::Copy { .. } => 0.0,
             _ => 1.0 + inside,
@@ -117,7 +118,7 @@ impl Predictor<'_> {
                 }
                 Inst::Invoke(ref invoke) => {
                     let Callee::Library(routine) = invoke.callee else { continue };
-                    let work = times * routine.method.work() * routine.batch as f64;
+                    let work = times * routine.work();
                     self.work.each.add(Term::LaneProduct, work * (routine.precision.bytes() / 4) as f64);
                     self.work.each.add(Term::TileOperation, work / self.lanes);
                     if !matches!(routine.method, Method::Product(_)) {

@@ -16,7 +16,7 @@ pub(super) struct Chain {
     pub sweeps: usize,
     pub loads: usize,
     pub forwarded: usize,
-    pub operations: usize,
+    pub cycles: usize,
 }
 
 /// The cells that a step loads and stores back, and that the next step may leave alone.
@@ -64,7 +64,7 @@ pub(super) fn carried_chain(
             sweeps: before.sweeps + usize::from(link.is_sweep),
             loads: before.loads + usize::from(is_load && by_value.is_some()),
             forwarded: before.forwarded + usize::from(is_load && by_memory.is_some()),
-            operations: before.operations + inst.cost(),
+            cycles: before.cycles + latency(program, inst),
         });
         values.extend(inst.defs().iter().filter_map(|&value| Some((value, chain?))));
         for &id in &link.written {
@@ -74,6 +74,14 @@ pub(super) fn carried_chain(
     }
     let in_memory = carried.iter().filter_map(|id| arrays.get(id).copied().flatten());
     body.yields.iter().filter_map(|value| values.get(value).copied()).chain(in_memory).max().unwrap_or_default()
+}
+
+/// In cycles. The instructions of a costly operation partly overlap.
+fn latency(program: &Program, inst: &Inst) -> usize {
+    match *inst {
+        Inst::Apply { op: Op::Add | Op::Sub | Op::Mul | Op::Fma, dst, .. } if !program.values.ty(dst).is_int() => 3,
+        _ => 2 * inst.cost().max(1) - 1,
+    }
 }
 
 /// What an instruction waits for and what it stores to, with those inside it if it is a short sweep.

@@ -8,6 +8,7 @@
 mod across;
 mod along;
 mod chains;
+mod matrices;
 mod packs;
 mod trips;
 
@@ -16,6 +17,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::matrices::{unpacked_matrices, with_shared_matrix};
 pub use self::packs::lanes_of_pack;
 pub use self::trips::{TripCounts, USUAL_TRIPS};
 use crate::ir::{Program, Space};
@@ -46,7 +48,7 @@ pub enum Term {
     ScalarOperation,
     CostlyOperation,
     ScalarAccess,
-    /// An operation for which the next step of a loop waits, with nothing else to do.
+    /// A cycle for which the next step of a loop waits, with nothing else to do.
     Latency,
     /// A load for which it waits, from a cell that the state names.
     ChainedLoad,
@@ -81,6 +83,9 @@ pub enum Term {
     /// Of one that is too large for a core's own cache, each time that it is read.
     StreamedEntry,
     /// The [work](lanes_routines::Method::work) of a routine, which counts twice in doubles.
+    UnpackedProduct,
+    SparseProduct,
+    Sort,
     PackedProduct,
     Product,
     Factorisation,
@@ -89,13 +94,16 @@ pub enum Term {
     /// What a packed product could have done meanwhile, if it has too few vectors.
     IdleProduct,
 
+    /// A loop or a routine that an element shares with a thread that has none.
+    Fork,
+
     Pack,
     /// On one vector of a pack: in a loop over an array, and elsewhere.
     JammedOperation,
     PackOperation,
     /// An operation, an access or a loop's step that the lanes have in common.
     UniformOperation,
-    /// An operation, and a gather, for which the next step of a loop waits.
+    /// A cycle, and a gather, for which the next step of a loop waits.
     PackLatency,
     ChainedGather,
     /// A vector, by the cache that its array fits in.
@@ -197,20 +205,35 @@ pub fn amounts(compiled: &Compiled, on_cpu: &CpuProgram, elements: usize) -> Vec
     [along].into_iter().chain(across).chain(packs).map(whole).collect()
 }
 
+/// Whether the threads that have no element in a call of so many may help the others.
+pub fn shares_elements(elements: usize) -> bool {
+    elements <= crate::thresholds::sharing::MOST_ELEMENTS
+}
+
 /// How many times longer a call takes without machine code.
 pub fn interpreted(way: Way, elements: usize) -> f64 {
     // Starting an operation takes as long as 50 lanes.
     (if way == Way::Across { 20.0 } else { 100.0 }) * (1.0 + 50.0 / elements.max(1) as f64)
 }
 
+/// The nanoseconds that one element takes along.
+pub fn of_element(on_cpu: &CpuProgram) -> f64 {
+    along::count(on_cpu.program(), THREADS).each.nanoseconds()
+}
+
 /// About how many instructions one element takes along, whatever the prices are.
 pub fn instructions(on_cpu: &CpuProgram) -> f64 {
     let count = |(term, amount)| match term {
-        Term::PackedProduct | Term::Product | Term::Factorisation | Term::Spectrum | Term::Fourier => amount / 4.0,
+        Term::PackedProduct
+        | Term::UnpackedProduct
+        | Term::Product
+        | Term::Factorisation
+        | Term::Spectrum
+        | Term::Fourier => amount / 4.0,
         Term::Sweep | Term::Routine => 40.0 * amount,
         _ => amount,
     };
-    along::count(on_cpu.program(), 1).each.0.into_iter().map(count).sum()
+    along::count(on_cpu.program(), THREADS).each.0.into_iter().map(count).sum()
 }
 
 /// What each element, or each pack, adds to a call, and what the call takes besides.

@@ -4,7 +4,8 @@ use lanes_routines::{Method, Routine};
 
 use super::chains::{carried_chain, updated_cells};
 use super::{MOST_TIMES, Term, TripCounts, Work, along};
-use crate::ir::{ArrayId, Block, Callee, Inst, Invoke, Program, Space, Value};
+use crate::ir::{ArrayId, Block, Callee, Inst, Invoke, Order, Program, Space, Value};
+use crate::linalg::has_lane_code;
 use crate::passes::{Divergence, lives};
 use crate::thresholds::PACKS;
 
@@ -98,7 +99,7 @@ impl Predictor<'_> {
                 }
                 Inst::ForEach(ref each) => {
                     self.steps(&each.params, &each.body, steps);
-                    inside = Term::JammedOperation;
+                    inside = if each.order == Order::Ascending { Term::PackOperation } else { Term::JammedOperation };
                 }
                 _ => self.work.each.add(Term::UniformOperation, times),
             }
@@ -153,7 +154,7 @@ impl Predictor<'_> {
         self.work.each.add(Term::ChainedGather, times * chain.loads as f64);
     }
 
-    /// Products and small factorisations become lane code. The rest run for each lane, on a copy.
+    /// Products, scatters and small factorisations become lane code. The rest run for each lane, on a copy.
     fn invoke(&mut self, invoke: &Invoke, times: f64) {
         let lens = || invoke.operands.iter().chain(&invoke.results).map(|&id| self.program.array(id).len);
         let entries = lens().sum::<usize>() as f64;
@@ -163,12 +164,17 @@ impl Predictor<'_> {
                 let streams = factors.any(|factor| factor.space.is_shared() && factor.bytes() > 2 * CACHES[0]);
                 (if streams { Term::StreamedPackProduct } else { Term::PackProduct }, routine)
             }
+            Callee::Library(Routine { method: Method::SegmentSums { terms, .. }, .. }) => {
+                let varies = self.divergence.array_varies(invoke.operands[0]);
+                let (term, each) =
+                    if varies { (Term::PackScatter, self.lanes) } else { (Term::SecondLevelPackAccess, 6) };
+                return self.work.each.add(term, times * (terms * each) as f64);
+            }
             Callee::Library(routine)
-                if !matches!(routine.method, Method::Fourier(..))
-                    && lens().all(|len| PACKS.writes_out(routine.method, len)) =>
+                if has_lane_code(routine.method)
+                    && lens().all(|len| PACKS.writes_out(routine.method, len / routine.field.parts())) =>
             {
-                let is_spectrum = matches!(routine.method, Method::Eigen { .. } | Method::Singular { .. });
-                (if is_spectrum { Term::PackSpectrum } else { Term::PackFactorisation }, routine)
+                (if routine.method.is_spectrum() { Term::PackSpectrum } else { Term::PackFactorisation }, routine)
             }
             _ => {
                 let lanes = times * self.lanes as f64;

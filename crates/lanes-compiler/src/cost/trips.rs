@@ -52,7 +52,7 @@ impl<'a> TripCounts<'a> {
     }
 
     /// Visits every instruction with how often it usually runs.
-    pub fn weigh(&self, insts: &'a [Inst], times: f64, visit: &mut impl FnMut(&'a Inst, f64)) {
+    pub fn weigh<'i>(&self, insts: &'i [Inst], times: f64, visit: &mut impl FnMut(&'i Inst, f64)) {
         for inst in insts {
             visit(inst, times);
             for block in inst.blocks() {

@@ -1,7 +1,7 @@
 //! Follows what depends on what: to drop all that no result needs, and to see whether elements can part ways.
 
 use super::{Graph, Id, Ids, Kind, Region};
-use crate::passes::graph::Graph as Edges;
+use crate::passes::Graph as Edges;
 
 /// An edge means "needs". The nodes are the values, then the two roots, then the operations in program order.
 struct Needs {

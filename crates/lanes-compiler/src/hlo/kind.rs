@@ -29,7 +29,11 @@ pub enum Kind {
     Scatter(Indexing),
     Reduce(Vec<usize>),
     ReduceWindow(Vec<Slide>),
+    /// With a region that says whether the entry so far is kept, and one that combines.
+    SelectAndScatter(Vec<Slide>),
     Dot(Dot),
+    /// Of a matrix in compressed sparse rows with a dense one.
+    SparseProduct,
     Convolution(Convolution),
     Sort(usize),
     /// With the lengths of the signal's last dimensions.
@@ -100,6 +104,10 @@ pub enum ScalarOp {
         direction: Direction,
         total_order: bool,
     },
+    /// `<` or `<=` on floats, with NaNs last and equal.
+    Precedes {
+        or_ties: bool,
+    },
     Convert(DType),
     Bitcast(DType),
     ReducePrecision {
@@ -120,7 +128,7 @@ impl ScalarOp {
     pub fn arity(self) -> usize {
         match self {
             Self::Plain(op) => op.arity(),
-            Self::Compare { .. } | Self::TrueDivide => 2,
+            Self::Compare { .. } | Self::Precedes { .. } | Self::TrueDivide => 2,
             Self::Convert(_) | Self::Bitcast(_) | Self::ReducePrecision { .. } => 1,
         }
     }
@@ -139,6 +147,7 @@ impl ScalarOp {
         match self {
             Self::Plain(op) => op.apply(builder, args),
             Self::Compare { direction, total_order } => scalar::compare(builder, direction, total_order, x, args[1]),
+            Self::Precedes { or_ties } => Ok(scalar::precedes(builder, or_ties, x, args[1])),
             Self::Convert(dtype) => Ok(scalar::convert(builder, x, dtype)),
             Self::Bitcast(dtype) => Ok(scalar::bitcast(builder, args, dtype)?[0]),
             Self::ReducePrecision { exponent_bits, mantissa_bits } => {
@@ -203,4 +212,5 @@ pub struct Convolution {
     pub output: Vec<usize>,
     pub slides: Vec<Slide>,
     pub feature_groups: usize,
+    pub batch_groups: usize,
 }

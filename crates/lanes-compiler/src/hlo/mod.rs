@@ -10,6 +10,7 @@ pub mod masks;
 pub mod prefixes;
 pub mod products;
 pub mod rereads;
+pub mod searches;
 pub mod selects;
 pub mod sums;
 pub mod updates;

@@ -17,8 +17,9 @@ pub fn of(op: &Op, types: &[TensorType]) -> f64 {
         Kind::Gather(_) => made * prices::GATHER,
         Kind::UpdateSlice(_) => len(op.args[1]),
         Kind::Scatter(_) => len(op.args[op.args.len() - 1]) * (prices::SCATTER + regions.sum::<f64>()),
-        Kind::Reduce(_) | Kind::ReduceWindow(_) => len(op.args[0]) * regions.sum::<f64>(),
+        Kind::Reduce(_) | Kind::ReduceWindow(_) | Kind::SelectAndScatter(_) => len(op.args[0]) * regions.sum::<f64>(),
         Kind::Dot(dot) => made * dot.contracted.iter().product::<usize>() as f64,
+        Kind::SparseProduct => len(op.args[0]) * (prices::GATHER + made / len(op.args[1])),
         Kind::Convolution(convolution) => {
             made * len(op.args[1]) / types[op.args[1]].shape[convolution.kernel[0]].max(1) as f64
         }

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicBool;
 
 use bytemuck::allocation::try_zeroed_vec;
 use bytemuck::cast_slice_mut;
+use lanes_routines::{Alone, Setting};
 
 use super::{ArrayId, Block, Callee, Cell, Inst, Invoke, Op, Program, Space, Value};
 
@@ -148,9 +149,11 @@ impl<'a> Evaluator<'a> {
         given.iter_mut().zip(operands).for_each(|(bytes, &id)| bytes.copy_from_slice(self.bytes(id, element)));
         let given: Vec<_> = given.iter().map(|bytes| &**bytes).collect();
         match *callee {
-            Callee::Library(routine) => {
-                routine.prepare().run(&given, &mut made, &AtomicBool::new(false)).map_err(|_| StepLimit)?
-            }
+            Callee::Library(routine) => routine
+                .prepare(Setting::default())
+                .run(&given, &mut made, &AtomicBool::new(false), &Alone)
+                .map_err(|_| StepLimit)?,
+            Callee::Outlined { .. } => unreachable!("only machine code runs an outlined loop"),
             Callee::Plugin { plugin } => {
                 (element.call_plugin)(plugin, &given, &mut made).then_some(()).ok_or(StepLimit)?
             }

@@ -310,6 +310,10 @@ pub enum Callee {
     Plugin {
         plugin: usize,
     },
+    /// A loop that has been [outlined](crate::passes::outline_loops). Its operands are all that it reads or writes.
+    Outlined {
+        outlined: usize,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

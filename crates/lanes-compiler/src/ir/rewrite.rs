@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use super::{Args, Block, Builder, ForEach, Inst, Op, Order, Program, Value};
+use super::{Args, Array, Block, Builder, ForEach, Inst, Op, Order, Program, Value};
 
-/// Returns whether it has dealt with the instruction, binding all that it defines; if not, it is copied.
 pub trait Rule: Sized {
-    fn rewrite(&self, rewriter: &mut Rewriter<Self>, inst: &Inst) -> bool;
+    /// Returns whether it has dealt with the instruction, binding all that it defines; if not, it is copied.
+    fn rewrite(&self, _rewriter: &mut Rewriter<Self>, _inst: &Inst) -> bool {
+        false
+    }
 
     /// For a rule that looks at a block's instructions together.
     fn rewrite_all(&self, rewriter: &mut Rewriter<Self>, insts: &[Inst]) {
@@ -21,17 +23,24 @@ pub struct Rewriter<'a, R> {
     bound: Vec<Option<Value>>,
 }
 
+/// The rule that copies everything.
+impl Rule for () {}
+
 /// Arrays keep their ids.
 pub fn rewrite(source: &Program, rule: &impl Rule) -> Program {
-    let mut rewriter = Rewriter { source, builder: Builder::new(), rule, bound: vec![None; source.values.len()] };
-    for array in &source.arrays {
-        rewriter.builder.declare(array.clone());
-    }
+    let mut rewriter = Rewriter::new(source, source.arrays.iter().cloned(), rule);
     rewriter.insts(&source.body);
     rewriter.builder.finish()
 }
 
-impl<R: Rule> Rewriter<'_, R> {
+impl<'a, R: Rule> Rewriter<'a, R> {
+    /// The first of the new program's arrays stand for those of the source.
+    pub fn new(source: &'a Program, arrays: impl Iterator<Item = Array>, rule: &'a R) -> Self {
+        let mut builder = Builder::new();
+        arrays.for_each(|array| _ = builder.declare(array));
+        Self { source, builder, rule, bound: vec![None; source.values.len()] }
+    }
+
     /// The new value that stands for an old one.
     pub fn get(&mut self, old: Value) -> Value {
         match self.source.values.constant(old) {

@@ -1,6 +1,6 @@
 //! Checks everything that back ends rely on: types, scopes, and what is done to which array.
 
-use lanes_routines::{Extent, Method, Precision, Routine};
+use lanes_routines::{Extent, Field, Method, Precision, Routine};
 
 use super::{Array, ArrayId, Block, Callee, Cell, ForEach, Inst, Invoke, Order, Program, Space, Type, Value};
 
@@ -123,7 +123,8 @@ impl<'a> Verifier<'a> {
         if let Callee::Library(routine) = callee {
             self.extents(routine, [operands, results])?;
         }
-        let may_add = matches!(callee, Callee::Library(Routine { method: Method::Product(_), batch: 1, .. }));
+        let may_add =
+            matches!(callee, Callee::Library(Routine { method: Method::Product(_), field: Field::Real, batch: 1, .. }));
         results.iter().enumerate().try_for_each(|(at, id)| {
             let space = &self.array(*id)?.space;
             require(*space == Space::Local || may_add && matches!(space, Space::Sum(_)), "a routine's result")?;
@@ -133,12 +134,13 @@ impl<'a> Verifier<'a> {
 
     fn extents(&self, routine: &Routine, arrays: [&[ArrayId]; 2]) -> Result<(), Malformed> {
         let real = if routine.precision == Precision::Single { Cell::F32 } else { Cell::F64 };
-        for (ids, extents) in arrays.into_iter().zip(routine.method.extents()) {
+        for (ids, extents) in arrays.into_iter().zip(routine.extents()) {
             require(routine.batch > 0 && ids.len() == extents.len(), "the number of a routine's arrays")?;
             for (&id, extent) in ids.iter().zip(extents) {
                 let (cell, len) = match extent {
                     Extent::Reals(len) => (real, len),
                     Extent::Integers(len) => (Cell::I32, len),
+                    Extent::LongIntegers(len) => (Cell::I64, len),
                 };
                 let array = self.array(id)?;
                 require(array.cell == cell && len.checked_mul(routine.batch) == Some(array.len), "a routine's array")?;

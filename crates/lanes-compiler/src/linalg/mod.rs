@@ -13,6 +13,8 @@ mod routines;
 mod singular;
 mod workspace;
 
+use lanes_routines::Method;
+
 use crate::formula::formula;
 use crate::ir::Builder;
 use crate::scalar::{DType, Scalar, TypeError};
@@ -28,6 +30,16 @@ pub struct Dense {
 
 /// Looks up an integer attribute of the call.
 pub type Options<'a> = &'a dyn Fn(&str) -> Option<i64>;
+
+/// Whether there is lane code that does the same as a library routine.
+pub fn has_lane_code(method: Method) -> bool {
+    use Method::*;
+    // Across also sorts and scatters in lane code, but many times slower than these.
+    !matches!(
+        method,
+        GeneralEigen { .. } | Fourier(..) | SparseProduct(_) | SegmentSums { .. } | Sort { .. } | SortOrder { .. }
+    )
+}
 
 pub struct Routine {
     /// Without the letter for the dtype.

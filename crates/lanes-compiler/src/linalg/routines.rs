@@ -29,6 +29,7 @@ pub static ROUTINES: &[Routine] = &[
     Routine { names: &["sytrd", "hetrd"], ranks: &[2], body: sytrd },
     Routine { names: &["syevd", "heevd"], ranks: &[2], body: syevd },
     Routine { names: &["gesdd"], ranks: &[2], body: gesdd },
+    Routine { names: &["geev"], ranks: &[2], body: geev },
 ];
 
 impl Output<'_> {
@@ -137,4 +138,11 @@ fn gesdd<'f>(operands: &[Matrix<'f>], options: Options) -> Option<Vec<Output<'f>
     scale_back(&values);
     let [u, vt] = if is(options, "mode", b'N')? { [Unspecified, Unspecified] } else { [u, v.adjoint()].map(Entries) };
     Some(vec![Entries(a.clone()), Entries(values), u, vt, Info(info)])
+}
+
+/// Only a library routine finds these values, unless there are none.
+fn geev<'f>(operands: &[Matrix<'f>], _: Options) -> Option<Vec<Output<'f>>> {
+    let a = square(&operands[0]).filter(|a| a.rows == 0)?;
+    let values_and_vectors = (0..2 / a.dtype.parts() + 2).map(|_| Unspecified);
+    Some(values_and_vectors.chain([Info(a.workspace.index(0))]).collect())
 }

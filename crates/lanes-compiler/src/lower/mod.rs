@@ -9,6 +9,7 @@ mod control;
 mod operations;
 mod sums;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
@@ -18,7 +19,8 @@ use crate::ir::{ArrayId, Program, Space, Type, Value};
 use crate::scalar::{DType, Scalar};
 use crate::{Status, Update};
 use arrays::Arrays;
-use arrays::budget::{Budget, budgets};
+use arrays::budget::Budget;
+pub use arrays::budget::{budgets, in_registers};
 use arrays::index::Index;
 use arrays::iterate::Walker;
 use arrays::tensor::Tensor;
@@ -28,6 +30,8 @@ pub struct Lowerer<'g> {
     graph: &'g Graph<'g>,
     arrays: Arrays,
     tensors: Vec<Option<Tensor>>,
+    /// The dimension along which each `iota` so far counts.
+    iotas: FxHashMap<Id, usize>,
     faults: Faults,
     operands: Vec<ArrayId>,
     results: Vec<ArrayId>,
@@ -55,8 +59,9 @@ pub struct Lowered {
     pub plugin_requests: Vec<String>,
 }
 
-pub fn lower(graph: &Graph, goal: &Goal, max_steps: Option<u64>) -> Result<Lowered> {
-    for budget in budgets(graph, goal) {
+/// By the first of the budgets that the function fits.
+pub fn lower(graph: &Graph, goal: &Goal, budgets: Vec<Budget>, max_steps: Option<u64>) -> Result<Lowered> {
+    for budget in budgets {
         let mut lowerer = Lowerer::new(graph, budget, max_steps, &goal.in_place);
         match lowerer.main() {
             Err(_) if lowerer.arrays.is_over_budget() && budget.instructions < crate::limits::INSTRUCTIONS => {}
@@ -87,6 +92,7 @@ impl<'g> Lowerer<'g> {
             graph,
             arrays,
             tensors: vec![None; graph.types.len()],
+            iotas: FxHashMap::default(),
             faults: Faults { status, is_certain: true, escapes: false, max_steps },
             operands: Vec::new(),
             results: Vec::new(),
@@ -226,8 +232,15 @@ impl<'g> Lowerer<'g> {
             }
             _ if types.iter().all(|ty| ty.len() == 0) => self.arrays.zeros(&types),
             (Kind::Scatter(indexing), [combiner]) => self.scatter(indexing, &args, combiner)?,
-            (Kind::Reduce(dimensions), [body]) => self.reduce(&types, dimensions, &args, body)?,
+            (Kind::Reduce(dimensions), [body]) => {
+                let are_counted =
+                    op.args.get(1).and_then(|id| self.iotas.get(id)).is_some_and(|d| dimensions[..] == [*d]);
+                self.reduce(&types, dimensions, &args, body, are_counted)?
+            }
             (Kind::ReduceWindow(slides), [body]) => self.reduce_window(&types, slides, &args, body)?,
+            (Kind::SelectAndScatter(slides), [keeps, combiner]) => {
+                vec![self.select_and_scatter(slides, &args, [keeps, combiner])?]
+            }
             (Kind::Sort(dimension), [less]) => {
                 let wanted =
                     op.results.iter().map(|id| *graph.prefixes.get(id).unwrap_or(&usize::MAX)).fold(1, usize::max);
@@ -274,7 +287,10 @@ impl<'g> Lowerer<'g> {
         match kind {
             Kind::Operand(number) => self.operand(*number, ty),
             Kind::Constant(bytes) => self.arrays.constant(ty, bytes),
-            Kind::Iota(dimension) => self.arrays.iota(ty, *dimension),
+            Kind::Iota(dimension) => {
+                self.iotas.insert(op.results[0], *dimension);
+                self.arrays.iota(ty, *dimension)
+            }
             Kind::Elementwise(op) => {
                 match (args.len() == 3 && args[1].ty == *ty && kind.is("select"))
                     .then(|| self.arrays.select_whole(args))
@@ -295,6 +311,7 @@ impl<'g> Lowerer<'g> {
                 self.arrays.dot(ty, dot, args, op.args.iter().position(masks_terms))
             }
             Kind::Fourier(transform, lengths) => self.arrays.fourier(ty, *transform, lengths, &args[0]),
+            Kind::SparseProduct => self.arrays.sparse_product(ty, args),
             Kind::Convolution(convolution) => self.arrays.convolution(ty, convolution, args),
             _ => unreachable!("it has several results or regions, or was inlined"),
         }

@@ -67,6 +67,12 @@ impl Rule for Expand {
         let result = formula(&mut rewriter.builder, |f| {
             expansion(&args.iter().map(|&arg| f.term(arg)).collect::<Vec<_>>()).value
         });
+        // An index that is a remainder must be seen to be small, or it would need a clamp.
+        let builder = &mut rewriter.builder;
+        let divisor = (*op == Op::RemU).then(|| builder.bounds(args[1]).unsigned(builder.ty(result)));
+        let last =
+            divisor.filter(|it| it.least > 0).map(|it| builder.constant(builder.ty(result), (it.most - 1) as u64));
+        let result = last.map_or(result, |last| builder.apply(Op::MinU, &[result, last]));
         rewriter.bind(&[*dst], &[result]);
         true
     }

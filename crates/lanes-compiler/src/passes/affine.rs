@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::ir::{Bounds, Inst, Interval, Op, Program, Value, walk};
+use crate::ir::{Bounds, Inst, Interval, Op, Program, Rewriter, Rule, Type, Value, walk};
+use crate::thresholds::prices::CLOSE;
 
 /// How many operations are looked through. Past that, a value is taken as it is.
 const LOOKED_THROUGH: usize = 64;
@@ -79,15 +80,29 @@ impl<'a> Indices<'a> {
 pub enum Pattern {
     Same,
     Consecutive,
+    /// So many cells apart, which are few, in either direction.
+    Close(i64),
     Scattered,
 }
 
 impl Affine {
+    /// Computes it in this type, from the values that stand for its terms.
+    pub(super) fn value<R: Rule>(&self, rewriter: &mut Rewriter<R>, ty: Type) -> Value {
+        let offset = rewriter.builder.int(ty, self.offset);
+        self.strides.iter().fold(offset, |sum, &(value, stride)| {
+            let (value, builder) = (rewriter.get(value), &mut rewriter.builder);
+            let factors = [builder.cast(Op::Convert, value, ty), builder.int(ty, stride)];
+            let term = builder.apply(Op::Mul, &factors);
+            builder.apply(Op::Add, &[sum, term])
+        })
+    }
+
     /// `varies` says whether a value differs between those steps.
     pub fn pattern(&self, counter: Value, varies: impl Fn(Value) -> bool) -> Pattern {
         match self.spacing(counter, varies) {
             Some(0) => Pattern::Same,
             Some(1) => Pattern::Consecutive,
+            Some(apart) if apart.abs() <= CLOSE => Pattern::Close(apart),
             _ => Pattern::Scattered,
         }
     }

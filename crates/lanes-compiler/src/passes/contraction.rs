@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Indices;
 use super::rows::{footprint, within_row};
-use crate::ir::{ArrayId, ForEach, Inst, Op, Order, Program, Rewriter, Rule, Space, Value, rewrite, walk};
+use crate::ir::{ArrayId, ForEach, Inst, Order, Program, Rewriter, Rule, Space, Value, rewrite, walk};
 
 struct Contract<'a> {
     indices: Indices<'a>,
@@ -39,14 +39,7 @@ impl Contract<'_> {
     fn index(&self, rewriter: &mut Rewriter<Self>, array: ArrayId, index: Value) -> Option<Value> {
         let (source, each) = (rewriter.source, self.loops.get(&array)?);
         let form = within_row(&self.indices, source.array(array).len, each, index).expect("the loop keeps to rows");
-        let ty = source.values.ty(index);
-        let offset = rewriter.builder.int(ty, form.offset);
-        Some(form.strides.iter().fold(offset, |sum, &(value, stride)| {
-            let (value, builder) = (rewriter.get(value), &mut rewriter.builder);
-            let factors = [builder.cast(Op::Convert, value, ty), builder.int(ty, stride)];
-            let term = builder.apply(Op::Mul, &factors);
-            builder.apply(Op::Add, &[sum, term])
-        }))
+        Some(form.value(rewriter, source.values.ty(index)))
     }
 }
 

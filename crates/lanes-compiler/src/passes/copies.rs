@@ -25,23 +25,24 @@ struct Merger<'a> {
     merged: Vec<ArrayId>,
     /// How often each is read or written in the whole program.
     accesses: Vec<usize>,
-    reads_outputs: bool,
+    /// An output of at least so many bytes may be read.
+    least_read_output: usize,
 }
 
 pub fn remove_copies(program: Program) -> Program {
-    merge(program, false)
+    merge(program, usize::MAX)
 }
 
-/// The same for a pack, whose outputs lie among its locals and so can be read. [`Program::verify`] refuses the result.
-pub fn remove_copies_to_outputs(program: Program) -> Program {
-    merge(program, true)
+/// The same for machine code, which can read its outputs. [`Program::verify`] refuses the result.
+pub fn remove_copies_to_outputs(program: Program, least_bytes: usize) -> Program {
+    merge(program, least_bytes)
 }
 
-fn merge(mut program: Program, reads_outputs: bool) -> Program {
+fn merge(mut program: Program, least_read_output: usize) -> Program {
     let mut accesses = vec![0; program.arrays.len()];
     walk(&program.body, &mut |inst| inst.arrays().for_each(|id| accesses[id.0] += 1));
     let merged = (0..program.arrays.len()).map(ArrayId).collect();
-    let mut merger = Merger { program: &program, indices: Indices::of(&program), merged, accesses, reads_outputs };
+    let mut merger = Merger { program: &program, indices: Indices::of(&program), merged, accesses, least_read_output };
     merger.block(&program.body);
     let names: Vec<_> = (0..program.arrays.len()).map(|id| merger.name(ArrayId(id))).collect();
     rename(&mut program.body, &names);
@@ -136,8 +137,8 @@ impl Merger<'_> {
     fn can_be_made_in_place(&self, at: usize, [(to, target), source]: [(ArrayId, &Touches); 2]) -> bool {
         let Some((first, last)) = self.life(source) else { return false };
         let is_only_written = || source.1.range(..at).all(|(_, touch)| touch.reads == 0);
-        let is_readable =
-            self.reads_outputs || matches!(self.program.array(to).space, Space::Local | Space::Updated(_));
+        let is_readable = self.program.array(to).bytes() >= self.least_read_output
+            || matches!(self.program.array(to).space, Space::Local | Space::Updated(_));
         last == at && target.range(first..at).next().is_none() && (is_readable || is_only_written())
     }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{ArrayId, Inst, Op, Program, Rewriter, Rule, Value, rewrite, walk};
+use crate::ir::{ArrayId, Builder, Inst, Op, Program, Rewriter, Rule, Value, rewrite, walk};
 
 /// So many instructions later, a value would have been spilled, and had better be loaded from its array.
 const FARTHEST: usize = 256;
@@ -18,6 +18,13 @@ struct Forward(RefCell<Known>);
 
 pub fn forward_stores(program: &Program) -> Program {
     rewrite(program, &Forward::default())
+}
+
+/// What a load gives once the value has been stored: a narrow cell drops its high bits.
+pub(super) fn as_loaded(builder: &mut Builder, array: ArrayId, value: Value) -> Value {
+    let (bits, ty) = (8 * builder.array(array).cell.bytes(), builder.ty(value));
+    let kept = (bits < 32).then(|| builder.constant(ty, (1 << bits) - 1));
+    kept.map_or(value, |kept| builder.apply(Op::And, &[value, kept]))
 }
 
 impl Rule for Forward {
@@ -37,9 +44,7 @@ impl Rule for Forward {
                 let is_fixed = |index: Value| builder.bits_of(index).is_some_and(|at| at <= last);
                 cells.retain(|&other, (_, since)| now - *since <= FARTHEST && is_fixed(other) && is_fixed(index));
                 builder.store(array, index, value);
-                let (bits, ty) = (8 * builder.array(array).cell.bytes(), builder.ty(value));
-                let kept = (bits < 32).then(|| builder.constant(ty, (1 << bits) - 1));
-                cells.insert(index, (kept.map_or(value, |kept| builder.apply(Op::And, &[value, kept])), now));
+                cells.insert(index, (as_loaded(builder, array, value), now));
             }
             _ => {
                 walk(std::slice::from_ref(inst), &mut |inner| {

@@ -29,10 +29,6 @@ pub fn fuse_loops(program: &Program) -> Program {
 }
 
 impl Rule for Fuse<'_> {
-    fn rewrite(&self, _: &mut Rewriter<Self>, _: &Inst) -> bool {
-        false
-    }
-
     fn rewrite_all(&self, rewriter: &mut Rewriter<Self>, insts: &[Inst]) {
         let mut waiting = Vec::<Cluster>::new();
         for inst in insts {

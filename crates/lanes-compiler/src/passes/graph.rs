@@ -1,7 +1,7 @@
 //! Reachability, which is all that the analyses need to reach their fixed points in one sweep.
 
 /// Directed edges between numbered nodes.
-pub(crate) struct Graph {
+pub struct Graph {
     /// For each node, its newest edge.
     heads: Vec<Option<u32>>,
     /// An edge's target, and the edge before it from the same node.

@@ -27,10 +27,6 @@ pub fn guard_masked_work(program: &Program) -> Program {
 }
 
 impl Rule for Guards {
-    fn rewrite(&self, _: &mut Rewriter<Self>, _: &Inst) -> bool {
-        false
-    }
-
     fn rewrite_all(&self, rewriter: &mut Rewriter<Self>, insts: &[Inst]) {
         let mut makers: FxHashMap<_, _> =
             insts.iter().enumerate().flat_map(|(at, inst)| inst.defs().iter().map(move |&def| (def, at))).collect();

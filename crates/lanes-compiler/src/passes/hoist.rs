@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Array, ArrayId, Inst, Program, Space, walk};
+use crate::ir::{Array, ArrayId, Inst, Order, Program, walk};
 
 struct Hoister<'a> {
     arrays: &'a [Array],
@@ -27,10 +27,10 @@ impl Hoister<'_> {
         for mut inst in insts {
             let repeats = matches!(inst, Inst::Loop(_) | Inst::ForEach(_));
             inst.inner_defs().for_each(|def| self.depths[def.index()] = depth + 1);
-            let written = matches!(inst, Inst::ForEach(_)).then(|| written_in(&inst));
+            let (written, is_over_array) = (repeats.then(|| written_in(&inst)), matches!(inst, Inst::ForEach(_)));
             for block in inst.blocks_mut() {
                 for inner in self.block(std::mem::take(&mut block.insts), depth + 1) {
-                    if self.may_leave(&inner, depth, repeats, written.as_ref()) {
+                    if self.may_leave(&inner, depth, written.as_ref(), is_over_array) {
                         self.place(inner, depth, &mut kept);
                     } else {
                         block.insts.push(inner);
@@ -45,7 +45,7 @@ impl Hoister<'_> {
     fn place(&mut self, inst: Inst, depth: usize, block: &mut Vec<Inst>) {
         let mut fixed = match &inst {
             Inst::Apply { .. } => true,
-            Inst::Load { array, .. } => matches!(self.arrays[array.0].space, Space::Shared(_) | Space::Table(_)),
+            Inst::Load { array, .. } => self.arrays[array.0].space.is_shared(),
             _ => false,
         };
         inst.for_each_use(|value| fixed &= self.fixed[value.index()]);
@@ -55,17 +55,32 @@ impl Hoister<'_> {
         block.push(inst);
     }
 
-    /// Only a loop over an array says what is `written` in it. Any other would have to carry what was loaded.
-    fn may_leave(&self, inst: &Inst, outer_depth: usize, repeats: bool, written: Option<&FxHashSet<ArrayId>>) -> bool {
+    /// Only a loop says what is `written` in it. A load from a local leaves only one over an array, since any other would
+    /// have to carry what was loaded. A whole reduction is worth that.
+    fn may_leave(
+        &self,
+        inst: &Inst,
+        outer_depth: usize,
+        written: Option<&FxHashSet<ArrayId>>,
+        is_over_array: bool,
+    ) -> bool {
+        let is_kept = |array: &ArrayId| written.is_some_and(|written| !written.contains(array));
+        let is_pure =
+            |inner: &Inst| matches!(inner, Inst::Apply { .. } | Inst::Load { .. }) && inner.read().iter().all(is_kept);
         let mut movable = match inst {
             Inst::Apply { .. } => true,
-            Inst::Load { array, .. } => {
-                self.arrays[array.0].space.is_read_only() || written.is_some_and(|it| !it.contains(array))
+            Inst::Load { array, .. } => self.arrays[array.0].space.is_read_only() || is_over_array && is_kept(array),
+            Inst::ForEach(each) => {
+                written.is_some() && each.order != Order::Ascending && each.body.insts.iter().all(is_pure)
             }
             _ => false,
         };
-        inst.for_each_use(|value| movable &= self.depths[value.index()] <= outer_depth);
-        movable && (repeats || self.fixed[inst.defs()[0].index()])
+        let inside = inst.blocks().iter().flat_map(|block| &block.insts).take_while(move |_| movable);
+        let own: FxHashSet<_> = inside.clone().flat_map(Inst::defs).copied().chain(inst.inner_defs()).collect();
+        for user in inside.chain([inst]) {
+            user.for_each_use(|value| movable &= self.depths[value.index()] <= outer_depth || own.contains(&value));
+        }
+        movable && (written.is_some() || self.fixed[inst.defs()[0].index()])
     }
 }
 

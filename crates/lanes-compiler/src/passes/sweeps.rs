@@ -15,9 +15,12 @@ const LANES: usize = 16;
 /// The most bytes of an array that stays in the first-level cache, and in the second.
 const CACHES: [usize; 2] = [16 << 10, 512 << 10];
 
-/// What each sweep does, by its counter.
+/// What each sweep does, and what every loop of a fixed count costs, by their counters.
 #[derive(Default)]
-pub struct Sweeps(FxHashMap<Value, SweepWork>);
+pub struct Sweeps {
+    work: FxHashMap<Value, SweepWork>,
+    prices: FxHashMap<Value, f64>,
+}
 
 /// In all its steps, and in the loops inside it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,6 +39,11 @@ pub struct SweepWork {
 }
 
 impl SweepWork {
+    fn add_permuted(&mut self, level: usize, vectors: f64, apart: i64) {
+        self.accesses[level] += vectors * apart.abs() as f64;
+        self.operations += 2.0 * vectors * apart.abs() as f64;
+    }
+
     /// In simple instructions.
     pub fn price(&self) -> f64 {
         let by_lane = prices::GATHER * self.gathered.iter().sum::<f64>() + prices::SCATTER * self.scattered;
@@ -51,14 +59,19 @@ struct Chooser<'a> {
 
 impl Sweeps {
     pub fn of(program: &Program, indices: &Indices) -> Self {
-        let mut chooser = Chooser { program, indices, chosen: Self(FxHashMap::default()) };
+        let mut chooser = Chooser { program, indices, chosen: Self::default() };
         chooser.scalar_price(&program.body);
         chooser.chosen
     }
 
     /// `None` if the loop takes its steps one by one. One inside a sweep always does, whatever this says.
     pub fn work(&self, each: &ForEach) -> Option<&SweepWork> {
-        self.0.get(&each.counter)
+        self.work.get(&each.counter)
+    }
+
+    /// In simple instructions.
+    pub fn price(&self, each: &ForEach) -> f64 {
+        self.prices.get(&each.counter).copied().unwrap_or_default()
     }
 }
 
@@ -76,8 +89,8 @@ impl Chooser<'_> {
             Inst::ForEach(each) => {
                 let in_turn = each.count as f64 * (1.0 + self.scalar_price(&each.body.insts));
                 let swept = self.as_sweep(each).filter(|swept| swept.price() < in_turn);
-                self.chosen.0.extend(swept.map(|swept| (each.counter, swept)));
-                swept.map_or(in_turn, |swept| swept.price())
+                self.chosen.work.extend(swept.map(|swept| (each.counter, swept)));
+                *self.chosen.prices.entry(each.counter).or_insert(swept.map_or(in_turn, |swept| swept.price()))
             }
             _ => inst.blocks().iter().map(|block| self.scalar_price(&block.insts)).sum::<f64>() + 1.0,
         };
@@ -113,6 +126,7 @@ impl Chooser<'_> {
                 Inst::Load { dst, array, index } => match self.pattern(sweep, array, index, dst)? {
                     Pattern::Same => sweep.work.accesses[0] += groups,
                     Pattern::Consecutive => sweep.work.accesses[level(array)] += vectors(dst),
+                    Pattern::Close(apart) => sweep.work.add_permuted(level(array), vectors(dst), apart),
                     Pattern::Scattered => {
                         sweep.work.gathered[level(array)] += times * count.next_multiple_of(LANES / 2) as f64;
                         sweep.work.distant_doubles += distant_doubles(array);
@@ -120,6 +134,7 @@ impl Chooser<'_> {
                 },
                 Inst::Store { array, index, value } => match self.pattern(sweep, array, index, value)? {
                     Pattern::Consecutive => sweep.work.accesses[level(array)] += vectors(value),
+                    Pattern::Close(apart) => sweep.work.add_permuted(level(array), vectors(value), apart),
                     _ => {
                         sweep.work.scattered += times * count as f64;
                         sweep.work.distant_doubles += distant_doubles(array);
@@ -141,7 +156,10 @@ impl Chooser<'_> {
     fn pattern(&self, sweep: &Candidate, array: ArrayId, index: Value, moved: Value) -> Option<Pattern> {
         let (form, varies) = (self.indices.affine(index), |value| sweep.varying.contains(&value));
         match self.program.array(array).cells_in(self.program.values.ty(moved)) {
-            1 => Some(form.pattern(sweep.each.counter, varies)),
+            1 => match form.pattern(sweep.each.counter, varies) {
+                Pattern::Close(_) if self.program.array(array).cell.bytes() < 4 => Some(Pattern::Scattered),
+                pattern => Some(pattern),
+            },
             cells => (form.spacing(sweep.each.counter, varies) == Some(cells as i64)).then_some(Pattern::Consecutive),
         }
     }

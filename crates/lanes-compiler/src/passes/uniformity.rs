@@ -1,7 +1,7 @@
 //! Finds the values that are the same in all lanes that run together.
 
 use super::graph::Graph;
-use crate::ir::{Inst, Loop, Program, Space, Value, walk};
+use crate::ir::{Inst, Loop, Program, Value, walk};
 
 /// A uniform value can live in one scalar. That includes the counter of a loop that all lanes leave together.
 pub struct Uniformity(Vec<bool>);
@@ -18,7 +18,7 @@ impl Uniformity {
             match inst {
                 Inst::Apply { dst, args, .. } => args.iter().for_each(|arg| graph.link(arg.index(), dst.index())),
                 Inst::Load { dst, array, index } => {
-                    let shared = matches!(program.array(*array).space, Space::Shared(_) | Space::Table(_));
+                    let shared = program.array(*array).space.is_shared();
                     graph.link(if shared { index.index() } else { source }, dst.index());
                 }
                 Inst::Switch(switch) => {

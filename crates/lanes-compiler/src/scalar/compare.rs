@@ -53,6 +53,15 @@ pub fn compare(
     }))
 }
 
+/// The order of floats in which NaNs come last and tie, as both zeros do.
+pub fn precedes(builder: &mut Builder, or_ties: bool, x: Scalar, y: Scalar) -> Scalar {
+    formula(builder, |f| {
+        let (a, b) = if or_ties { (x.term(f), y.term(f)) } else { (y.term(f), x.term(f)) };
+        let is_at_most = a.binary(Op::Le, b) | b.binary(Op::Ne, b);
+        Scalar::exact(DType::Bool, if or_ties { is_at_most } else { !is_at_most })
+    })
+}
+
 /// A signed integer that rises with the float.
 fn rank(x: Term) -> Term {
     let bits = x.bits();

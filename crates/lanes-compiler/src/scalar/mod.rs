@@ -12,7 +12,7 @@ mod integer;
 mod minifloat;
 mod real;
 
-pub use compare::{Direction, compare};
+pub use compare::{Direction, compare, precedes};
 pub use convert::{bitcast, convert, reduce_precision};
 pub use dtype::{DType, Kind};
 pub use elementwise::Elementwise;

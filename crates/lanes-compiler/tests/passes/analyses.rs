@@ -44,7 +44,7 @@ fn an_index_is_a_sum_of_strides_unless_it_may_wrap() {
         [(0, vec![(i, 8), (j, 1)]), (63, vec![(i, -8), (j, -1)]), (0, vec![(i, 8)]), (0, vec![(values[3], 1)])]
     );
     let patterns = forms.iter().map(|form| form.pattern(j, |value| value != i));
-    assert!(patterns.eq([Pattern::Consecutive, Pattern::Scattered, Pattern::Same, Pattern::Scattered]));
+    assert!(patterns.eq([Pattern::Consecutive, Pattern::Close(-1), Pattern::Same, Pattern::Scattered]));
 }
 
 fn which_vary(text: &str) -> Vec<bool> {

@@ -3,6 +3,23 @@ use lanes_compiler::passes::hoist_invariants;
 use crate::{assert_keeps, assert_rewrites};
 
 #[test]
+fn a_reduction_leaves_a_loop_that_does_not_change_its_array() {
+    let reduction = "%top: f64 = each %i < 64 (%t) from (-inf) by (max):
+           %x: f64 = local0[%i]
+           %next: f64 = max %t, %x
+           yield %next";
+    let inside = |store: &str| {
+        format!(
+            "local0: f64[64]\nfor %k < 9:\n  {}\n  {store}[%k] = %top\n  yield",
+            reduction.replace("           ", "    ")
+        )
+    };
+    let outside = format!("local0: f64[64]\n{reduction}\nfor %k < 9:\n  output0[%k] = %top\n  yield");
+    assert_rewrites(hoist_invariants, &inside("output0"), &outside);
+    assert_keeps(hoist_invariants, &inside("local0"));
+}
+
+#[test]
 fn work_leaves_every_loop_that_does_not_change_it() {
     assert_rewrites(
         hoist_invariants,

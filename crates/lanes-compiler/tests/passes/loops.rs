@@ -127,6 +127,6 @@ fn a_counter_becomes_the_last_of_a_plain_loop_s_state() {
 fn a_routine_has_no_plain_form() {
     let text = r#"
         local0: f64[64]
-        invoke (local0) = (input0) {"method":{"Fourier":["Forward",32]},"precision":"Double","batch":1}"#;
+        invoke (local0) = (input0) {"method":{"Fourier":["Forward",[32,1]]},"precision":"Double","batch":1}"#;
     assert_eq!(Pipeline::default().for_cpu(&program(text), Way::Across).err(), Some(Unfit::InvokesRoutine));
 }

@@ -10,6 +10,7 @@ mod hoist;
 mod loops;
 mod packs;
 mod passthrough;
+mod scalar_loops;
 mod speculate;
 mod text;
 

@@ -12,7 +12,7 @@ output0: f32[8]
 sum1: f64[3]
 %0: i32 = shared1[1_i64]
 fill local1, 0.1_f32
-invoke (local1) = (input0) {"method":{"Fourier":["Forward",4]},"precision":"Single","batch":1}
+invoke (local1) = (input0) {"method":{"Fourier":["Forward",[4,1]]},"precision":"Single","batch":1}
 copy output0, local1
 %1: f64 = switch %0
 case 0:

@@ -7,11 +7,15 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 
+use lanes_compiler::cost::{self, TripCounts};
 use lanes_compiler::ir::{ArrayId, Program, Space};
-use lanes_routines::{PackedMatrix, SumOfProducts, VectorWidth};
+use lanes_compiler::passes::outline_loops;
+use lanes_routines::{Helpers, PackedMatrix, Setting, SumOfProducts, UnpackedMatrix};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::Layout;
+use super::outlined::LoopCode;
 use super::routines::{Action, Cut, Origin, Pause, ProductWith, Routines};
 use crate::job::{Job, Shares, Sums};
 use crate::machine::{Binding, ElementCode, Exit, Running};
@@ -36,7 +40,10 @@ pub struct Elements {
     layout: Layout,
     code: ElementCode,
     routines: Routines,
-    width: VectorWidth,
+    loops: Vec<LoopCode>,
+    /// The shared matrices that are read where they lie.
+    unpacked: FxHashSet<ArrayId>,
+    setting: Setting,
 }
 
 /// What all threads of a call have in common.
@@ -49,18 +56,31 @@ pub struct Flight<'a> {
 }
 
 impl Elements {
-    /// `None` if there can be no machine code.
-    pub fn new(program: &Program, level: Level) -> Option<Self> {
+    /// For calls of so many elements. `None` if there can be no machine code.
+    pub fn new(program: &Program, level: Level, elements: usize) -> Option<Self> {
+        let setting = Setting { width: level.vector_width(), cuts_matrices: cost::shares_elements(elements) };
+        let unpacked = cost::unpacked_matrices(program, &TripCounts::of(program), elements);
+        let (outer, loops) = cost::shares_elements(elements).then(|| outline_loops(program)).flatten().unzip();
+        let loops =
+            loops.into_iter().flatten().map(|outlined| LoopCode::new(outlined, level)).collect::<Option<_>>()?;
+        let program = outer.as_ref().unwrap_or(program);
         let layout = Layout::of_element(program);
         let (code, sites) = ElementCode::compile(program, &layout, None, level)?;
-        let routines = Routines::new(program, &layout, sites);
-        let width = if level.name() == "avx512" { VectorWidth::Any } else { VectorWidth::AtMost256Bits };
+        let routines = Routines::new(program, &layout, sites, setting);
         let program = Program { arrays: program.arrays.clone(), ..Program::default() };
-        Some(Self { program, layout, code, routines, width })
+        Some(Self { program, layout, code, routines, loops, unpacked, setting })
     }
 
-    pub fn code(&self) -> &[u8] {
-        self.code.instructions()
+    /// The name and the instructions of each function.
+    pub fn functions(&self) -> Vec<(String, &[u8])> {
+        let loops =
+            self.loops.iter().enumerate().map(|(number, it)| (format!("loop {number}"), it.code.instructions()));
+        [("element".into(), self.code.instructions())].into_iter().chain(loops).collect()
+    }
+
+    /// Whether a thread without an element would find work.
+    pub fn wants_helpers(&self) -> bool {
+        self.setting.cuts_matrices && (self.routines.has_parts || !self.loops.is_empty())
     }
 
     /// How many elements a thread should have to hand at once.
@@ -85,15 +105,15 @@ impl Elements {
 }
 
 impl Flight<'_> {
-    pub fn work(&self, shares: Shares) -> Result<(), Error> {
+    pub fn work(&self, shares: Shares, helpers: &dyn Helpers) -> Result<(), Error> {
         let bytes = self.elements.code.bytes();
         with_workspace(self.job.pool, bytes.saturating_mul(self.in_flight), |memory| {
             if !self.job.has_sums() {
-                return Worker::new(self, memory, Sums::new()).run(shares.map(|(share, _)| share));
+                return Worker::new(self, memory, Sums::new(), helpers).run(shares.map(|(share, _)| share));
             }
             // The order of additions must follow from the share alone.
             for (share, partial) in shares {
-                Worker::new(self, &mut *memory, self.job.sums_in(partial)).run([share].into_iter())?;
+                Worker::new(self, &mut *memory, self.job.sums_in(partial), helpers).run([share].into_iter())?;
             }
             Ok(())
         })?
@@ -116,11 +136,20 @@ impl Flight<'_> {
         Origin::of(&self.elements.program, &self.elements.layout, id)
     }
 
-    fn matrix(&self, number: usize) -> Result<&PackedMatrix, Error> {
+    fn multiply(
+        &self,
+        number: usize,
+        vectors: &[&[u8]],
+        results: &mut [&mut [u8]],
+        helpers: &dyn Helpers,
+    ) -> Result<(), Error> {
         let ProductWith { array, product, precision } = self.elements.routines.matrices[number];
-        let entries = || self.read_only(&self.origin(array), 0);
-        let pack = || PackedMatrix::new(product, precision, entries(), self.elements.width);
-        self.matrices[number].get_or_init(pack).as_ref().ok_or_else(|| Error::OutOfMemory { bytes: entries().len() })
+        let (entries, width) = (self.read_only(&self.origin(array), 0), self.elements.setting.width);
+        if self.elements.unpacked.contains(&array) {
+            return Ok(UnpackedMatrix { product, precision, entries, width }.multiply(vectors, results, helpers)?);
+        }
+        let packed = self.matrices[number].get_or_init(|| PackedMatrix::new(product, precision, entries, width));
+        Ok(packed.as_ref().ok_or(Error::OutOfMemory { bytes: entries.len() })?.multiply(vectors, results, helpers)?)
     }
 }
 
@@ -133,6 +162,7 @@ struct Flying<'a> {
 /// One thread's elements.
 struct Worker<'a> {
     flight: &'a Flight<'a>,
+    helpers: &'a dyn Helpers,
     idle: SmallVec<[&'a mut [u8]; MOST_IN_FLIGHT]>,
     /// For each packed matrix, the elements that wait for it, each with its pause.
     waiting: Vec<Vec<(Flying<'a>, &'a Pause)>>,
@@ -142,11 +172,11 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn new(flight: &'a Flight<'a>, memory: &'a mut [u8], sums: Sums<'a>) -> Self {
+    fn new(flight: &'a Flight<'a>, memory: &'a mut [u8], sums: Sums<'a>, helpers: &'a dyn Helpers) -> Self {
         let Elements { code, routines, .. } = flight.elements;
         let terms = routines.sums.iter().map(|sum| (SumOfProducts::new(sum.product, sum.precision), &[][..])).collect();
         let waiting = routines.matrices.iter().map(|_| Vec::new()).collect();
-        Self { flight, idle: memory.chunks_exact_mut(code.bytes()).collect(), waiting, sums, terms }
+        Self { flight, helpers, idle: memory.chunks_exact_mut(code.bytes()).collect(), waiting, sums, terms }
     }
 
     fn run<'s: 'a>(mut self, shares: impl Iterator<Item = Share<'s>>) -> Result<(), Error> {
@@ -204,6 +234,14 @@ impl<'a> Worker<'a> {
                 self.waiting[matrix].push((element, pause));
                 return Ok(());
             }
+            if let Action::Loop(number) = pause.action {
+                let Elements { loops, layout, .. } = flight.elements;
+                loops[number].run(&mut element.running, layout, flight.job, self.helpers)?;
+                if flight.job.is_stopped() {
+                    return Err(Error::Stopped);
+                }
+                continue;
+            }
             let mut locals = Cut::new(element.running.locals(), &pause.results);
             let mut operands = SmallVec::<[_; 4]>::new();
             for origin in &pause.operands {
@@ -214,12 +252,14 @@ impl<'a> Worker<'a> {
                 });
             }
             match pause.action {
-                Action::Run(ref routine) => routine.run(&operands, &mut locals.results, flight.job.stop)?,
+                Action::Run(ref routine) => {
+                    routine.run(&operands, &mut locals.results, flight.job.stop, self.helpers)?
+                }
                 Action::Plugin(plugin) => {
                     flight.job.pool.call_plugin(plugin, element.number, &operands, &mut locals.results)?
                 }
                 Action::Add(sum) => self.add(sum, [operands[0], operands[1]], element.number)?,
-                Action::Multiply(_) => unreachable!("it waits"),
+                Action::Multiply(_) | Action::Loop(_) => unreachable!("it was dealt with"),
             }
         }
     }
@@ -238,7 +278,6 @@ impl<'a> Worker<'a> {
         let ProductWith { product, precision, .. } = self.flight.elements.routines.matrices[matrix];
         let (mut vectors, mut results) = <(SmallVec<[&[u8]; 16]>, SmallVec<[&mut [u8]; 16]>)>::default();
         let [depth, columns] = [product.depth, product.columns].map(|entries| entries * precision.bytes());
-        let packed = self.flight.matrix(matrix)?;
         for (element, pause) in elements {
             let (locals, made) = (element.running.locals(), pause.results[0].clone());
             let (mut left, mut result) = match &pause.operands[0] {
@@ -252,14 +291,18 @@ impl<'a> Worker<'a> {
                 vectors.push(vector);
                 results.push(row);
                 if vectors.len() == MOST_VECTORS {
-                    packed.multiply(&std::mem::take(&mut vectors), &mut std::mem::take(&mut results));
+                    self.flight.multiply(
+                        matrix,
+                        &std::mem::take(&mut vectors),
+                        &mut std::mem::take(&mut results),
+                        self.helpers,
+                    )?;
                     if self.flight.job.is_stopped() {
                         return Err(Error::Stopped);
                     }
                 }
             }
         }
-        packed.multiply(&vectors, &mut results);
-        Ok(())
+        self.flight.multiply(matrix, &vectors, &mut results, self.helpers)
     }
 }

@@ -6,6 +6,8 @@ mod evaluated;
 #[cfg(machine_code)]
 mod layout;
 #[cfg(machine_code)]
+mod outlined;
+#[cfg(machine_code)]
 mod routines;
 
 #[cfg(machine_code)]

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use lanes_compiler::cost::with_shared_matrix;
 use lanes_compiler::ir::{ArrayId, Callee, Invoke, Program, Space};
-use lanes_routines::{Method, Precision, Prepared, Product, Routine};
+use lanes_routines::{Method, Precision, Prepared, Product, Routine, Setting};
 use smallvec::{SmallVec, smallvec};
 
 use super::{Layout, Site};
@@ -21,6 +22,8 @@ pub enum Action {
     Run(Prepared),
     /// Has the caller run the handler with this number.
     Plugin(usize),
+    /// Runs the outlined loop with this number.
+    Loop(usize),
     /// Waits for other elements that need the same of [`Routines::matrices`].
     Multiply(usize),
     /// Joins one of [`Routines::sums`].
@@ -58,45 +61,40 @@ pub struct Routines {
     pub pauses: Vec<Pause>,
     pub matrices: Vec<ProductWith>,
     pub sums: Vec<ProductWith>,
+    /// Whether helpers could take parts of any.
+    pub has_parts: bool,
 }
 
 impl Routines {
-    pub fn new(program: &Program, layout: &Layout, sites: Vec<Invoke>) -> Self {
+    pub fn new(program: &Program, layout: &Layout, sites: Vec<Invoke>, setting: Setting) -> Self {
         let mut routines = Self::default();
-        for Invoke { callee, operands, results } in sites {
-            let action = match callee {
-                Callee::Library(routine) => routines.action(program, routine, &operands, &results),
-                Callee::Plugin { plugin } => Action::Plugin(plugin),
-            };
-            let results = results.iter().filter_map(|&id| local_bytes(program, layout, id)).collect();
-            let operands = operands.iter().map(|&id| Origin::of(program, layout, id)).collect();
+        for invoke in sites {
+            let action = routines.action(program, &invoke, setting);
+            let results = invoke.results.iter().filter_map(|&id| local_bytes(program, layout, id)).collect();
+            let operands = invoke.operands.iter().map(|&id| Origin::of(program, layout, id)).collect();
             routines.pauses.push(Pause { action, operands, results });
         }
         routines
     }
 
-    fn action(&mut self, program: &Program, routine: Routine, operands: &[ArrayId], results: &[ArrayId]) -> Action {
-        let (space, precision) = (|id: ArrayId| &program.array(id).space, routine.precision);
-        match routine.method {
-            Method::Product(product) if matches!(space(results[0]), Space::Sum(_)) => {
-                Action::Add(number_of(&mut self.sums, ProductWith { array: results[0], product, precision }))
-            }
-            Method::Product(product)
-                if routine.batch == 1
-                    && has_rows(product)
-                    && matches!(space(operands[1]), Space::Shared(_) | Space::Table(_)) =>
-            {
+    fn action(&mut self, program: &Program, invoke: &Invoke, setting: Setting) -> Action {
+        let routine @ Routine { precision, .. } = match invoke.callee {
+            Callee::Library(routine) => routine,
+            Callee::Plugin { plugin } => return Action::Plugin(plugin),
+            Callee::Outlined { outlined } => return Action::Loop(outlined),
+        };
+        self.has_parts |= routine.has_parts();
+        match (routine.method, with_shared_matrix(program, invoke)) {
+            (_, Some((product, array))) => {
                 let product = Product { rows: 1, transposed: [false, product.transposed[1]], ..product };
-                Action::Multiply(number_of(&mut self.matrices, ProductWith { array: operands[1], product, precision }))
+                Action::Multiply(number_of(&mut self.matrices, ProductWith { array, product, precision }))
             }
-            _ => Action::Run(routine.prepare()),
+            (Method::Product(product), _) if program.array(invoke.results[0]).space.is_result() => {
+                Action::Add(number_of(&mut self.sums, ProductWith { array: invoke.results[0], product, precision }))
+            }
+            _ => Action::Run(routine.prepare(setting)),
         }
     }
-}
-
-/// Whether the left factor is a list of vectors.
-fn has_rows(product: Product) -> bool {
-    (product.rows == 1 || !product.transposed[0]) && product.depth.min(product.columns) > 0
 }
 
 fn number_of(known: &mut Vec<ProductWith>, wanted: ProductWith) -> usize {

@@ -1,6 +1,6 @@
 //! Machine instructions over virtual registers.
 
-use lanes_compiler::ir::Cell;
+use lanes_compiler::ir::{Cell, Op};
 use smallvec::SmallVec;
 
 use super::Encoding;
@@ -12,7 +12,7 @@ pub(super) enum Bank {
     Vector,
     /// AVX-512 only. The others keep a mask in a vector, each lane all set or all clear.
     Mask,
-    /// Counters and addresses.
+    /// Counters, addresses, and the integers that those or a jump follow from.
     General,
 }
 
@@ -56,6 +56,8 @@ pub(super) enum Address {
     },
     /// A constant vector in which so many bytes are all set, and the rest clear.
     Prefix(usize),
+    /// A constant vector of 16 words, each from 4 of these bits.
+    Permutation(u64),
     /// The constant vector with which a shuffle of bytes rotates each lane left by so many.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     Rotation {
@@ -82,7 +84,7 @@ pub(super) struct Pointer {
 /// What is done at a [`Pointer`]. The sources that follow the pointer's are given in brackets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Transfer {
-    /// `(mask?)`: one cell to a scalar, or consecutive cells to a vector.
+    /// `(mask?)`: one cell to a scalar or a general register, or consecutive cells to a vector.
     Load,
     /// One cell to every lane.
     Broadcast,
@@ -98,6 +100,8 @@ pub(super) enum Transfer {
     StoreSpaced { cells: usize, apart: i32 },
     /// `(indices, mask)`. The second result is the mask that the instruction wears out. It loads at least 4 bytes.
     Gather,
+    /// `(indices)`: the same for the first so many lanes, by a load for each. The second result is for it to work in.
+    LoadEach(usize),
     /// `(indices…, values…)`, for the first so many lanes of a group, each with an instruction of its own.
     ByLane { action: LaneAction, lanes: usize, index_parts: usize },
 }
@@ -110,28 +114,48 @@ pub(super) enum LaneAction {
     Add,
 }
 
-/// Arithmetic on 64-bit general registers.
+/// An operation on two general registers, or on one and a constant. The count of a shift is a constant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Integer {
+    pub op: Op,
+    pub wide: bool,
+    pub constant: Option<i32>,
+}
+
+/// An instruction that reads or writes general registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum General {
-    Plus(i32),
-    Times(i64),
-    Sum,
-    /// Extends the sign of a narrow one.
+    Apply(Integer),
+    /// To 0 or 1.
+    Compare(Integer),
+    /// `(compared…, if true, if false)`.
+    Select(Integer),
+    /// The low 32 bits, to all 64.
+    Extend {
+        signed: bool,
+    },
     FromScalar {
         wide: bool,
     },
+    /// From a scalar `Bool`.
+    FromTruth,
     ToScalar,
 }
 
-/// What decides a jump. The register that it looks at is the instruction's first source.
+/// What decides a jump. The registers that it looks at are the instruction's first sources.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Test {
     /// A scalar `Bool`, or whether a mask has any lane.
     Truth,
-    /// Whether a general register is less than this.
-    Below(usize),
-    /// A scalar `I32` picks among so many arms.
+    Compare(Integer),
+    /// An `I32` in a general register picks among so many arms.
     Index(usize),
+}
+
+impl Test {
+    pub fn registers(self) -> usize {
+        if matches!(self, Self::Compare(Integer { constant: None, .. })) { 2 } else { 1 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -140,7 +164,7 @@ pub(super) enum Control {
     Loop {
         polls: bool,
     },
-    /// `(tested, yields…)`, and the loop's results.
+    /// `(tested…, yields…)`, and the loop's results.
     Again(Test),
     Switch(Test),
     /// The sources are what an arm yields. The last arm's has the switch's results.

@@ -17,7 +17,7 @@ use lanes_compiler::ir::{Array, Space};
 
 use super::pages::Pages;
 use super::{ElementFn, KernelFn};
-use crate::along::Layout;
+use crate::along::{Layout, Site};
 use crate::memory::Region;
 use crate::plan::{LANE_BLOCK, MAX_LANES};
 use crate::workspace::ALIGNMENT;
@@ -120,6 +120,42 @@ pub enum Binding<'a> {
     Write(&'a mut [MaybeUninit<u8>]),
     /// A sum, in doubles whatever its own cells.
     Add(&'a [Cell<f64>]),
+    Lent(Lent<'a>),
+}
+
+/// The memory of a paused element, for the parts of one of its loops. They run side by side, which is sound because the
+/// steps of such a loop [may](lanes_compiler::ir::Order::Any), and no Rust reads or writes the memory meanwhile.
+pub struct Lender<'a> {
+    code: &'a ElementCode,
+    memory: *mut u8,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: through it, Rust only reads the pointers in the element's frame, which nothing writes while it is paused.
+unsafe impl Sync for Lender<'_> {}
+
+/// One of its arrays.
+pub struct Lent<'a>(Need, *const u8, PhantomData<&'a Lender<'a>>);
+
+impl Lender<'_> {
+    /// # Panics
+    /// Unless the site is one of the element's, with room for the array.
+    pub fn array(&self, site: Option<Site>, array: &Array) -> Binding<'_> {
+        let ElementCode { local_bytes, needs, .. } = self.code;
+        let (need, pointer) = match site {
+            Some(Site::Local(offset)) if offset.saturating_add(array.bytes()) <= *local_bytes => {
+                (Need::Write(array.bytes()), self.memory.wrapping_add(offset).cast_const())
+            }
+            Some(Site::Buffer(number)) if number < needs.len() => {
+                // SAFETY: `start` wrote this slot of the frame, which the code never does.
+                let address =
+                    unsafe { self.memory.add(local_bytes + pointer_slot(number)).cast::<usize>().read_unaligned() };
+                (needs[number], std::ptr::with_exposed_provenance(address))
+            }
+            _ => panic!("the element has no such array"),
+        };
+        Binding::Lent(Lent(need, pointer, PhantomData))
+    }
 }
 
 /// Which binding a buffer needs, with its length.
@@ -200,6 +236,7 @@ impl ElementCode {
                 Binding::Read(bytes) => (Need::Read(bytes.len()), bytes.as_ptr()),
                 Binding::Write(bytes) => (Need::Write(bytes.len()), bytes.as_mut_ptr().cast_const().cast()),
                 Binding::Add(cells) => (Need::Add(cells.len()), cells.as_ptr().cast()),
+                Binding::Lent(Lent(need, pointer, _)) => (need, pointer),
             };
             assert!(given == need, "a binding does not fit its buffer");
             set(pointer_slot(buffer), pointer);
@@ -236,6 +273,10 @@ impl<'a> Running<'a> {
     pub fn locals(&mut self) -> &mut [u8] {
         // SAFETY: this is the front of the memory that `start` was lent, and the code does not run while it is borrowed.
         unsafe { std::slice::from_raw_parts_mut(self.memory, self.code.local_bytes) }
+    }
+
+    pub fn lend(&mut self) -> Lender<'_> {
+        Lender { code: self.code, memory: self.memory, borrow: PhantomData }
     }
 
     /// Gives the memory back, for another element.

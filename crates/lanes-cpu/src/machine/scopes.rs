@@ -40,6 +40,10 @@ impl Scopes {
         Reg(self.registers.len() - 1)
     }
 
+    pub fn class(&self, register: Reg) -> Class {
+        self.registers[register.0].0
+    }
+
     /// How many loops and arms enclose the instruction that writes a register.
     pub fn depth(&self, register: Reg) -> usize {
         self.depths[register.0]
@@ -98,10 +102,10 @@ impl Scopes {
     }
 
     /// Repeats the loop while the test holds, and returns its results.
-    pub fn end_loop(&mut self, test: Test, tested: Reg, yields: &[Reg]) -> Vec<Reg> {
+    pub fn end_loop(&mut self, test: Test, tested: &[Reg], yields: &[Reg]) -> Vec<Reg> {
         self.close_scope();
         let results = self.registers_like(yields);
-        self.push(Kind::Control(Control::Again(test)), &results, &[&[tested], yields].concat());
+        self.push(Kind::Control(Control::Again(test)), &results, &[tested, yields].concat());
         results
     }
 

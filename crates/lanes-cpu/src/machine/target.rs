@@ -2,7 +2,7 @@
 
 use lanes_compiler::ir::{Cell, Op, Type};
 
-use super::body::{Address, Bank, General, Pointer, Reg, Test, Transfer};
+use super::body::{Address, Bank, General, Integer, Pointer, Reg, Test, Transfer};
 use super::registers::{Group, Physical};
 use super::{Encoding, Isa};
 use crate::Level;
@@ -24,6 +24,8 @@ pub(super) enum Helper {
     /// Only for gathers.
     UpperHalf,
     // The rest are only for mask registers.
+    /// The words of the second operand that the first names.
+    Permute,
     MaskUpperHalf,
     /// The second operand's lower half, then the first's.
     MaskJoinHalves,
@@ -43,6 +45,10 @@ pub(super) trait InstructionSet: Copy {
     fn vector_bytes(self) -> usize;
     /// Whether evenly spaced cells are moved one by one, and not as those of any other indices.
     fn has_spaced_transfers(self) -> bool;
+    /// Whether a gather instruction beats a load for each lane. Both give the same bits.
+    fn has_fast_gathers(self) -> bool {
+        false
+    }
     /// The numbers of the registers in a bank.
     fn registers(self, bank: Bank) -> std::ops::Range<usize>;
     fn direct(self, op: Op, ty: Type) -> Option<Encoding>;
@@ -117,13 +123,18 @@ pub(super) trait Elements {
     fn leave_element(&mut self);
     /// Returns where the loop starts.
     fn begin_loop(&mut self, polls: bool) -> usize;
-    fn test(&mut self, test: Test, tested: Physical);
+    fn test(&mut self, test: Test, tested: &[Physical]);
     /// Jumps back if the last test held.
     fn repeat(&mut self, test: Test, top: usize);
-    fn skip_if_true(&mut self) -> Forward;
+    fn skip_if_true(&mut self, test: Test) -> Forward;
     /// Jumps if the index last tested is at least this.
     fn skip_from(&mut self, index: usize) -> Forward;
+}
+
+pub(super) trait Integers {
     fn general(&mut self, op: General, result: Physical, sources: &[Physical]);
+    /// Sets the flags.
+    fn compare(&mut self, comparison: Integer, sources: &[Physical]);
 }
 
 pub(super) trait Transfers {

@@ -49,7 +49,7 @@ impl Packs {
         let divergence = &Divergence::of(program);
         let layout = Layout::of_pack(program, divergence, ElementCode::lanes_of_pack(level)?);
         let (code, sites) = ElementCode::compile(program, &layout, Some(divergence), level)?;
-        let pauses = sites.into_iter().map(|invoke| Pause::new(program, invoke)).collect();
+        let pauses = sites.into_iter().map(|invoke| Pause::new(program, level, invoke)).collect();
         let (repeated, inputs, outputs, sums) = Default::default();
         let arrays = Program { arrays: program.arrays.clone(), ..Program::default() };
         let mut packs = Self { program: arrays, layout, code, pauses, level, repeated, inputs, outputs, sums };
@@ -159,9 +159,15 @@ impl Port {
     fn settle(&self, job: &Job, sums: &Sums, elements: Range<usize>, memory: &mut [u8]) {
         let terms: &mut [f64] = bytemuck::cast_slice_mut(&mut memory[self.bytes.clone()]);
         let rows: SmallVec<[_; MOST_LANES]> = elements.map(|element| job.sum(sums, self.number, element)).collect();
-        for (entry, lanes) in terms.chunks_mut(self.rows.lanes).enumerate() {
-            rows.iter().zip(&*lanes).for_each(|(row, term)| row[entry].set(row[entry].get() + term));
-            lanes.fill(0.0);
+        // Lanes often share a row. A block for each in turn keeps an entry from waiting for its own last store.
+        const BLOCK: usize = 128;
+        let lanes = self.rows.lanes;
+        for (first, block) in (0..).step_by(BLOCK).zip(terms.chunks_mut(BLOCK * lanes)) {
+            for (lane, row) in rows.iter().enumerate() {
+                let own = block[lane..].iter().step_by(lanes);
+                row[first..].iter().zip(own).for_each(|(sum, term)| sum.set(sum.get() + term));
+            }
+            block.fill(0.0);
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Runs a routine or a plugin's handler for each lane that has reached it, on a copy of that lane's arrays.
 
 use lanes_compiler::ir::{ArrayId, Callee, Invoke, Program};
-use lanes_routines::Prepared;
+use lanes_routines::{Alone, Prepared, Setting};
 use smallvec::SmallVec;
 
 use super::Packs;
-use crate::Error;
 use crate::job::Job;
 use crate::workspace::ALIGNMENT;
+use crate::{Error, Level};
 
 enum Action {
     Run(Prepared),
@@ -23,10 +23,13 @@ pub struct Pause {
 }
 
 impl Pause {
-    pub fn new(program: &Program, Invoke { callee, operands, results }: Invoke) -> Self {
+    pub fn new(program: &Program, level: Level, Invoke { callee, operands, results }: Invoke) -> Self {
         let action = match callee {
-            Callee::Library(routine) => Action::Run(routine.prepare()),
+            Callee::Library(routine) => {
+                Action::Run(routine.prepare(Setting { width: level.vector_width(), cuts_matrices: false }))
+            }
             Callee::Plugin { plugin } => Action::Plugin(plugin),
+            Callee::Outlined { .. } => unreachable!("a pack has no outlined loop"),
         };
         let room = |&id: &ArrayId| program.array(id).bytes().next_multiple_of(ALIGNMENT);
         let own = operands.iter().chain(&results).filter(|&&id| !program.array(id).space.is_shared());
@@ -63,7 +66,7 @@ impl Pause {
             let operands: SmallVec<[_; 4]> = self.operands.iter().map(operand).collect();
             let mut results: SmallVec<[_; 4]> = self.results.iter().map(|&id| room(id)).collect();
             match &self.action {
-                Action::Run(routine) => routine.run(&operands, &mut results, job.stop)?,
+                Action::Run(routine) => routine.run(&operands, &mut results, job.stop, &Alone)?,
                 Action::Plugin(plugin) => job.pool.call_plugin(*plugin, first + lane, &operands, &mut results)?,
             }
             for (&id, result) in self.results.iter().zip(results) {

@@ -1,6 +1,6 @@
 //! Finds the varying values that each block takes from outside itself.
 
-use lanes_compiler::ir::{Block, Inst, Program, Space, Value};
+use lanes_compiler::ir::{Block, Inst, Program, Value};
 use lanes_compiler::passes::Uniformity;
 use rustc_hash::FxHashMap;
 
@@ -50,7 +50,7 @@ impl Search<'_> {
                 self.found.used[value.index()] = true;
                 uses.extend(self.uniformity.varies(value).then_some(value));
             });
-            if inst.arrays().any(|id| !matches!(self.program.array(id).space, Space::Shared(_) | Space::Table(_))) {
+            if inst.arrays().any(|id| !self.program.array(id).space.is_shared()) {
                 uses.push(self.lane);
             }
             inst.defs().iter().for_each(|def| self.depths[def.index()] = depth);

@@ -18,7 +18,7 @@ fn summing(scratch: usize) -> Program {
         .map(|(space, len)| builder.declare(Array { space, cell: Cell::F64, len }));
     let zero = builder.int(Type::I32, 0);
     let value = builder.load(input, zero);
-    builder.store(local, zero, value);
+    builder.fill(local, value);
     let value = builder.load(local, zero);
     let term = builder.apply(Op::Sqrt, &[value]);
     builder.store(sum, zero, term);

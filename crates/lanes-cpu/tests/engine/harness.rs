@@ -41,7 +41,7 @@ pub fn result_arrays(program: &Program) -> impl Iterator<Item = &Array> {
 }
 
 pub fn engine(program: &Program, way: Way) -> Engine {
-    Engine::new(&Pipeline::default().for_cpu(program, way).unwrap(), Level::detect().unwrap(), &Dump::default())
+    Engine::new(&Pipeline::default().for_cpu(program, way).unwrap(), Level::detect().unwrap(), 1, &Dump::default())
         .unwrap()
 }
 
@@ -59,7 +59,7 @@ pub fn engines(program: &Program) -> Vec<(String, Engine)> {
                 engines.push((format!("{name} interpreter"), Engine::interpreted(prepared, level).unwrap()));
             }
             if level.name() != "portable" {
-                let engine = Engine::new(prepared, level, &Dump::default()).unwrap();
+                let engine = Engine::new(prepared, level, 1, &Dump::default()).unwrap();
                 assert!(!engine.is_interpreted());
                 engines.push((format!("{name} machine code"), engine));
             }

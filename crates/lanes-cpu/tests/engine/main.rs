@@ -5,6 +5,7 @@ mod copies;
 mod generator;
 mod harness;
 mod operations;
+mod outlined;
 mod random_programs;
 mod rows;
 mod sweeps;

@@ -1,7 +1,7 @@
 //! The generator's loops over arrays, and its routines.
 
 use lanes_compiler::ir::{Array, ArrayId, Callee, Cell, Invoke, Op, Order, Space, Type, Value};
-use lanes_routines::{Method, Precision, Product, Routine};
+use lanes_routines::{Field, Method, Precision, Product, Routine};
 
 use crate::generator::{Generator, TYPES};
 
@@ -133,7 +133,7 @@ impl Generator<'_> {
             sum.unwrap_or_else(|| self.builder.declare(Array { space: Space::Local, cell, len: rows * columns }));
         let method = Method::Product(Product { rows, depth, columns, transposed: [self.rng.bool(), self.rng.bool()] });
         self.builder.invoke(Invoke {
-            callee: Callee::Library(Routine { method, precision, batch: 1 }),
+            callee: Callee::Library(Routine { method, precision, field: Field::Real, batch: 1 }),
             operands,
             results: vec![result],
         });

@@ -115,7 +115,7 @@ fn written_out(program: &Program, insts: &[Inst]) -> f64 {
                     f64::INFINITY
                 }
                 Callee::Library(routine) => routine.method.work() * routine.batch as f64,
-                Callee::Plugin { .. } => 1.0,
+                _ => 1.0,
             },
             Inst::Fill { array, .. } | Inst::Copy { to: array, .. } => {
                 Some(program.array(*array).len).filter(|&len| len <= DISSOLVED).unwrap_or(1) as f64

@@ -59,7 +59,7 @@ impl<'a> Prices<'a> {
     fn total(&self, insts: &'a [Inst], is_lone: bool) -> f64 {
         let access = |id| match self.program.array(id) {
             array if matches!(array.space, Space::Sum(_)) => ADD_TO_SUM,
-            array if !is_lone || matches!(array.space, Space::Shared(_) | Space::Table(_)) => ACCESS,
+            array if !is_lone || array.space.is_shared() => ACCESS,
             array if array.space == Space::Local => LONE_ACCESS[0],
             array => (array.bytes() as f64).clamp(ACCESS, LONE_ACCESS[1]),
         };

@@ -44,7 +44,7 @@ impl Watched {
                 Inst::Apply { op, .. } => op.cost() as f64,
                 Inst::Invoke(invoke) => match invoke.callee {
                     Callee::Library(routine) => routine.method.work() * routine.batch as f64,
-                    Callee::Plugin { .. } => 1.0,
+                    _ => 1.0,
                 },
                 Inst::Loop(repeat) => match inside * prices.trips.most(repeat) {
                     most if most < f64::from(FUEL / 64) => most,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use lanes_routines::{Extent, Method};
+use lanes_routines::{Field, Method, Precision, Routine};
 
 use super::programs::Case;
 use super::{host, random, teams};
@@ -42,10 +42,11 @@ fn shape(method: Method) -> [usize; 2] {
 }
 
 fn case(method: Method, team: usize) -> Case {
-    let ([rows, columns], [_, made]) = (shape(method), method.extents());
+    let ([rows, columns], [_, made]) =
+        (shape(method), Routine { method, precision: Precision::Double, field: Field::Real, batch: 1 }.extents());
     let [mut outputs, mut locals, mut names, mut copies] = <[String; 4]>::default();
     for (number, extent) in made.iter().enumerate() {
-        let (Extent::Reals(len) | Extent::Integers(len)) = *extent;
+        let len = extent.cells();
         let cell = if number + 1 == made.len() { "i32" } else { "f64" };
         writeln!(outputs, "output{number}: {cell}[{len}]").unwrap();
         writeln!(locals, "local{number}: {cell}[{len}]").unwrap();

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use lanes_compiler::grid::RowMap;
 use lanes_compiler::ir::{Array, Cell, Program, Space};
-use lanes_routines::{Extent, Method, Transform, Triangular};
+use lanes_routines::{Extent, Field, Method, Precision, Routine, Transform, Triangular};
 
 use super::map::check_by;
 use super::programs::Case;
@@ -148,26 +148,38 @@ fn routines(team: usize) -> Case {
         Method::Tridiagonal { size, columns: 5 },
         Method::Qr { rows, columns },
         Method::FormQ { rows, columns, reflectors: 3 },
-        Method::ApplyQ { rows, columns: [columns, 2], reflectors: 3, transposed: true },
-        Method::Fourier(Transform::Forward, 24),
-        Method::Fourier(Transform::Inverse, 35),
-        Method::Fourier(Transform::FromReal, 32),
-        Method::Fourier(Transform::ToReal, 18),
+        Method::ApplyQ { rows, columns: [columns, 2], reflectors: 3, transposed: true, conjugated: false },
+        Method::Fourier(Transform::Forward, [24, 1]),
+        Method::Fourier(Transform::Inverse, [35, 1]),
+        Method::Fourier(Transform::FromReal, [32, 1]),
+        Method::Fourier(Transform::ToReal, [18, 1]),
     ];
     methods.extend((0..8).map(|flags: usize| {
         let [left, lower, transposed] = [1, 2, 4].map(|bit| flags & bit != 0);
         let others = [1, 3, 9][flags % 3];
         let [rows, columns] = if left { [SIDE, others] } else { [others, SIDE] };
-        Method::Triangular(Triangular { rows, columns, left, lower, transposed, unit_diagonal: flags == 5 })
+        Method::Triangular(Triangular {
+            rows,
+            columns,
+            left,
+            lower,
+            transposed,
+            conjugated: false,
+            unit_diagonal: flags == 5,
+        })
     }));
     let [mut inputs, mut outputs, mut locals, mut body] = <[String; 4]>::default();
     let (mut operands, mut results) = (0.., 0..);
     for method in methods {
         let shape = |extent: &Extent| match *extent {
             Extent::Reals(len) => format!("f64[{}]", 2 * len),
-            Extent::Integers(len) => format!("i32[{}]", 2 * len),
+            _ => format!("i32[{}]", 2 * extent.cells()),
         };
-        let ([given, made], mut names, mut copies) = (method.extents(), <[String; 2]>::default(), String::new());
+        let ([given, made], mut names, mut copies) = (
+            Routine { method, precision: Precision::Double, field: Field::Real, batch: 1 }.extents(),
+            <[String; 2]>::default(),
+            String::new(),
+        );
         for (extent, number) in given.iter().zip(&mut operands) {
             writeln!(inputs, "input{number}: {}", shape(extent)).unwrap();
             write!(names[0], "input{number} ").unwrap();

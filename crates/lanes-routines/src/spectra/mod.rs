@@ -1,59 +1,84 @@
-//! Eigenvalues of symmetric matrices, and singular values. Each function says whether it converged.
+//! Eigenvalues and singular values. Each function says whether it converged.
 //!
 //! faer's divide and conquer is the fast way to the vectors of a large matrix, but it gives up on some graded matrices
 //! and gets some repeated values wrong. So its answer is checked, and a QR iteration takes over if it fails.
 
 mod eigen;
+mod general;
 mod singular;
 mod tridiagonal;
 
 pub use eigen::eigen;
+pub use general::{LARGEST_GENERAL, general_eigen};
 pub use singular::singular;
 
-use faer::linalg::matmul::matmul;
-use faer::{Accum, ColMut, ColRef, MatMut, MatRef, Par};
-use rustfft::num_traits::Float;
+use bytemuck::cast_slice;
+use faer::linalg::matmul::matmul_with_conj;
+use faer::{Accum, ColMut, ColRef, Conj, MatMut, MatRef, Par};
+use rustfft::num_traits::{Float, One, Zero};
 
-use crate::dense::Real;
+use crate::dense::{Entry, norm};
+use crate::entry::real;
 use crate::memory::{self, Result};
 
 /// From this side on, faer divides and conquers.
 const DIVIDED: usize = 128;
 
-/// Divides a matrix by a power of two near its largest entry, so that no square overflows, and gives that power. `None`
-/// if an entry is not finite, on which an iteration would run to its limit.
-fn normalize<T: Real>(a: MatMut<'_, T>) -> Option<T> {
-    let largest = a.as_ref().is_all_finite().then(|| a.norm_max())?;
-    let scale =
-        if Float::is_normal(largest) { Float::exp2(Float::floor(Float::log2(largest)) - T::one()) } else { T::one() };
-    let scale = Float::max(scale, T::min_positive_value());
-    a.col_iter_mut().flat_map(ColMut::iter_mut).for_each(|entry| *entry /= scale);
-    Some(scale)
+/// The largest real or imaginary part, in magnitude. `None` if one is not finite.
+fn largest_part<T: Entry>(entries: &[T]) -> Option<T::Part> {
+    let (mut largest, mut are_finite) = (T::Part::zero(), true);
+    for part in cast_slice::<T, T::Part>(entries).iter().map(|part| part.magnitude()) {
+        largest = if part > largest { part } else { largest };
+        are_finite &= part < T::Part::infinity();
+    }
+    are_finite.then_some(largest)
+}
+
+/// Divides a matrix by a power of two near its largest entry, so that no square overflows, and gives what scales its
+/// values back. `None` if an entry is not finite, on which an iteration would run to its limit.
+fn normalize<T: Entry>(a: MatMut<'_, T>) -> Option<impl Fn(&mut [T::Part]) + use<T>> {
+    let of_column = |column: ColRef<'_, T>| largest_part(column.try_as_col_major().expect("it is dense").as_slice());
+    let largest =
+        a.as_ref().col_iter().try_fold(T::Part::zero(), |largest, column| Some(largest.max(of_column(column)?)))?;
+    let one = T::Part::one();
+    let scale = if Float::is_normal(largest) { Float::exp2(Float::floor(Float::log2(largest)) - one) } else { one };
+    let scale = Float::max(scale, T::Part::min_positive_value());
+    // faer's reflections must invert no complex number of modulus just over 1 (see `substitution`), so the norm is
+    // kept below a half.
+    let headroom = if T::IS_REAL { 1 } else { 16 * (a.nrows() * a.ncols()).isqrt().next_power_of_two() };
+    let headroom = real::<T::Part>(headroom as f64);
+    let [first, second] = [scale, headroom].map(Float::recip);
+    for column in a.col_iter_mut() {
+        let entries = column.try_as_col_major_mut().expect("it is dense").as_slice_mut();
+        entries.iter_mut().for_each(|entry| *entry = entry.times(first).times(second));
+    }
+    Some(move |values: &mut [T::Part]| values.iter_mut().for_each(|value| *value = *value * headroom * scale))
 }
 
 /// Whether `a v = u diag(values)` and both have orthonormal columns, as far as one vector can tell. This is Freivalds'
 /// check, which takes quadratic time.
-fn is_decomposition<T: Real>(a: MatRef<'_, T>, values: &[T], [u, v]: [MatRef<'_, T>; 2]) -> Result<bool> {
-    let times = |matrix: MatRef<'_, T>, x: &[T]| {
+fn is_decomposition<T: Entry>(a: MatRef<'_, T>, values: &[T::Part], [u, v]: [MatRef<'_, T>; 2]) -> Result<bool> {
+    let times = |matrix: MatRef<'_, T>, conj: Conj, x: &[T]| {
         let mut y = memory::zeros(matrix.nrows())?;
-        matmul(ColMut::from_slice_mut(&mut y), Accum::Replace, matrix, ColRef::from_slice(x), T::one(), Par::Seq);
+        let (target, x) = (ColMut::from_slice_mut(&mut y), ColRef::from_slice(x));
+        matmul_with_conj(target, Accum::Replace, matrix, conj, x, Conj::No, T::one(), Par::Seq);
         Ok(y)
     };
     // Entries between 1 and 2 in magnitude, with no pattern that a matrix is likely to share.
     let entry = |k: usize| {
         let number = (k * k) as f64 * std::f64::consts::SQRT_2 % 2.0 - 1.0;
-        T::from_f64(number + number.signum()).expect("it is a small number")
+        T::of(real(number + number.signum()))
     };
     let (size, u) = (values.len(), u.get(.., ..values.len()));
     let x = memory::collect((0..size).map(entry))?;
-    let (ux, vx) = (times(u, &x)?, times(v, &x)?);
-    let stretched = memory::collect(x.iter().zip(values).map(|(&x, &value)| x * value))?;
+    let (ux, vx) = (times(u, Conj::No, &x)?, times(v, Conj::No, &x)?);
+    let stretched = memory::collect(x.iter().zip(values).map(|(&x, &value)| x.times(value)))?;
     // Sound results miss by about a third of this at most, on matrices of 128 to 1,000 rows.
-    let tolerance = (32.0 + 4.0 * (size as f64).sqrt()) * T::epsilon().into() * ColRef::from_slice(&x).norm_l2().into();
-    let agree = |a: &[T], b: &[T], unit: T| {
-        a.iter().zip(b).map(|(&a, &b)| (a - b).into().powi(2)).sum::<f64>().sqrt() <= tolerance * unit.into()
+    let tolerance = (32.0 + 4.0 * (size as f64).sqrt()) * T::Part::epsilon().into() * norm(&x).into();
+    let agree = |a: &[T], b: &[T], unit: T::Part| {
+        a.iter().zip(b).map(|(&a, &b)| (a - b).squared().into()).sum::<f64>().sqrt() <= tolerance * unit.into()
     };
-    Ok(agree(&times(u.transpose(), &ux)?, &x, T::one())
-        && agree(&times(v.transpose(), &vx)?, &x, T::one())
-        && agree(&times(a, &vx)?, &times(u, &stretched)?, ColRef::from_slice(values).norm_max()))
+    Ok(agree(&times(u.transpose(), Conj::Yes, &ux)?, &x, T::Part::one())
+        && agree(&times(v.transpose(), Conj::Yes, &vx)?, &x, T::Part::one())
+        && agree(&times(a, Conj::No, &vx)?, &times(u, Conj::No, &stretched)?, ColRef::from_slice(values).norm_max()))
 }

@@ -6,11 +6,12 @@
 use rustfft::num_traits::Float;
 
 use crate::dense::{Real, vectorized};
+use crate::entry::{is_safe_square, length};
 
 const STEPS_PER_VALUE: usize = 30;
 
 /// Leaves the eigenvalues, ascending, in `main`, and turns the columns of `vectors` alike, if it has any. Link `k` of
-/// `beside` joins entries `k` and `k + 1`. The largest entry must be near 1. Says whether it converged.
+/// `beside` joins entries `k` and `k + 1`. The largest entry must not be far from 1. Says whether it converged.
 pub fn diagonalize<T: Real>(main: &mut [T], beside: &mut [T], vectors: &mut [T]) -> bool {
     let mut band = Band { rows: vectors.len() / main.len(), main, beside, vectors };
     let converged = vectorized(
@@ -73,8 +74,8 @@ impl<T: Real> Band<'_, T> {
         let (mut sin, mut cos, mut lift) = (T::one(), T::one(), T::zero());
         for k in (near..far).rev() {
             let (bulge, kept) = (sin * beside[k], cos * beside[k]);
-            let link = length(lead, bulge);
-            (cos, sin) = if link == T::zero() { (T::one(), T::zero()) } else { (lead / link, bulge / link) };
+            let link;
+            (link, cos, sin) = rotation(lead, bulge);
             if k + 1 < far {
                 beside[k + 1] = link;
             }
@@ -114,10 +115,15 @@ impl<T: Real> Band<'_, T> {
     }
 }
 
-/// The slow `hypot` is only needed where a square overflows, or may have underflowed and mattered.
+/// The length of a vector, and the cosine and sine of its angle.
 #[inline(always)]
-fn length<T: Real>(x: T, y: T) -> T {
+fn rotation<T: Real>(x: T, y: T) -> (T, T, T) {
     let square = x * x + y * y;
-    let is_safe = square > T::min_positive_value() / T::epsilon() && square < T::infinity();
-    if is_safe { Float::sqrt(square) } else { Float::hypot(x, y) }
+    if is_safe_square(square) {
+        // A step is one chain of these, so the division does not wait for the root.
+        let (root, inverse) = (Float::sqrt(square), Float::recip(square));
+        return (root, x * inverse * root, y * inverse * root);
+    }
+    let root = Float::hypot(x, y);
+    if root == T::zero() { (root, T::one(), T::zero()) } else { (root, x / root, y / root) }
 }

@@ -36,7 +36,7 @@ _FUSION = 1.1
 # With each doubling of a batch, its slowest element takes so many more steps than the usual one, as a share of those.
 _SLOWER = 0.1
 # The nanoseconds that a loop of unknown length counts for besides: XLA compiles it slowly, and cannot be stopped in it.
-# A lone element is exempt, since it has no second thread to make up for the engine's slower scalar code.
+# A lone element is exempt, since a loop of scalars is no faster in the engine, and has no second thread there.
 _OWN_LOOP = 5000
 # In a refilled batch, the share of the slots that is busy, the nanoseconds to fill a slot and to empty it, and those
 # to queue the elements.
@@ -78,7 +78,8 @@ class OnCpu(Costs):
 
     def engine(self, program: Program) -> float:
         """XLA would fuse the operands and results with their neighbours, so the engine passes over them once more."""
-        return program.mode.nanoseconds + self._traffic
+        threads = min(model().threads, self.size) if program.mode.way == "along" and self._is_in_lanes else 1
+        return threads * program.mode.nanoseconds + self._traffic
 
     def is_below_floor(self) -> bool:
         floor = model().least_call + 2 * self._traffic
@@ -187,6 +188,14 @@ class OnCpu(Costs):
         calls = [task for task in self._tasks if jaxprs.is_callback(task.eqn)]
         usual = (t for t in calls if t.times == t.times_in_all_arms or t.eqn in self._form.calls_on_batches)
         return CALLBACK * sum(task.times for task in usual)
+
+    @functools.cached_property
+    def _is_in_lanes(self) -> bool:
+        """Whether `jax.vmap` is one loop with the elements in vector lanes, and wastes no step.
+
+        Their chains of operations then overlap. Along must beat that on one thread, as no other may be free.
+        """
+        return bool(self._looped) and not self._form.has_own_loop and self._is_one_function(self.size, self._looped)
 
     @functools.cached_property
     def _surcharge(self) -> float:

@@ -68,7 +68,10 @@ def of_all(tasks: Sequence[work.Task], jaxpr: Any) -> list[tuple[work.Task, Kern
 def calls_a_library(eqn: Any) -> bool:
     if jaxprs.is_a(eqn, Kind.SCATTERS):
         return jaxprs.count(_shape(eqn.invars[1])[:-1]) > 1
-    return jaxprs.is_a(eqn, Kind.LAPACK | Kind.NEEDS_XLA | Kind.PLUGIN) or eqn.primitive in (lax.sort_p, lax.fft_p)
+    return jaxprs.is_a(eqn, Kind.LAPACK | Kind.SPARSE | Kind.NEEDS_XLA | Kind.PLUGIN) or eqn.primitive in (
+        lax.sort_p,
+        lax.fft_p,
+    )
 
 
 def _of(task: work.Task) -> Kernel:
@@ -79,6 +82,8 @@ def _of(task: work.Task) -> Kernel:
         return _product(task)
     if eqn.primitive is lax.conv_general_dilated_p:
         return _convolution(task)
+    if Kind.SPARSE in kind:
+        return _sparse_product(task)
     if Kind.LAPACK in kind and eqn.invars:
         return _factorisation(task)
     if kind & (Kind.SWEEPS | Kind.SCATTERS) and not kind & Kind.DRAWS and eqn.invars:
@@ -99,7 +104,9 @@ def _of(task: work.Task) -> Kernel:
     elif kind & Kind.DIVIDES:
         term = "division"
     else:
-        width *= max(1, len(eqn.invars) - 1)
+        # What is left over from the vectors is scalar code, in which a double costs no more than a single.
+        count, parts = max(1, len(eqn.invars) - 1), max(1, width / 2)
+        return Kernel(entries, ((term, count * width * entries),), (("operation_start", count * parts),))
     return Kernel(entries, ((term, width * entries),), ((f"{term}_start", width),))
 
 
@@ -229,6 +236,16 @@ def _product(task: work.Task) -> Kernel:
     own = width * (sum(sizes) - shared)
     in_library = ("matrix", matrices), ("thin_product_entry" if is_thin and shared else "blocked_entry", own)
     return Kernel(max(made, products / 16, sum(sizes) - shared), each, once, _bytes(task), in_library=in_library)
+
+
+def _sparse_product(task: work.Task) -> Kernel:
+    """A list of coordinates becomes a gather and a scatter. Unbatched compressed rows go to a library."""
+    eqn = task.eqn
+    stored, is_compressed = jaxprs.size(eqn.invars[0].aval), len(eqn.invars) > 3
+    entries = stored * max(1, jaxprs.count(_shape(eqn.invars[-1])[1:]))
+    scattered = ("sparse_entry", stored), ("scattered_entry", entries)
+    each, batched = ((("compressed_entry", entries),), scattered) if is_compressed else (scattered, ())
+    return Kernel(entries, each, (("library_call", 1),), _bytes(task), "one", batched)
 
 
 def _convolution(task: work.Task) -> Kernel:

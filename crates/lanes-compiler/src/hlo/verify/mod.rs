@@ -127,7 +127,8 @@ impl Verifier<'_> {
             },
         };
         let holds_regions = kind.is_control()
-            || matches!(kind, Kind::Call | Kind::Reduce(_) | Kind::ReduceWindow(_) | Kind::Scatter(_) | Kind::Sort(_));
+            || matches!(kind, Kind::Call | Kind::Reduce(_) | Kind::ReduceWindow(_) | Kind::Scatter(_) | Kind::Sort(_))
+            || matches!(kind, Kind::SelectAndScatter(_));
         require(holds_regions || op.regions.is_empty(), "it has a region")?;
         Ok(kind)
     }
@@ -152,7 +153,9 @@ fn structural(name: &str, site: &Site) -> Result<Kind> {
         "sort" => indexing::sort(site),
         "reduce" => products::reduce(site),
         "reduce_window" => products::reduce_window(site),
+        "select_and_scatter" => products::select_and_scatter(site),
         "dot_general" => products::dot(site),
+        "cpu_csr_sparse_dense_ffi" => products::sparse_product(site),
         "convolution" => products::convolution(site),
         "fft" => products::fourier(site),
         "triangular_solve" => products::triangular_solve(site),

@@ -37,6 +37,19 @@ pub fn reduce_window(site: &Site) -> Result<Kind> {
     Ok(Kind::ReduceWindow(slides))
 }
 
+pub fn select_and_scatter(site: &Site) -> Result<Kind> {
+    let ([operand, source, initial], result) = site.simple()?;
+    require(operand == result && source.dtype == result.dtype && are_scalars(&[initial], [result.dtype]), "its types")?;
+    let fits = matches!(&site.regions[..], [keeps, combiner]
+        if are_scalars(&keeps.params, [result.dtype; 2]) && keeps.returns_truth()
+            && combiner.params == keeps.params && are_scalars(&combiner.returns, [result.dtype]));
+    require(fits, "its regions' types")?;
+    let window = site.steps_for("window_dimensions", operand.rank())?;
+    let (slides, shape) = slides(site, ["base_dilations", "window_dilations"], &operand.shape, &window)?;
+    require(slides.iter().all(|slide| slide.dilation == 1 && slide.window_dilation == 1), "it has dilations")?;
+    require_shape(source, shape).map(|()| Kind::SelectAndScatter(slides))
+}
+
 /// How a window slides over a shape, and the shape of its positions.
 fn slides(site: &Site, dilations: [&str; 2], shape: &[usize], window: &[usize]) -> Result<(Vec<Slide>, Vec<usize>)> {
     let rank = shape.len();
@@ -72,6 +85,19 @@ pub fn dot(site: &Site) -> Result<Kind> {
     Ok(Kind::Dot(Dot { axes, contracted: sizes(0, &contracted) }))
 }
 
+pub fn sparse_product(site: &Site) -> Result<Kind> {
+    let ([values, starts, places, dense], result) = site.simple()?;
+    let are_indices = matches!(starts.dtype, DType::I32 | DType::I64) && starts.dtype == places.dtype;
+    if !are_indices || values.dtype != result.dtype || dense.dtype != result.dtype {
+        return Err(Error::unsupported("the engine does not have it for these types"));
+    }
+    let (Some((&rows, columns)), Some((_, others))) = (result.shape.split_first(), dense.shape.split_first()) else {
+        return Err(Error::Invalid("its dense factor is a scalar".into()));
+    };
+    require(columns == others && values.rank() == 1 && values.shape == places.shape, "its shapes do not agree")?;
+    require_shape(starts, [rows + 1]).map(|()| Kind::SparseProduct)
+}
+
 pub fn convolution(site: &Site) -> Result<Kind> {
     let ([x, weights], result) = site.simple()?;
     let layout = |ty: &TensorType, name: &str, [first, second]: [&str; 2]| {
@@ -84,17 +110,18 @@ pub fn convolution(site: &Site) -> Result<Kind> {
     let (input, input_shape) = layout(x, "input", ["batch", "feature"])?;
     let (kernel, kernel_shape) = layout(weights, "kernel", ["output_feature", "input_feature"])?;
     let (output, output_shape) = layout(result, "output", ["batch", "feature"])?;
-    if site.size("batch_group_count")? != 1 || site.ints("window_reversal")?.iter().any(|&flag| flag != 0) {
-        return Err(Error::unsupported("batch groups and reversed windows are not supported"));
+    if site.ints("window_reversal")?.iter().any(|&flag| flag != 0) {
+        return Err(Error::unsupported("reversed windows are not supported"));
     }
-    let feature_groups = site.size("feature_group_count")?;
+    let (feature_groups, batch_groups) = (site.size("feature_group_count")?, site.size("batch_group_count")?);
     let (slides, space) = slides(site, ["lhs_dilation", "rhs_dilation"], &input_shape[2..], &kernel_shape[2..])?;
-    let fits = feature_groups > 0
-        && kernel_shape[0].is_multiple_of(feature_groups)
+    let fits = feature_groups.min(batch_groups) == 1
+        && kernel_shape[0].is_multiple_of(feature_groups * batch_groups)
+        && input_shape[0].is_multiple_of(batch_groups)
         && kernel_shape[1].checked_mul(feature_groups) == Some(input_shape[1])
-        && output_shape == [vec![input_shape[0], kernel_shape[0]], space].concat();
+        && output_shape == [vec![input_shape[0] / batch_groups, kernel_shape[0]], space].concat();
     require(fits, "its shapes do not agree")?;
-    Ok(Kind::Convolution(Convolution { input, kernel, output, slides, feature_groups }))
+    Ok(Kind::Convolution(Convolution { input, kernel, output, slides, feature_groups, batch_groups }))
 }
 
 pub fn fourier(site: &Site) -> Result<Kind> {

@@ -4,8 +4,8 @@
 use super::Arrays;
 use crate::error::{Error, Result};
 use crate::goal::Goal;
-use crate::hlo::{Graph, Kind};
-use crate::thresholds::{ACROSS, ALONG, DISSOLVING_ATTEMPTS, PACKS, TILES, Thresholds};
+use crate::hlo::{Graph, Id, Kind};
+use crate::thresholds::{ACROSS, ALONG, ALONG_IN_REGISTERS, DISSOLVING_ATTEMPTS, PACKS, TILES, Thresholds};
 use crate::{Way, limits};
 
 #[derive(Clone, Copy)]
@@ -23,6 +23,16 @@ pub fn budgets(graph: &Graph, goal: &Goal) -> Vec<Budget> {
         Way::Packs => PACKS,
     };
     vec![Budget { thresholds, instructions: limits::INSTRUCTIONS }]
+}
+
+/// Another way to lower for along on a CPU, if the function is short and has arrays that only this dissolves.
+pub fn in_registers(graph: &Graph, goal: &Goal) -> Option<Vec<Budget>> {
+    let ((thresholds, most, _), mut operations) = (ALONG_IN_REGISTERS, 0);
+    graph.main.walk(&mut |_| operations += 1);
+    let dissolves = |&id: &Id| (ALONG.dissolved + 1..=thresholds.dissolved).contains(&graph.types[id].len());
+    let suits = goal.way == Way::Along && !goal.is_for_gpu && operations <= most;
+    (suits && graph.main.any(|op| op.results.iter().any(dissolves)))
+        .then(|| vec![Budget { thresholds, instructions: limits::INSTRUCTIONS }])
 }
 
 fn for_thread(graph: &Graph) -> Vec<Budget> {

@@ -203,7 +203,7 @@ impl Arrays {
     pub fn write_all(&mut self, array: ArrayId, tensor: &Tensor) -> Result<()> {
         let is_large = tensor.len() > self.thresholds.tiny;
         match (&tensor.node.form, tensor.node.stored.get()) {
-            (Form::Splat(value), _) if is_large && value.parts().len() == 1 => {
+            (Form::Splat(value), _) if is_large && value.parts().iter().all(|&part| part == value.parts()[0]) => {
                 let cell = value.to_cells(&mut self.builder)[0];
                 self.builder.fill(array, cell);
             }

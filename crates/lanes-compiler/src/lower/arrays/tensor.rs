@@ -28,6 +28,8 @@ pub struct Node {
     pub cost: usize,
     /// Whether a read at any position needs nothing but read-only memory.
     pub is_direct: bool,
+    /// Whether it is a pad or a concatenation, whose entries are only cheap in a loop that is cut at its edges.
+    pub has_edges: Cell<bool>,
     /// How many values or writes have been chosen among so far, to spare storing the array.
     pub choices: Cell<usize>,
     /// The latest read, and the stretch of code that it is in.
@@ -42,6 +44,7 @@ impl Node {
             stored: Cell::new(None),
             cost,
             is_direct,
+            has_edges: Cell::new(false),
             choices: Cell::new(0),
             last: RefCell::new(None),
         })

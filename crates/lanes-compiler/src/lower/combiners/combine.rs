@@ -41,14 +41,6 @@ impl Lowerer<'_> {
         Ok(Reduction { operands, initial, body, widening: wide.map(|wide| (own, wide)) })
     }
 
-    /// The order in which the entries of one result may be combined.
-    pub fn combining_order(&self, reduction: &Reduction) -> Order {
-        let mut names = ["add", "multiply", "minimum", "maximum", "and", "or", "xor"].into_iter();
-        names
-            .find(|name| reduction.body.is_just(name))
-            .map_or(Order::Ascending, |name| order_of(name, reduction.initial[0].dtype()))
-    }
-
     /// The order of steps that each apply a combiner or a comparator. One that holds arrays would share them.
     pub fn order_around(&self, region: &Region) -> Order {
         let holds_arrays = region.any(|op| op.results.iter().any(|&id| self.graph.types[id].len() > 1));
@@ -89,6 +81,12 @@ impl Lowerer<'_> {
             None => running.to_vec(),
         }
     }
+}
+
+/// The order in which a combiner may take entries.
+pub fn order_by(combiner: &Region, dtype: DType) -> Order {
+    let mut names = ["add", "multiply", "minimum", "maximum", "and", "or", "xor"].into_iter();
+    names.find(|name| combiner.is_just(name)).map_or(Order::Ascending, |name| order_of(name, dtype))
 }
 
 /// The order in which the elementwise operation with this name may combine entries.

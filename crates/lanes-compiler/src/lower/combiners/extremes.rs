@@ -1,4 +1,4 @@
-//! `argmin` and `argmax` of long lines, in two passes that can both run in vectors: one for the extreme, and one for the
+//! `argmin` and `argmax`. A long line takes two passes that can both run in vectors: one for the extreme, and one for the
 //! least index that has it.
 
 use super::combine::{Reduction, order_of};
@@ -68,6 +68,22 @@ impl Lowerer<'_> {
             index_if_best(this, value, index)
         })?;
         Ok(vec![best, index])
+    }
+
+    /// One step of a search in the order of the indices, which start at 0. There a tie always goes to the best so far.
+    pub fn keep_first_extreme(
+        &mut self,
+        extreme: &str,
+        reduction: &Reduction,
+        best: Scalars,
+        position: &Index,
+    ) -> Result<Scalars> {
+        let (entries, builder) = (self.arrays.read_each(reduction.operands, position)?, &mut self.arrays.builder);
+        let no_worse = if extreme == "maximum" { Direction::Ge } else { Direction::Le };
+        let holds = compare(builder, no_worse, false, best[0], entries[0])?.value();
+        let is_nan = compare(builder, Direction::Ne, false, best[0], best[0])?.value();
+        let stays = builder.apply(Op::Or, &[holds, is_nan]);
+        Ok(best.into_iter().zip(entries).map(|(best, entry)| select(builder, stays, best, entry)).collect())
     }
 
     /// Whether two passes suit these operands.

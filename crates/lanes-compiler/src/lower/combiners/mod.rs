@@ -2,6 +2,8 @@
 
 mod combine;
 mod extremes;
+mod keys;
+mod pooling;
 mod ranking;
 mod reductions;
 mod sort;

@@ -1,6 +1,6 @@
 //! `reduce` and `reduce_window`.
 
-use super::combine::Reduction;
+use super::combine::{Reduction, order_by};
 use super::extremes::extreme_sought;
 use crate::error::Result;
 use crate::hlo::{Region, Slide, TensorType};
@@ -12,19 +12,21 @@ use crate::thresholds::LONG_SEARCH;
 use crate::{Way, limits};
 
 impl Lowerer<'_> {
+    /// `are_counted` says that the second operand is an `iota` along the one dimension that is reduced.
     pub fn reduce(
         &mut self,
         types: &[&TensorType],
         reduced: &[usize],
         args: &[Tensor],
         body: &Region,
+        are_counted: bool,
     ) -> Result<Vec<Tensor>> {
         let shape = &args[0].ty.shape;
         let extents: Vec<_> = reduced.iter().map(|&d| shape[d]).collect();
         let count = extents.iter().product();
         let reduction = &self.reduction(args, body, count)?;
         let unrolled = self.arrays.unrolled_inside(count, self.arrays.thresholds.dissolved);
-        let walk = &Walk { unrolled, order: self.combining_order(reduction) };
+        let walk = &Walk { unrolled, order: order_by(body, reduction.initial[0].dtype()) };
         // Where only trailing dimensions are reduced, any shape of theirs gives the same positions.
         let is_trailing = reduced.first().is_some_and(|first| first + reduced.len() == shape.len());
         let lines = match self.arrays.natural_shape(reduction.operands) {
@@ -32,7 +34,11 @@ impl Lowerer<'_> {
             natural => (is_trailing && natural.len() == 1).then(|| vec![count]),
         };
         let is_long = self.arrays.thresholds.way == Way::Along && count >= LONG_SEARCH && is_trailing;
-        let extreme = (is_long && Self::can_find_extreme(reduction.operands)).then(|| extreme_sought(body)).flatten();
+        let sought = Self::can_find_extreme(reduction.operands).then(|| extreme_sought(body)).flatten();
+        let starts_at_zero = |_: &&str| self.arrays.builder.bits_of(reduction.initial[1].value()) == Some(0);
+        let fits = |_: &&str| (count as u128) < 1 << (reduction.initial[1].dtype().bits() - 1);
+        let (extreme, first) =
+            (sought.filter(|_| is_long), sought.filter(|_| are_counted).filter(starts_at_zero).filter(fits));
         self.arrays.prepare_to_reread(&reduction.operands[..usize::from(extreme.is_some())])?;
         self.tabulate(types, count, self.order_around(body), &mut |this, kept| {
             let position = |within: &[Index]| {
@@ -47,8 +53,9 @@ impl Lowerer<'_> {
             if let Some(extreme) = extreme {
                 return this.find_extreme(extreme, reduction, within, &position);
             }
-            let step = &mut |this: &mut Self, within: &[Index], state: Scalars| {
-                this.combine(reduction, &state, &position(within))
+            let step = &mut |this: &mut Self, within: &[Index], state: Scalars| match first {
+                Some(extreme) => this.keep_first_extreme(extreme, reduction, state, &position(within)),
+                None => this.combine(reduction, &state, &position(within)),
             };
             let state = this.fold(within, walk, reduction.initial.clone(), step)?;
             Ok(this.rounded(reduction, &state))

@@ -1,6 +1,7 @@
-//! Stable sorts whose steps are the same for every element: a network for short lines, a merge for long ones, and
-//! one pass of insertions where only the first few entries of a long line are wanted.
+//! Stable sorts whose steps are the same for every element: a network for short lines, a merge for long ones that
+//! [no routine](super::keys) takes, and one pass of insertions where only the first few entries of a line are wanted.
 
+use crate::Way;
 use crate::error::Result;
 use crate::hlo::{Region, Slide, TensorType};
 use crate::ir::{ArrayId, Op, Order, Type, Value};
@@ -48,6 +49,14 @@ impl Lowerer<'_> {
         }
         if wanted <= LONGEST_NETWORK && !by_network {
             return self.sort_prefix(types, dimension, wanted, operands, less);
+        }
+        let has_routine = self.arrays.thresholds.way != Way::Across && !self.arrays.thresholds.is_for_team;
+        if has_routine
+            && !by_network
+            && len < 1 << 30
+            && let Some(key) = self.sort_key(operands, less)?
+        {
+            return self.sort_by_key(dimension, operands, &key);
         }
         let dissolve = len <= self.arrays.thresholds.dissolved && by_network;
         self.arrays.prepare_to_reread(operands)?;

@@ -1,17 +1,25 @@
 //! Operations that replace some entries of an array, at a price that does not grow with the array.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::slice::from_ref;
 
+use lanes_routines::Method;
+
+use super::combine::order_by;
+use crate::Way;
 use crate::error::Result;
 use crate::hlo::{self, Axis, Indexing, Region, TensorType};
-use crate::ir::{ArrayId, Order, Value};
+use crate::ir::{ArrayId, Op, Order, Type, Value};
 use crate::lower::Lowerer;
+use crate::lower::arrays::Arrays;
 use crate::lower::arrays::index::Index;
 use crate::lower::arrays::iterate::{INDEPENDENT, Walk, Walker};
 use crate::lower::arrays::tensor::{Contents, Form, Tensor, Write, weight};
-use crate::scalar::Scalar;
+use crate::scalar::{DType, Scalar};
+use crate::thresholds::Thresholds;
 use crate::thresholds::lazy::HUGE;
+use crate::thresholds::scatters::{SEGMENTED, STREAMS};
 use crate::thresholds::writes::PENDING;
 
 /// For a position among the updates: whether it is written, and where.
@@ -19,9 +27,10 @@ type Destination<'a, L> = dyn Fn(&mut L, &Index) -> Result<(Value, Index)> + 'a;
 
 /// What is known of where updates go.
 #[derive(Clone, Copy)]
-struct Positions {
+struct Positions<'a> {
     are_static: bool,
-    are_distinct: bool,
+    /// The dimensions of the updates along which two may go to one place. The others span a window.
+    repeating: &'a [usize],
 }
 
 impl Lowerer<'_> {
@@ -35,7 +44,7 @@ impl Lowerer<'_> {
         let place = |this: &mut Self, at: &Index| {
             Ok((this.arrays.builder.bool(true), this.arrays.embed(at, shapes, axes, &starts)))
         };
-        let positions = Positions { are_static: false, are_distinct: true };
+        let positions = Positions { are_static: false, repeating: &[] };
         Ok(self.update(&args[..1], &args[1..2], None, &place, positions)?.remove(0))
     }
 
@@ -50,8 +59,51 @@ impl Lowerer<'_> {
             Form::Values(values, _) => self.arrays.are_constant(values),
             _ => false,
         };
-        let is_one_window = indices.len() == indexing.starts.len() && indices.len() > 0;
-        self.update(operands, updates, combiner, &place, Positions { are_static, are_distinct: is_one_window })
+        let listed = indexing.index_axes.iter().filter_map(|axis| axis.along);
+        let repeating: &Vec<_> = &listed.filter(|&d| shapes[0][d] > 1).collect();
+        if let ([operand], [update], Some(combiner)) = (operands, updates, combiner)
+            && combiner.is_just("add")
+            && repeating.iter().map(|&d| shapes[0][d]).product::<usize>() == update.len()
+            && let Some(sums) = self.add_by_segments(operand, update, &place)?
+        {
+            return Ok(vec![sums]);
+        }
+        if self.arrays.thresholds.way == Way::Along && indices.len() >= STREAMS[0] {
+            self.arrays.prepare_to_reread(from_ref(indices))?;
+        }
+        self.update(operands, updates, combiner, &place, Positions { are_static, repeating })
+    }
+
+    /// Adds single terms to an array by a routine, if so many go to each place that they may come in runs.
+    fn add_by_segments(
+        &mut self,
+        operand: &Tensor,
+        terms: &Tensor,
+        place: &Destination<Self>,
+    ) -> Result<Option<Tensor>> {
+        let (Thresholds { way, is_for_team, .. }, len) = (self.arrays.thresholds, operand.len());
+        let repeats = (SEGMENTED[0].max(SEGMENTED[1].saturating_mul(len))..=HUGE).contains(&terms.len());
+        let routine = self.arrays.routine_for(terms.ty.dtype, Method::SegmentSums { terms: terms.len(), len }, 1);
+        let Some(routine) = routine.filter(|it| it.field.is_real() && repeats && way == Way::Along && !is_for_team)
+        else {
+            return Ok(None);
+        };
+        let ty = TensorType { dtype: DType::I32, shape: terms.ty.shape.clone() };
+        let places = self.tabulate(&[&ty], 1, INDEPENDENT, &mut |this, at| {
+            let ((when, position), builder) = (place(this, &Index::flatten(at, &ty.shape))?, &mut this.arrays.builder);
+            let [inside, past] = [position, Index::at(len)].map(|position| position.value_as(builder, Type::I32));
+            Ok(vec![Scalar::new(DType::I32, &[builder.select(when, inside, past)])])
+        })?;
+        let sums =
+            self.arrays.invoke(routine, &[&places[0], terms], &[&operand.ty])?.expect("the arrays are the routine's");
+        let (inputs, dtype) = ([self.arrays.settled(operand)?, sums[0].clone()], operand.ty.dtype);
+        let sides = inputs.clone();
+        // StableHLO's `add` drops a constant zero, and would leave -0 in a place that has no terms.
+        let total = move |this: &mut Arrays, position: &Index| {
+            let values = [this.read(&sides[0], position)?.value(), this.read(&sides[1], position)?.value()];
+            Ok(Scalar::new(dtype, &[this.builder.apply(Op::Add, &values)]))
+        };
+        self.arrays.derive_elementwise(&operand.ty, &inputs, || Op::Add.cost(), Rc::new(total)).map(Some)
     }
 
     fn update(
@@ -66,17 +118,16 @@ impl Lowerer<'_> {
         let stays_dissolved = len <= self.arrays.thresholds.tiny
             && count <= self.arrays.thresholds.tiny * self.arrays.thresholds.tiny / len
             || positions.are_static && len <= self.arrays.thresholds.dissolved;
-        let sees_earlier = combiner.is_some() && !positions.are_distinct;
+        let are_distinct = positions.repeating.is_empty();
+        let sees_earlier = combiner.is_some() && !are_distinct;
         if let ([operand], [update], true) =
-            (operands, updates, count > self.arrays.thresholds.dissolved && positions.are_distinct)
+            (operands, updates, count > self.arrays.thresholds.dissolved && are_distinct)
             && let Some(result) = self.update_run(operand, update, combiner, place)?
         {
             return Ok(vec![result]);
         }
         if count > self.arrays.thresholds.dissolved || sees_earlier && count > PENDING / 2 && !stays_dissolved {
-            let order = combiner.map_or(INDEPENDENT, |region| self.order_around(region));
-            let order = if positions.are_distinct { order } else { Order::Ascending };
-            return self.update_in_place(operands, updates, combiner, place, order);
+            return self.update_in_place(operands, updates, combiner, place, positions.repeating);
         }
         let (mut results, mut writes) = (operands.to_vec(), vec![Vec::new(); operands.len()]);
         for at in (0..count).map(Index::at) {
@@ -136,7 +187,7 @@ impl Lowerer<'_> {
         updates: &[Tensor],
         combiner: Option<&Region>,
         place: &Destination<Self>,
-        order: Order,
+        repeating: &[usize],
     ) -> Result<Vec<Tensor>> {
         // An update computed from the operand, and read after the claim, would keep the operand's whole twin alive.
         for update in updates {
@@ -145,12 +196,18 @@ impl Lowerer<'_> {
             }
         }
         let arrays = operands.iter().map(|operand| self.arrays.claim(operand)).collect::<Result<Vec<_>>>()?;
-        let shape = &updates[0].ty.shape;
-        self.for_each(
-            shape,
-            &Walk { unrolled: self.arrays.unrolled_over(&updates[0]), order },
-            &mut |this, coordinates| {
-                let at = Index::flatten(coordinates, shape);
+        let (shape, unrolled) = (&updates[0].ty.shape, self.arrays.unrolled_over(&updates[0]));
+        let [outer, window] = [true, false].map(|is_outer| -> Vec<_> {
+            shape
+                .iter()
+                .enumerate()
+                .map(|(d, &size)| if repeating.contains(&d) == is_outer { size } else { 1 })
+                .collect()
+        });
+        let walk = &Walk { unrolled, order: combiner.map_or(INDEPENDENT, |region| self.order_around(region)) };
+        let update_window = &mut |this: &mut Self, corner: &Index| {
+            this.for_each(&window, walk, &mut |this, within| {
+                let at = Index::flatten(within, shape).plus(corner, 1);
                 let (when, position) = place(this, &at)?;
                 let mut values = this.arrays.read_each(updates, &at)?;
                 if let Some(combiner) = combiner {
@@ -165,9 +222,38 @@ impl Lowerer<'_> {
                     this.arrays.write_entry(array, when, &position, value);
                 }
                 Ok(())
-            },
-        )?;
+            })
+        };
+        let commutes = combiner.is_some_and(|region| order_by(region, updates[0].ty.dtype) != Order::Ascending);
+        let Thresholds { way, is_for_team, .. } = self.arrays.thresholds;
+        match *repeating {
+            [d] if commutes
+                && way == Way::Along
+                && !is_for_team
+                && shape[d] == updates[0].len()
+                && shape[d] >= STREAMS[0] =>
+            {
+                self.in_streams(shape[d], update_window)?
+            }
+            _ => self.for_each(
+                &outer,
+                &Walk::in_turn(unrolled / window.iter().product::<usize>().max(1)),
+                &mut |this, at| update_window(this, &Index::flatten(at, shape)),
+            )?,
+        }
         Ok(arrays.into_iter().zip(operands).map(|(array, operand)| self.arrays.seal(array, &operand.ty)).collect())
+    }
+
+    /// Visits so many positions, taking them in turn from several stretches.
+    fn in_streams(&mut self, count: usize, visit: &mut dyn FnMut(&mut Self, &Index) -> Result<()>) -> Result<()> {
+        let length = count / STREAMS[1];
+        self.for_each(&[length], &Walk::in_turn(1), &mut |this, step| {
+            (0..STREAMS[1]).try_for_each(|stream| visit(this, &Index::at(stream * length).plus(&step[0], 1)))
+        })?;
+        let done = &Index::at(length * STREAMS[1]);
+        self.for_each(&[count - done.offset], &Walk::in_turn(1), &mut |this, step| {
+            visit(this, &step[0].clone().plus(done, 1))
+        })
     }
 
     /// Makes the writes that a branch or a loop could not read through, while they can still be made in place. They

@@ -1,12 +1,12 @@
 //! Calls into LAPACK: a library routine where one pays, else the lane code of [`crate::linalg`].
 
-use lanes_routines::{Method, Triangular};
+use lanes_routines::{Extent, LARGEST_GENERAL, Method, Triangular};
 
-use super::library::precision;
+use crate::Way;
 use crate::error::{Error, Result};
 use crate::hlo::{Attributes, TensorType};
 use crate::limits;
-use crate::linalg::{Dense, Routine};
+use crate::linalg::{Dense, Routine, has_lane_code};
 use crate::lower::arrays::Arrays;
 use crate::lower::arrays::tensor::Tensor;
 use crate::scalar::{DType, Scalar, convert};
@@ -59,12 +59,14 @@ impl Arrays {
         options: &Attributes,
         args: &[Tensor],
     ) -> Result<Option<Vec<Tensor>>> {
-        let found = method(name, options, args);
-        let Some(((method, batch), precision)) = found.zip(args.first().and_then(|arg| precision(arg.ty.dtype))) else {
+        let Some((method, batch)) = method(name, options, args).filter(|_| args.iter().all(|arg| arg.len() > 0)) else {
             return Ok(None);
         };
-        if args.iter().all(|arg| self.thresholds.writes_out(method, arg.len())) || args.iter().any(|arg| arg.len() == 0)
-        {
+        if let Method::GeneralEigen { size, .. } = method {
+            self.check_general_eigen(size)?;
+        }
+        let Some(routine) = self.routine_for(args[0].ty.dtype, method, batch) else { return Ok(None) };
+        if has_lane_code(method) && args.iter().all(|arg| self.thresholds.writes_out(method, arg.len())) {
             return Ok(None);
         }
         // Lane code picks the signs of vectors as LAPACK's iteration does, which LAPACK itself gives up on large matrices.
@@ -81,11 +83,10 @@ impl Arrays {
             return Ok(None);
         }
         // What LAPACK leaves in the arrays that it only works in is of no use to JAX.
-        let is_made = |at: usize| match method {
-            Method::Tridiagonal { .. } => at >= 3,
-            Method::Singular { vectors: [0, 0], .. } => at == 1 || at == 4,
-            Method::Singular { .. } => at >= 1,
-            _ => true,
+        let first = match method {
+            Method::Tridiagonal { .. } => 3,
+            Method::Singular { .. } => 1,
+            _ => 0,
         };
         // An upper triangle's rows are the columns of a lower one, and so are the rows of what is multiplied from the right.
         let [is_upper, is_right] =
@@ -99,12 +100,13 @@ impl Arrays {
             |(at, arg): (usize, &Tensor)| if turns(&arg.ty, at == 2) { self.transposed(arg) } else { Ok(arg.clone()) };
         let operands = args.iter().enumerate().map(operand).collect::<Result<Vec<_>>>()?;
         let stored = |ty: &TensorType| if turns(ty, true) { ty.exchanged(rank - 2, rank - 1) } else { ty.clone() };
-        let mut made: Vec<_> =
-            (0..types.len()).filter(|&at| is_made(at)).map(|at| (Some(at), stored(types[at]))).collect();
-        if let (Method::Singular { vectors: [0, 0], .. }, 2) = (method, made.len()) {
-            made.splice(1..1, [(); 2].map(|()| (None, TensorType { dtype: args[0].ty.dtype, shape: [0].into() })));
-        }
-        let routine = lanes_routines::Routine { method, precision, batch };
+        // Vectors that are not wanted get no room.
+        let [_, extents] = routine.extents();
+        let place = |at: usize| match extents.get(at - first) {
+            Some(Extent::Reals(0)) => (None, TensorType { dtype: types[at].dtype, shape: [0].into() }),
+            _ => (Some(at), stored(types[at])),
+        };
+        let made: Vec<_> = (first..types.len()).map(place).collect();
         let made_types: Vec<_> = made.iter().map(|(_, ty)| ty).collect();
         let Some(tensors) = self.invoke(routine, &operands.iter().collect::<Vec<_>>(), &made_types)? else {
             return Ok(None);
@@ -114,6 +116,16 @@ impl Arrays {
             results[at] = if turns(types[at], true) { self.transposed(&tensor)? } else { tensor };
         }
         Ok(Some(results))
+    }
+
+    fn check_general_eigen(&self, size: usize) -> Result<()> {
+        if self.thresholds.way == Way::Across || self.thresholds.is_for_team {
+            return Err(Error::unsupported("the engine has it only on a CPU, along or in packs"));
+        }
+        if size > LARGEST_GENERAL {
+            return Err(Error::unsupported(format!("its matrices have over {LARGEST_GENERAL} rows")));
+        }
+        Ok(())
     }
 
     fn transposed(&mut self, matrices: &Tensor) -> Result<Tensor> {
@@ -143,6 +155,7 @@ fn method(name: &str, options: &Attributes, args: &[Tensor]) -> Option<(Method, 
             left: is("side", b'L')?,
             lower: is("uplo", b'L')?,
             transposed: !is("trans_x", b'N')?,
+            conjugated: is("trans_x", b'C')?,
             unit_diagonal: is("diag", b'U')?,
         }),
         "gtsv" => Method::Tridiagonal { size: rows, columns },
@@ -155,12 +168,19 @@ fn method(name: &str, options: &Attributes, args: &[Tensor]) -> Option<(Method, 
             let reflectors = *args.get(1)?.ty.shape.last().filter(|&&count| count <= rows.min(columns))?;
             let (is_right, (_, target)) = (is("left", 0)?, args.get(2)?.ty.shape.split_last_chunk::<2>()?);
             let transposed = is("transpose", 0)? == is_right;
-            Method::ApplyQ { rows, columns: [columns, target[usize::from(!is_right)]], reflectors, transposed }
+            Method::ApplyQ {
+                rows,
+                columns: [columns, target[usize::from(!is_right)]],
+                reflectors,
+                transposed,
+                conjugated: is_right,
+            }
         }
         "syevd" => Method::Eigen { size: rows, lower: is("uplo", b'L')?, vectors: is("mode", b'N') != Some(true) },
         "gesdd" if is("mode", b'N')? => Method::Singular { rows, columns, vectors: [0, 0] },
         "gesdd" if is("mode", b'A')? => Method::Singular { rows, columns, vectors: [rows, columns] },
         "gesdd" => Method::Singular { rows, columns, vectors: [rows.min(columns); 2] },
+        "geev" => Method::GeneralEigen { size: rows, vectors: [is("compute_left", b'V')?, is("compute_right", b'V')?] },
         _ => return None,
     };
     Some((method, batch.iter().product()))

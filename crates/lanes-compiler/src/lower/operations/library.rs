@@ -1,18 +1,18 @@
 //! Operations that become library routines, which tiles cannot run. In packs, products stay lane code.
 
-use lanes_routines::{Extent, Method, Precision, Product, Routine, Transform};
+use lanes_routines::{Extent, Field, Method, Precision, Product, Routine, Transform};
 
 use crate::Way;
 use crate::error::{Error, Result};
 use crate::hlo::{Axis, Dot, TensorType};
-use crate::ir::{Array, ArrayId, Callee, Cell, Invoke, Space};
+use crate::ir::{ArrayId, Callee, Cell, Invoke};
 use crate::lower::arrays::Arrays;
 use crate::lower::arrays::tensor::Tensor;
 use crate::scalar::DType;
 use crate::thresholds::routines;
 
-pub fn precision(dtype: DType) -> Option<Precision> {
-    match dtype {
+fn precision(dtype: DType) -> Option<Precision> {
+    match dtype.real() {
         DType::F32 => Some(Precision::Single),
         DType::F64 => Some(Precision::Double),
         _ => None,
@@ -53,6 +53,11 @@ impl Matrices {
         [&self.sides[0].1, &self.contracted, &self.sides[1].1].map(|dimensions| self.size(dimensions))
     }
 
+    fn product(&self, transposed: [bool; 2]) -> Method {
+        let [rows, depth, columns] = self.extents();
+        Method::Product(Product { rows, depth, columns, transposed })
+    }
+
     /// The dimensions of a factor as it would be stored, and as its transpose would.
     fn layouts(&self, side: usize) -> [Vec<usize>; 2] {
         let mut parts = [&self.sides[side].1[..], &self.contracted];
@@ -62,17 +67,25 @@ impl Matrices {
 }
 
 impl Arrays {
+    /// The routine for matrices of this type, if there is one. Those of a GPU are all real.
+    pub fn routine_for(&self, dtype: DType, method: Method, batch: usize) -> Option<Routine> {
+        let field = if dtype.parts() == 1 { Field::Real } else { Field::Complex };
+        let precision = precision(dtype).filter(|_| field.is_real() || !self.thresholds.is_for_team)?;
+        Some(Routine { method, precision, field, batch })
+    }
+
     /// Runs a routine. `None` if its arrays are not of these types.
     pub fn invoke(&mut self, routine: Routine, args: &[&Tensor], types: &[&TensorType]) -> Result<Option<Vec<Tensor>>> {
         let real = if routine.precision == Precision::Single { Cell::F32 } else { Cell::F64 };
         let fits = |types: &[&TensorType], extents: &[Extent]| {
             let layout = |extent: &Extent| match *extent {
                 Extent::Reals(len) => (real, len.saturating_mul(routine.batch)),
+                Extent::LongIntegers(len) => (Cell::I64, len.saturating_mul(routine.batch)),
                 Extent::Integers(len) => (Cell::I32, len.saturating_mul(routine.batch)),
             };
             types.iter().map(|ty| (ty.dtype.cell(), ty.len() * ty.dtype.parts())).eq(extents.iter().map(layout))
         };
-        let [given, made] = routine.method.extents();
+        let [given, made] = routine.extents();
         if !fits(&args.iter().map(|arg| &arg.ty).collect::<Vec<_>>(), &given) || !fits(types, &made) {
             return Ok(None);
         }
@@ -90,16 +103,24 @@ impl Arrays {
 
     /// The product, if a routine is the faster way to it.
     pub fn dot_by_routine(&mut self, ty: &TensorType, dot: &Dot, args: &[Tensor]) -> Result<Option<Tensor>> {
-        let Some((matrices, precision)) = self.as_matrices(ty, dot, args) else { return Ok(None) };
+        let Some((matrices, routine)) = self.as_matrices(ty, dot, args) else { return Ok(None) };
         let [rows, depth, columns] = matrices.extents();
         let packs = matrices.batch.is_empty() && self.is_shared(&args[matrices.sides[1].0]);
         let pays = |[work, least]: [usize; 2], times: usize, narrowest: usize| {
             times.saturating_mul(depth * columns) >= work && narrowest >= least
         };
-        if !(packs && pays(routines::PACKED, 1, columns) || pays(routines::LIBRARY, rows, rows.min(columns))) {
+        let is_faster = match routine.field {
+            Field::Real => {
+                packs && pays(routines::PACKED, 1, columns) || pays(routines::LIBRARY, rows, rows.min(columns))
+            }
+            // A few long sums are more exact in lane code, which takes them in doubles.
+            Field::Complex if depth > self.thresholds.long_sum => pays(routines::LIBRARY, rows, rows.max(columns)),
+            Field::Complex => pays(routines::COMPLEX, rows, depth),
+        };
+        if !is_faster {
             return Ok(None);
         }
-        let (routine, factors) = self.product_routine(&matrices, precision, dot, args)?;
+        let (routine, factors) = self.product_routine(&matrices, routine, dot, args)?;
         Ok(self.invoke(routine, &factors.each_ref(), &[ty])?.map(|mut results| results.remove(0)))
     }
 
@@ -111,9 +132,11 @@ impl Arrays {
         dot: &Dot,
         args: &[Tensor],
     ) -> Result<Option<Invoke>> {
-        let suits = |(matrices, _): &(Matrices, _)| matrices.batch.is_empty() && ty.len() >= routines::SUMMED;
-        let Some((matrices, precision)) = self.as_matrices(ty, dot, args).filter(suits) else { return Ok(None) };
-        let (routine, factors) = self.product_routine(&matrices, precision, dot, args)?;
+        let suits = |(matrices, routine): &(Matrices, Routine)| {
+            routine.field.is_real() && matrices.batch.is_empty() && ty.len() >= routines::SUMMED
+        };
+        let Some((matrices, routine)) = self.as_matrices(ty, dot, args).filter(suits) else { return Ok(None) };
+        let (routine, factors) = self.product_routine(&matrices, routine, dot, args)?;
         Ok(Some(Invoke {
             callee: Callee::Library(routine),
             operands: self.addresses(&factors.each_ref())?,
@@ -121,22 +144,24 @@ impl Arrays {
         }))
     }
 
-    fn as_matrices(&self, ty: &TensorType, dot: &Dot, args: &[Tensor]) -> Option<(Matrices, Precision)> {
+    /// With the routine that would multiply them if neither were transposed.
+    fn as_matrices(&self, ty: &TensorType, dot: &Dot, args: &[Tensor]) -> Option<(Matrices, Routine)> {
         let are_alike = args.iter().all(|arg| arg.ty.dtype == ty.dtype && arg.len() > 0);
-        let precision = precision(ty.dtype).filter(|_| are_alike && self.thresholds.way == Way::Along)?;
-        Some((Matrices::of(ty, dot)?, precision))
+        let matrices = (are_alike && self.thresholds.way == Way::Along).then(|| Matrices::of(ty, dot))??;
+        let routine = self.routine_for(ty.dtype, matrices.product([false; 2]), matrices.size(&matrices.batch))?;
+        Some((matrices, routine))
     }
 
     fn is_shared(&self, tensor: &Tensor) -> bool {
         let array = tensor.node.stored.get().map(|buffer| self.builder.array(buffer.array));
-        matches!(array, Some(Array { space: Space::Shared(_) | Space::Table(_), .. }))
+        array.is_some_and(|array| array.space.is_shared())
     }
 
     /// The routine, and its factors with their dimensions in an order that it takes.
     fn product_routine(
         &mut self,
         matrices: &Matrices,
-        precision: Precision,
+        routine: Routine,
         dot: &Dot,
         args: &[Tensor],
     ) -> Result<(Routine, [Tensor; 2])> {
@@ -152,9 +177,8 @@ impl Arrays {
             let ty = TensorType { dtype: args[operand].ty.dtype, shape };
             Ok::<_, Error>((self.view(&ty, &dimensions.map(axis).collect::<Vec<_>>(), &args[operand], &[])?, false))
         };
-        let ((left, right), [rows, depth, columns]) = ((factor(0)?, factor(1)?), matrices.extents());
-        let method = Method::Product(Product { rows, depth, columns, transposed: [left.1, right.1] });
-        Ok((Routine { method, precision, batch: matrices.size(&matrices.batch) }, [left.0, right.0]))
+        let (left, right) = (factor(0)?, factor(1)?);
+        Ok((Routine { method: matrices.product([left.1, right.1]), ..routine }, [left.0, right.0]))
     }
 
     /// Transforms the last dimensions, which have these lengths in the signal.
@@ -166,19 +190,32 @@ impl Arrays {
         let others = (last + 1 - lengths.len()..last).rev();
         let is_inverse = matches!(transform, Transform::Inverse | Transform::ToReal);
         let complex = if is_inverse { Transform::Inverse } else { Transform::Forward };
-        let mut x = if is_inverse { x.clone() } else { self.transform_lines(ty, transform, len, x)? };
+        let mut x = if is_inverse { x.clone() } else { self.transform_lines(ty, transform, [last, len], x)? };
         for dimension in others {
-            let turned = self.exchanged(&x, dimension, last)?;
-            let transformed = self.transform_lines(&turned.ty, complex, turned.ty.shape[last], &turned)?;
-            x = self.exchanged(&transformed, dimension, last)?;
+            let len = x.ty.shape[dimension];
+            // A team transforms only consecutive entries.
+            x = if self.thresholds.is_for_team {
+                let turned = self.exchanged(&x, dimension, last)?;
+                let transformed = self.transform_lines(&turned.ty, complex, [last, len], &turned)?;
+                self.exchanged(&transformed, dimension, last)?
+            } else {
+                self.transform_lines(&x.ty, complex, [dimension, len], &x)?
+            };
         }
-        if is_inverse { self.transform_lines(ty, transform, len, &x) } else { Ok(x) }
+        if is_inverse { self.transform_lines(ty, transform, [last, len], &x) } else { Ok(x) }
     }
 
-    fn transform_lines(&mut self, ty: &TensorType, transform: Transform, len: usize, x: &Tensor) -> Result<Tensor> {
-        let precision = precision(ty.dtype.real()).expect("the types were verified");
+    fn transform_lines(
+        &mut self,
+        ty: &TensorType,
+        transform: Transform,
+        [dimension, len]: [usize; 2],
+        x: &Tensor,
+    ) -> Result<Tensor> {
+        let precision = precision(ty.dtype).expect("the types were verified");
+        let [batch, columns] = [&ty.shape[..dimension], &ty.shape[dimension + 1..]].map(|sizes| sizes.iter().product());
         let routine =
-            Routine { method: Method::Fourier(transform, len), precision, batch: ty.len() / ty.shape[ty.rank() - 1] };
+            Routine { method: Method::Fourier(transform, [len, columns]), precision, field: Field::Real, batch };
         Ok(self.invoke(routine, &[x], &[ty])?.expect("the shapes were verified").remove(0))
     }
 

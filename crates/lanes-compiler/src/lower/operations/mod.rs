@@ -1,5 +1,6 @@
 //! The operations that need nothing but their operands.
 
+mod csr;
 mod lapack;
 mod library;
 mod products;

@@ -107,7 +107,7 @@ impl Arrays {
     }
 
     pub fn convolution(&mut self, ty: &TensorType, convolution: &Convolution, args: &[Tensor]) -> Result<Tensor> {
-        let Convolution { input, kernel, output, slides, feature_groups } = convolution;
+        let Convolution { input, kernel, output, slides, feature_groups, batch_groups } = convolution;
         let ordered = |layout: &[usize], shape: &[usize]| layout.iter().map(|&d| shape[d]).collect::<Vec<_>>();
         let (input_shape, kernel_shape) = (ordered(input, &args[0].ty.shape), ordered(kernel, &args[1].ty.shape));
         let read = |this: &mut Self, operand: &Tensor, layout: &[usize], ordered: &[Index]| {
@@ -122,13 +122,18 @@ impl Arrays {
             .max(self.unrolled_inside(window, self.thresholds.window));
         let entry = &mut |this: &mut Self, position: &[Index]| {
             let position: Vec<_> = output.iter().map(|&d| position[d].clone()).collect();
-            let (group, _) = position[1].div_rem(&mut this.builder, kernel_shape[0] / feature_groups);
+            let (group, _) = position[1].div_rem(&mut this.builder, kernel_shape[0] / feature_groups / batch_groups);
+            // Each group of the result's features reads its own part of the input's features, or of its batch.
+            let (batch, first_feature) = match batch_groups {
+                1 => (position[0].clone(), Index::at(0).plus(&group, kernel_shape[1])),
+                _ => (position[0].clone().plus(&group, input_shape[0] / batch_groups), Index::at(0)),
+            };
             this.sums_of_products(ty.dtype, 1, args, (&kernel_shape[1..], unrolled, None), &|this, within| {
                 let found =
                     Index::in_window(&mut this.builder, slides, &position[2..], &within[1..], &input_shape[2..]);
                 let Some((meets, space)) = found else { return Ok(None) };
-                let feature = within[0].clone().plus(&group, kernel_shape[1]);
-                let x = read(this, &args[0], input, &[&[position[0].clone(), feature], &space[..]].concat())?;
+                let feature = within[0].clone().plus(&first_feature, 1);
+                let x = read(this, &args[0], input, &[&[batch.clone(), feature], &space[..]].concat())?;
                 Ok(Some((meets, vec![[x, read(this, &args[1], kernel, &[&position[1..2], within].concat())?]])))
             })
         };

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
+use crate::Way;
 use crate::error::Result;
 use crate::hlo::{Axis, Indexing, ScalarOp, Slide, TensorType};
 use crate::ir::{ArrayId, Op, Space, Type, Value};
@@ -12,7 +13,7 @@ use crate::lower::arrays::index::{Coordinates, Index, type_for};
 use crate::lower::arrays::iterate::{Walk, Walker};
 use crate::lower::arrays::tensor::{Tensor, select};
 use crate::scalar::{self, DType, Scalar};
-use crate::thresholds::lazy::{PIECES, SMALL_TABLE};
+use crate::thresholds::lazy::{CROPPED, HUGE, PIECES, SMALL_TABLE};
 
 impl Arrays {
     /// The contents of a read-only array.
@@ -99,6 +100,11 @@ impl Arrays {
             return Ok(self.splat(ty, value));
         }
         let starts = self.clamped_starts(starts, &ty.shape, &operand.ty.shape)?;
+        // No loop can be cut at edges whose places are not known, so it would gather.
+        let has_moving_edges = operand.node.has_edges.get() && starts.iter().any(|start| start.fixed().is_none());
+        let is_swept = self.thresholds.way == Way::Along && !self.thresholds.is_for_team;
+        let takes_much = ty.len() > self.thresholds.dissolved && operand.len() <= HUGE.min(CROPPED * ty.len());
+        let operand = if has_moving_edges && is_swept && takes_much { &self.in_memory(operand)? } else { operand };
         let (input, shape, axes) = (operand.clone(), ty.shape.clone(), axes.to_vec());
         if operand.grain().is_none() && is_contiguous(&axes, &shape, &input.ty.shape) {
             let first = self.embed(&Index::at(0), [&shape, &input.ty.shape], &axes, &starts);
@@ -161,7 +167,7 @@ impl Arrays {
             let value = this.read_at(&operand, &at)?;
             Ok(select(&mut this.builder, meets, value, padding))
         };
-        self.derive(ty, args, Rc::new(entry))
+        self.derive(ty, args, Rc::new(entry)).inspect(|padded| padded.node.has_edges.set(true))
     }
 
     pub fn concatenate(&mut self, ty: &TensorType, dimension: usize, args: &[Tensor]) -> Result<Tensor> {
@@ -172,6 +178,9 @@ impl Arrays {
             (start, piece.clone())
         };
         let pieces: Vec<_> = args.iter().filter(|piece| piece.len() > 0).map(&mut place).collect();
+        if let [(_, only)] = &pieces[..] {
+            return Ok(only.clone());
+        }
         let has_many = args.len() > PIECES || !Self::may_stay_lazy(ty, args);
         if ty.len() > self.thresholds.dissolved && has_many {
             return self.concatenate_in_memory(ty, dimension, &pieces);
@@ -193,7 +202,7 @@ impl Arrays {
             }
             Ok(result.expect("the pieces cover the result"))
         };
-        self.derive(ty, args, Rc::new(entry))
+        self.derive(ty, args, Rc::new(entry)).inspect(|joined| joined.node.has_edges.set(true))
     }
 
     fn concatenate_in_memory(

@@ -92,19 +92,20 @@ impl Allocator<'_> {
             Control::Loop { polls } => self.begin_loop(at, sources, polls),
             Control::Again(test) => {
                 let mut open = self.open.pop().expect("a loop is open");
-                let tested = self.in_register(sources[0]);
+                let (tested, yields) = sources.split_at(test.registers());
+                let tested = self.in_registers(tested);
                 // No move changes the flags.
-                self.assembler.test(test, tested);
-                self.converge(&mut open, &sources[1..=results.len()], at);
+                self.assembler.test(test, &tested);
+                self.converge(&mut open, &yields[..results.len()], at);
                 self.assembler.repeat(test, open.top);
                 self.leave(&open, results, sources);
             }
             Control::Switch(test) => {
-                let selector = self.in_register(sources[0]);
-                let mut to_arms = self.assembler.branch(test, selector);
+                let selector = self.in_registers(sources);
+                let mut to_arms = self.assembler.branch(test, &selector);
                 to_arms.reverse();
                 to_arms.pop().into_iter().flatten().for_each(|jump| self.assembler.land(jump));
-                self.release_if_dead(sources[0]);
+                sources.iter().for_each(|&source| self.release_if_dead(source));
                 let (end, held) = (self.constructs[&at].end, self.held());
                 self.open.push(Open { end, held, carried: None, top: 0, to_arms, to_end: Vec::new() });
             }

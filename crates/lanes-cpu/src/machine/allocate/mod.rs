@@ -11,7 +11,7 @@ use self::slots::Slots;
 use super::assembler::{Assembler, Patch};
 use super::body::{Address, Body, Class, Instruction, Kind, Reg, Transfer};
 use super::registers::Physical;
-use super::target::{Elements, InstructionSet, Kernels, Moves, Operands, Transfers};
+use super::target::{InstructionSet, Integers, Kernels, Moves, Operands, Transfers};
 
 const NEVER: usize = usize::MAX;
 
@@ -94,11 +94,11 @@ impl Allocator<'_> {
                 self.assembler.store(to, source);
             }
             Kind::Bits { group } => {
-                let parts: SmallVec<[_; 2]> = sources.iter().map(|&source| self.in_register(source)).collect();
+                let parts = self.in_registers(sources);
                 self.assembler.store_mask_bits(&parts, group);
             }
             Kind::Patch { callout, mask_parts, lanes } => {
-                let held: Vec<_> = sources.iter().map(|&source| self.in_register(source)).collect();
+                let held = self.in_registers(sources);
                 let (mask, rest) = held.split_at(mask_parts);
                 let usual = results.iter().zip(&sources[mask_parts..]);
                 let usual: Vec<_> = usual.map(|(&result, &source)| self.overwritable(source, result)).collect();
@@ -107,12 +107,12 @@ impl Allocator<'_> {
             }
             Kind::Copy => _ = self.overwritable(sources[0], results[0]),
             Kind::General(op) => {
-                let held: SmallVec<[_; 2]> = sources.iter().map(|&source| self.in_register(source)).collect();
+                let held = self.in_registers(sources);
                 let result = self.finish(sources, results[0]);
                 self.assembler.general(op, result, &held);
             }
             Kind::Transfer(transfer, cell, pointer) => {
-                let held: SmallVec<[_; 4]> = sources.iter().map(|&source| self.in_register(source)).collect();
+                let held = self.in_registers(sources);
                 // The other transfers write their results before they have read all their sources.
                 let reusable =
                     if matches!(transfer, Transfer::Load | Transfer::Broadcast) { &sources[..] } else { &[] };
@@ -227,6 +227,10 @@ impl Allocator<'_> {
             physical
         });
         self.assign(register, physical)
+    }
+
+    fn in_registers(&mut self, registers: &[Reg]) -> SmallVec<[Physical; 4]> {
+        registers.iter().map(|&register| self.in_register(register)).collect()
     }
 
     /// A register for `result` that starts with the value of `source`.

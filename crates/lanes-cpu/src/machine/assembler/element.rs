@@ -43,9 +43,9 @@ impl Assembler {
     }
 
     /// Returns the jumps to each arm. The first must come next.
-    pub fn branch(&mut self, test: Test, selector: Physical) -> Vec<Vec<Forward>> {
+    pub fn branch(&mut self, test: Test, selector: &[Physical]) -> Vec<Vec<Forward>> {
         self.test(test, selector);
-        let Test::Index(arms) = test else { return vec![Vec::new(), vec![self.skip_if_true()]] };
+        let Test::Index(arms) = test else { return vec![Vec::new(), vec![self.skip_if_true(test)]] };
         let mut jumps = Vec::new();
         self.bisect(0..arms, &mut jumps);
         jumps

@@ -121,6 +121,7 @@ impl Assembler {
                     (first..).flat_map(|number| lane(number, wide)).take(bytes).collect()
                 }
                 Address::Prefix(set) => (0..bytes).map(|at| if at < set { u8::MAX } else { 0 }).collect(),
+                Address::Permutation(bits) => (0..16).flat_map(|word| lane(bits >> (4 * word) & 15, false)).collect(),
                 Address::Rotation { bytes: by, wide } => {
                     let size = if wide { 8 } else { 4 };
                     (0..bytes).map(|at| (at % 16 / size * size + (at + size - by) % size) as u8).collect()

@@ -19,13 +19,15 @@ impl Writer<'_> {
         }
         let (form, spacing) = self.form(access);
         if spacing == Some(0) {
-            let spot = self.spot(access, &form);
-            return Held::Scalar(self.load_one(&spot));
+            return self.load_scalar(access, &form);
         }
         match self.reach(access, (form, spacing), Self::can_load_run) {
             Reach::Run(spot) => Held::Vector(self.for_each_group(|this, group| this.load_run(&spot, group))),
             Reach::Spaced(spot, apart) => {
                 Held::Vector(self.for_each_group(|this, group| this.load_spaced(&spot, apart, group)))
+            }
+            Reach::Permuted(spot, apart) => {
+                Held::Vector(self.for_each_group(|this, group| this.load_permuted(&spot, apart, group)))
             }
             Reach::Scattered => {
                 let (spot, indices) = (self.base(access, &Affine::default()), self.groups(access.index));
@@ -42,6 +44,9 @@ impl Writer<'_> {
         let (form, spacing) = self.form(access);
         if self.strip.is_none() || self.divergence.is_some() {
             let spot = self.spot(access, &form);
+            if let Some(register) = self.general_form(value) {
+                return self.transfer(Transfer::Store, &spot, 0, &[], &[register]);
+            }
             let mut value = self.scalar(value);
             if adds {
                 let old = self.load_one(&spot);
@@ -63,6 +68,11 @@ impl Writer<'_> {
                 let old = adds.then(|| this.load_spaced(&spot, apart, group));
                 let value = stored(this, old, group);
                 this.store_spaced(&spot, apart, group, &value);
+            }),
+            Reach::Permuted(spot, apart) => self.for_each_group(|this, group| {
+                let old = adds.then(|| this.load_permuted(&spot, apart, group));
+                let value = stored(this, old, group);
+                this.store_permuted(&spot, apart, group, &value);
             }),
             Reach::Scattered => {
                 let (spot, indices) = (self.base(access, &Affine::default()), self.groups(access.index));
@@ -96,7 +106,7 @@ impl Writer<'_> {
     }
 
     /// `offset` bytes further on.
-    fn transfer(&mut self, transfer: Transfer, spot: &Spot, offset: i32, results: &[Reg], sources: &[Reg]) {
+    pub(super) fn transfer(&mut self, transfer: Transfer, spot: &Spot, offset: i32, results: &[Reg], sources: &[Reg]) {
         let pointer = Pointer { displacement: spot.pointer.displacement + offset, ..spot.pointer };
         self.selector.code.push(
             Kind::Transfer(transfer, spot.cell, pointer),
@@ -105,12 +115,23 @@ impl Writer<'_> {
         );
     }
 
-    fn result(&mut self, is_scalar: bool) -> Reg {
+    pub(super) fn result(&mut self, is_scalar: bool) -> Reg {
         self.selector.code.register(Class { bank: self.selector.isa.bank(Type::I32), is_scalar })
     }
 
+    pub(super) fn load_scalar(&mut self, access: Access, form: &Affine) -> Held {
+        let spot = self.spot(access, form);
+        let scalar = self.load_one(&spot);
+        if !access.steers {
+            return Held::Scalar(scalar);
+        }
+        let register = self.selector.code.register(Class::GENERAL);
+        self.transfer(Transfer::Load, &spot, 0, &[register], &[]);
+        Held::Steering(scalar, register)
+    }
+
     /// A strip is also offered the cell in every lane, which costs a load and no shuffle.
-    pub(super) fn load_one(&mut self, spot: &Spot) -> Group {
+    fn load_one(&mut self, spot: &Spot) -> Group {
         let scalar = self.result(true);
         self.transfer(Transfer::Load, spot, 0, &[scalar], &[]);
         let broadcast = self.selector.isa.helper(Helper::Broadcast { wide: spot.cell.bytes() == 8 });
@@ -179,7 +200,7 @@ impl Writer<'_> {
     }
 
     /// For each part of a group that has lanes: how many cells lie before it, and how many it has.
-    fn spaced_parts(&self, cell: Cell, group: usize) -> impl Iterator<Item = (i32, usize)> + use<> {
+    pub(super) fn spaced_parts(&self, cell: Cell, group: usize) -> impl Iterator<Item = (i32, usize)> + use<> {
         let room = self.selector.isa.group_lanes() >> usize::from(cell.bytes() == 8);
         self.run_parts(cell, group, false)
             .into_iter()
@@ -267,9 +288,15 @@ impl Writer<'_> {
                 } else {
                     this.selector.helper(Helper::UpperHalf, Type::I32, &indices.parts)
                 };
-                let mask = this.first_lanes(this.lanes_of_part(lanes, wide, part).0, wide);
-                let worn = this.selector.code.register(this.selector.class(Type::Bool));
-                this.transfer(Transfer::Gather, spot, 0, &[to, worn], &[own, mask]);
+                let (cells, _) = this.lanes_of_part(lanes, wide, part);
+                if this.selector.isa.has_fast_gathers() {
+                    let mask = this.first_lanes(cells, wide);
+                    let worn = this.selector.code.register(this.selector.class(Type::Bool));
+                    this.transfer(Transfer::Gather, spot, 0, &[to, worn], &[own, mask]);
+                } else {
+                    let spare = this.result(false);
+                    this.transfer(Transfer::LoadEach(cells), spot, 0, &[to, spare], &[own]);
+                }
             }
             Group::new(ty, loaded)
         })

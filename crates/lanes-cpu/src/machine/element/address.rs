@@ -1,12 +1,12 @@
 //! Where the cells of a load or store lie, and which of them a strip can move together.
 
-use lanes_compiler::ir::{ArrayId, Cell, Type, Value};
+use lanes_compiler::ir::{ArrayId, Cell, Value};
 use lanes_compiler::passes::Affine;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Counter, Writer};
 use crate::along::Site;
-use crate::machine::body::{Address, Class, General, Pointer};
+use crate::machine::body::{Address, Class, Pointer};
 use crate::machine::executable::{OWN_ADDRESS, pointer_slot};
 use crate::machine::registers::Parts;
 use crate::machine::target::InstructionSet;
@@ -15,6 +15,8 @@ use crate::machine::target::InstructionSet;
 const NEAR: std::ops::Range<i64> = -(1 << 30)..1 << 30;
 /// The spacings, in cells, that fit that room.
 const CLOSE: std::ops::Range<i64> = -(1 << 20)..1 << 20;
+/// Those up to which a permutation of whole vectors beats a gather.
+const PERMUTED: i64 = 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct Access {
@@ -22,6 +24,8 @@ pub(super) struct Access {
     pub index: Value,
     /// How many of the array's cells a lane moves: one, or a word of bytes.
     pub width: usize,
+    /// Whether what is moved belongs in a general register if it is a scalar.
+    pub steers: bool,
 }
 
 /// The address of a cell, and what may be done past the cells that are asked for.
@@ -40,12 +44,20 @@ pub(super) enum Reach {
     Run(Spot),
     /// With the bytes from each cell to the next.
     Spaced(Spot, i32),
+    /// The same, where whole vectors are moved and permuted.
+    Permuted(Spot, i32),
     Scattered,
 }
 
 impl Writer<'_> {
     pub(super) fn access(&self, array: ArrayId, index: Value, moved: Value) -> Access {
-        Access { array, index, width: self.program.array(array).cells_in(self.program.values.ty(moved)) }
+        let ty = self.program.values.ty(moved);
+        Access {
+            array,
+            index,
+            width: self.program.array(array).cells_in(ty),
+            steers: ty.is_int() && self.steers[moved.index()],
+        }
     }
 
     /// Also gives the spacing of the strip's cells, if it is even.
@@ -79,6 +91,8 @@ impl Writer<'_> {
         let apart = spacing as i32 * spot.cell.bytes() as i32;
         if spacing == 1 && can_run(self, &spot) {
             Reach::Run(spot)
+        } else if self.selector.isa.has_mask_registers() && spot.cell.bytes() >= 4 && spacing.abs() <= PERMUTED {
+            Reach::Permuted(spot, apart)
         } else if self.selector.isa.has_spaced_transfers() {
             Reach::Spaced(spot, apart)
         } else {
@@ -94,13 +108,9 @@ impl Writer<'_> {
         let unit = (lanes * cell.bytes() / access.width) as i64;
         let (mut first, mut terms) = (form.offset, SmallVec::<[_; 3]>::new());
         for &(value, stride) in &form.strides {
-            let Counter { register, offset } = self.counters.get(&value).copied().unwrap_or_else(|| {
-                let scalar = self.scalar(value);
-                Counter {
-                    register: Some(self.general(General::FromScalar { wide: scalar.ty == Type::I64 }, &scalar.parts)),
-                    offset: 0,
-                }
-            });
+            let counter = self.counters.get(&value).copied();
+            let Counter { register, offset } =
+                counter.unwrap_or_else(|| Counter { register: Some(self.address_term(value)), offset: 0 });
             first = first.wrapping_add(stride.wrapping_mul(offset as i64));
             terms.extend(register.map(|register| (register, stride.wrapping_mul(unit))));
         }
@@ -124,22 +134,19 @@ impl Writer<'_> {
         };
         let mut displacement = start.wrapping_add(first.wrapping_mul(unit));
         if !NEAR.contains(&displacement) {
-            let far = Address::Constant { bits: std::mem::take(&mut displacement) as u64, wide: true };
-            terms.push((self.selector.code.load(Class::GENERAL, far), 1));
+            terms.push((self.general_constant(std::mem::take(&mut displacement) as u64), 1));
         }
         // The term of the innermost loop goes in the instruction. The sum of the others is made outside that loop.
         terms.sort_by_key(|&(register, _)| self.selector.code.depth(register));
         let innermost = terms.pop().map(|(register, stride)| match stride {
             1 | 2 | 4 | 8 => (register, stride as u8),
-            _ => (self.general(General::Times(stride), &[register]), 1),
+            _ => (self.times(register, stride), 1),
         });
         for (register, stride) in terms {
             let own = Address::Scalar { offset: OWN_ADDRESS, wide: true };
-            let (before, term) = (
-                base.unwrap_or_else(|| self.selector.code.load(Class::GENERAL, own)),
-                self.general(General::Times(stride), &[register]),
-            );
-            base = Some(self.general(General::Sum, &[before, term]));
+            let (before, term) =
+                (base.unwrap_or_else(|| self.selector.code.load(Class::GENERAL, own)), self.times(register, stride));
+            base = Some(self.sum(before, term));
         }
         let pointer =
             Pointer { has_base: base.is_some(), scale: innermost.map(|it| it.1), displacement: displacement as i32 };
@@ -151,13 +158,10 @@ impl Writer<'_> {
     pub(super) fn base(&mut self, access: Access, form: &Affine) -> Spot {
         let mut spot = self.spot(access, form);
         if let Some(scale) = spot.pointer.scale.take() {
-            let mut index = spot.registers.pop().expect("the pointer has an index");
-            if scale > 1 {
-                index = self.general(General::Times(scale.into()), &[index]);
-            }
+            let index = self.times(spot.registers.pop().expect("the pointer has an index"), scale.into());
             let own = self.selector.code.load(Class::GENERAL, Address::Scalar { offset: OWN_ADDRESS, wide: true });
             let base = spot.registers.pop().unwrap_or(own);
-            (spot.registers, spot.pointer.has_base) = (smallvec![self.general(General::Sum, &[base, index])], true);
+            (spot.registers, spot.pointer.has_base) = (smallvec![self.sum(base, index)], true);
         }
         spot
     }

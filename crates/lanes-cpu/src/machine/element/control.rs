@@ -1,18 +1,18 @@
 //! Switches, and loops that take one step at a time.
 
-use lanes_compiler::ir::{Block, ForEach, Inst, Loop, Switch, Type, Value, count};
+use lanes_compiler::ir::{Block, ForEach, Inst, Loop, Op, Switch, Type, Value, count};
 use smallvec::smallvec;
 
-use super::{Counter, Groups, Held, Writer};
-use crate::machine::body::{Address, Class, Control, General, Kind, Reg, Test};
+use super::{Counter, Groups, Writer};
+use crate::machine::body::{Control, Kind, Reg, Test};
 use crate::machine::registers::Group;
 
 /// A loop of at most so many steps, and so many instructions in all, is written out.
 const UNROLLED: [usize; 2] = [4, 96];
 
-/// A counted loop of more instructions than the first, about a millisecond, polls for a stop if a step has at least the
-/// second, beside which a poll costs nothing. From the third on it polls however short its steps are.
-const POLLED: [f64; 3] = [(1 << 22) as f64, 256.0, (1 << 30) as f64];
+/// A counted loop of so many instructions polls for a stop. They usually take a millisecond, and under a second even if
+/// each misses the cache.
+const POLLED: f64 = (1 << 22) as f64;
 
 /// The values that a loop carries or a switch gives.
 pub(super) type State = Vec<Groups>;
@@ -24,8 +24,7 @@ pub(super) fn size(block: &Block) -> usize {
 }
 
 fn polls(each: &ForEach) -> bool {
-    let step = work(&each.body);
-    step * each.count as f64 >= if step >= POLLED[1] { POLLED[0] } else { POLLED[2] }
+    work(&each.body) * each.count as f64 >= POLLED
 }
 
 /// How many instructions a block may run on single entries. A loop of unknown length polls, so it counts as one step.
@@ -42,6 +41,9 @@ impl Writer<'_> {
     pub(super) fn state(&mut self, values: &[Value], like: &[Value]) -> State {
         let form = |(&value, &like): (&Value, &Value)| match self.is_vector(like) {
             true => self.groups(value),
+            false if self.steers[like.index()] && self.program.values.ty(like).is_int() => {
+                smallvec![Group::new(self.program.values.ty(like), smallvec![self.in_general(value)])]
+            }
             false => smallvec![self.scalar(value)],
         };
         values.iter().zip(like).map(form).collect()
@@ -70,8 +72,10 @@ impl Writer<'_> {
     }
 
     pub(super) fn switch(&mut self, switch: &Switch) {
-        let selector = self.scalar(switch.selector);
-        let test = if selector.ty == Type::Bool { Test::Truth } else { Test::Index(switch.arms.len()) };
+        let (test, selector) = match self.program.values.ty(switch.selector) {
+            Type::Bool => self.test(switch.selector),
+            _ => (Test::Index(switch.arms.len()), smallvec![self.in_general(switch.selector)]),
+        };
         let results = self.choose(test, &selector, switch.arms.len(), &mut |this, arm| {
             this.block(&[], State::new(), &switch.arms[arm], &switch.results)
         });
@@ -81,11 +85,11 @@ impl Writer<'_> {
     pub(super) fn choose(
         &mut self,
         test: Test,
-        selector: &Group,
+        selector: &[Reg],
         arms: usize,
         arm: &mut dyn FnMut(&mut Self, usize) -> State,
     ) -> State {
-        self.selector.code.push(Kind::Control(Control::Switch(test)), &[], &selector.parts);
+        self.selector.code.push(Kind::Control(Control::Switch(test)), &[], selector);
         let write = |number: usize| {
             self.selector.code.begin_arm();
             let mut state = arm(self, number);
@@ -105,14 +109,14 @@ impl Writer<'_> {
             let init = this.registers(&mut state);
             let params = refilled(state, &this.selector.code.begin_loop(&init, false, true));
             let mut state = this.block(&repeat.params, params, &repeat.body, &repeat.params);
-            let (again, yields) = (this.scalar(repeat.again), this.registers(&mut state));
+            let ((test, tested), yields) = (this.test(repeat.again), this.registers(&mut state));
             this.selector.forget_masks();
-            refilled(state, &this.selector.code.end_loop(Test::Truth, again.parts[0], &yields))
+            refilled(state, &this.selector.code.end_loop(test, &tested, &yields))
         };
-        let enter = self.scalar(repeat.enter);
-        let results = match enter.constant {
+        let (test, tested) = self.test(repeat.enter);
+        let results = match self.scalar(repeat.enter).constant {
             Some(bits) => arm(self, usize::from(bits != 0)),
-            None => self.choose(Test::Truth, &enter, 2, &mut arm),
+            None => self.choose(test, &tested, 2, &mut arm),
         };
         self.define_all(&repeat.results, results);
     }
@@ -120,7 +124,7 @@ impl Writer<'_> {
     /// Inside a strip, each step works on vectors.
     pub(super) fn step_by_step(&mut self, each: &ForEach) {
         let step = &mut |this: &mut Self, counter, state| {
-            this.values[each.counter.index()] = Some(Held::Scalar(this.set_counter(each.counter, counter)));
+            this.set_counter(each.counter, counter);
             this.block(&each.params, state, &each.body, &each.params)
         };
         let init = self.state(&each.init, &each.params);
@@ -141,16 +145,17 @@ impl Writer<'_> {
         mut state: State,
         step: &mut Step<Self>,
     ) -> State {
-        let zero = self.selector.code.load(Class::GENERAL, Address::Constant { bits: 0, wide: true });
+        let zero = self.general_constant(0);
         let init = [self.registers(&mut state), vec![zero]].concat();
         let params = self.selector.code.begin_loop(&init, true, polls(each));
         let counter = params[params.len() - 1];
         let mut state = step(self, Counter { register: Some(counter), offset: 0 }, refilled(state, &params));
         let mut yields = self.registers(&mut state);
-        let next = self.selector.code.emit(Kind::General(General::Plus(stride as i32)), Class::GENERAL, &[counter]);
+        let next = self.plus(counter, stride as i64);
+        let (is_short, tested) = self.with_number(Op::Lt, next, end as i64);
         yields.push(next);
         self.selector.forget_masks();
-        refilled(state, &self.selector.code.end_loop(Test::Below(end), next, &yields))
+        refilled(state, &self.selector.code.end_loop(Test::Compare(is_short), &tested, &yields))
     }
 }
 
@@ -159,4 +164,27 @@ pub(super) fn refilled(mut state: State, registers: &[Reg]) -> State {
     state.iter_mut().flatten().for_each(|group| group.constant = None);
     state.iter_mut().flatten().flat_map(|group| &mut group.parts).zip(registers).for_each(|(part, &new)| *part = new);
     state
+}
+
+#[cfg(test)]
+mod tests {
+    use lanes_compiler::ir::Program;
+
+    use super::*;
+
+    #[test]
+    fn a_long_loop_polls_however_short_its_step_is() {
+        for (steps, expected) in [(1000, false), (10_000_000, true)] {
+            let text = format!(
+                "input0: i32[8]
+                 %0: i32 = for %i < {steps} (%1) from (0):
+                   %2: i32 = and %1, 7
+                   %3: i32 = input0[%2]
+                   yield %3"
+            );
+            let program: Program = text.parse().unwrap();
+            let Some(Inst::ForEach(walk)) = program.body.last() else { panic!("the text ends with a loop") };
+            assert_eq!(polls(walk), expected);
+        }
+    }
 }

@@ -12,10 +12,7 @@ impl Writer<'_> {
     pub(super) fn load_lanes(&mut self, access: Access) -> Held {
         let is_repeated = self.divergence.is_some_and(|divergence| !divergence.array_varies(access.array));
         Held::Vector(match self.form(access) {
-            (form, Some(0)) if is_repeated && access.width == 1 => {
-                let spot = self.spot(access, &form);
-                return Held::Scalar(self.load_one(&spot));
-            }
+            (form, Some(0)) if is_repeated && access.width == 1 => return self.load_scalar(access, &form),
             (form, Some(0)) => {
                 let spot = self.spot(access, &form);
                 self.for_each_group(|this, group| this.load_run(&spot, group))

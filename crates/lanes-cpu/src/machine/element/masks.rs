@@ -67,7 +67,7 @@ impl Writer<'_> {
             let mut state: State = [staying].into_iter().chain(so_far).chain(uniform).collect();
             let yields = this.registers(&mut state);
             this.selector.forget_masks();
-            refilled(state, &this.selector.code.end_loop(Test::Truth, tested.parts[0], &yields))[1..=first.len()].into()
+            refilled(state, &this.selector.code.end_loop(Test::Truth, &tested.parts, &yields))[1..=first.len()].into()
         });
         self.define_all(&repeat.results, results);
     }
@@ -102,7 +102,9 @@ impl Writer<'_> {
 
     fn if_any(&mut self, lanes: &Groups, otherwise: &State, run: &mut dyn FnMut(&mut Self) -> State) -> State {
         let tested = self.any(lanes);
-        self.choose(Test::Truth, &tested, 2, &mut |this, arm| if arm == 0 { otherwise.clone() } else { run(this) })
+        self.choose(Test::Truth, &tested.parts, 2, &mut |this, arm| {
+            if arm == 0 { otherwise.clone() } else { run(this) }
+        })
     }
 
     fn blend_all(&mut self, lanes: &Groups, new: &State, old: &State) -> State {

@@ -6,8 +6,10 @@
 mod access;
 mod address;
 mod control;
+mod integers;
 mod interleaved;
 mod masks;
+mod permuted;
 mod sweep;
 
 use lanes_compiler::ir::{Inst, Invoke, Op, Program, Type, Value};
@@ -17,7 +19,7 @@ use smallvec::{SmallVec, smallvec};
 
 use self::masks::Mask;
 use super::assembler::Assembler;
-use super::body::{Class, Control, General, Kind, Reg};
+use super::body::{Class, Control, Kind, Reg};
 use super::executable::pointer_slot;
 use super::registers::Group;
 use super::select::{Selector, Shape};
@@ -32,6 +34,8 @@ type Groups = SmallVec<[Group; 1]>;
 #[derive(Clone)]
 enum Held {
     Scalar(Group),
+    /// A scalar that is in a general register too.
+    Steering(Group, Reg),
     Vector(Groups),
 }
 
@@ -55,6 +59,8 @@ struct Writer<'a> {
     program: &'a Program,
     indices: &'a Indices<'a>,
     sweeps: Sweeps,
+    /// For each value, whether it belongs in a general register if it is a scalar.
+    steers: Vec<bool>,
     /// Only for a pack.
     divergence: Option<&'a Divergence>,
     mask: Option<Mask>,
@@ -91,6 +97,7 @@ impl ElementCode {
             program,
             indices,
             sweeps: if divergence.is_some() { Sweeps::default() } else { Sweeps::of(program, indices) },
+            steers: integers::steering_values(program),
             divergence,
             mask: None,
             depth: 0,
@@ -159,10 +166,18 @@ impl Writer<'_> {
             }
             Held::Vector(self.lanewise(op, &args.iter().collect::<SmallVec<[_; 4]>>(), ty))
         } else {
-            let args: SmallVec<[Group; 4]> = args.iter().map(|&arg| self.scalar(arg)).collect();
-            Held::Scalar(self.selector.apply(op, &args.iter().collect::<SmallVec<[_; 4]>>(), ty))
+            match self.apply_in_general(dst, op, args) {
+                Some(register) if ty.is_int() => self.steering(ty, register),
+                Some(register) => Held::Steering(self.apply_to_scalars(op, args, ty), register),
+                None => Held::Scalar(self.apply_to_scalars(op, args, ty)),
+            }
         };
         self.values[dst.index()] = Some(held);
+    }
+
+    fn apply_to_scalars(&mut self, op: Op, args: &[Value], ty: Type) -> Group {
+        let args: SmallVec<[Group; 4]> = args.iter().map(|&arg| self.scalar(arg)).collect();
+        self.selector.apply(op, &args.iter().collect::<SmallVec<[_; 4]>>(), ty)
     }
 
     fn lanewise(&mut self, op: Op, args: &[&Groups], ty: Type) -> Groups {
@@ -207,7 +222,7 @@ impl Writer<'_> {
         self.selector.shape = Shape::Scalar;
         match (self.program.values.constant(value), &self.values[value.index()]) {
             (Some(bits), _) => self.selector.constant(self.program.values.ty(value), bits),
-            (_, Some(Held::Scalar(group))) => group.clone(),
+            (_, Some(Held::Scalar(group) | Held::Steering(group, _))) => group.clone(),
             _ => unreachable!("the value is a scalar that has been defined"),
         }
     }
@@ -225,8 +240,14 @@ impl Writer<'_> {
     }
 
     fn define(&mut self, value: Value, mut groups: Groups) {
-        self.values[value.index()] =
-            Some(if self.is_vector(value) { Held::Vector(groups) } else { Held::Scalar(groups.remove(0)) });
+        let held = match groups[0] {
+            _ if self.is_vector(value) => Held::Vector(groups),
+            Group { ty, ref parts, .. } if self.selector.code.class(parts[0]) == Class::GENERAL => {
+                self.steering(ty, parts[0])
+            }
+            _ => Held::Scalar(groups.remove(0)),
+        };
+        self.values[value.index()] = Some(held);
     }
 
     /// A scalar in every lane. This leaves the selector set to whole groups.
@@ -248,17 +269,14 @@ impl Writer<'_> {
         Group::new(ty, smallvec![part; ty.bits() as usize / 32])
     }
 
-    fn general(&mut self, op: General, sources: &[Reg]) -> Reg {
-        self.selector.code.shared(Kind::General(op), Class::GENERAL, sources)
-    }
-
-    /// Says where a loop is, for addresses, and returns that as a scalar.
-    fn set_counter(&mut self, value: Value, counter: Counter) -> Group {
+    /// Says where a loop is, for addresses, and defines its counter as that scalar.
+    fn set_counter(&mut self, value: Value, counter: Counter) {
         self.counters.insert(value, counter);
         self.selector.shape = Shape::Scalar;
         let ty = self.program.values.ty(value);
-        let Some(register) = counter.register else { return self.selector.constant(ty, counter.offset as u64) };
-        let lane = self.selector.code.emit(Kind::General(General::ToScalar), self.selector.class(ty), &[register]);
-        self.selector.repeated(Group::new(ty, smallvec![lane]))
+        self.values[value.index()] = Some(match counter.register {
+            Some(register) => self.steering(ty, register),
+            None => Held::Scalar(self.selector.constant(ty, counter.offset as u64)),
+        });
     }
 }

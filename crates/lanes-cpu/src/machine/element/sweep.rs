@@ -64,7 +64,8 @@ impl Writer<'_> {
     fn strip(&mut self, each: &ForEach, counter: Counter, steps: usize, mut state: State) -> State {
         let (whole, ty) = (self.selector.isa.group_lanes(), self.program.values.ty(each.counter));
         let lanes: SmallVec<[_; 4]> = (0..steps).step_by(whole).map(|first| whole.min(steps - first)).collect();
-        let first = self.set_counter(each.counter, counter);
+        self.set_counter(each.counter, counter);
+        let first = self.scalar(each.counter);
         let first = self.spread(&first);
         self.strip = Some(Strip { counter: Some(each.counter), lanes: lanes.clone() });
         let numbers = self.for_each_group(|this, group| {

@@ -91,9 +91,11 @@ pub(super) enum Basic {
     StoreNarrow {
         bytes: usize,
     },
-    Gather {
+    InsertLane {
         wide: bool,
     },
+    /// Of 16 bytes.
+    InsertPiece,
     /// From the first lane to a general register or memory, and back.
     FromLane {
         wide: bool,
@@ -300,6 +302,7 @@ pub(super) fn helper(isa: Isa, helper: Helper) -> Option<Encoding> {
         MaskLogic(Xor) => (VEX_Vpxor_ymm_ymm_ymmm256, VEX_Kxorw_kr_kr_kr),
         MaskLogic(_) => (INVALID, VEX_Knotw_kr_kr),
         MaskAndNot => (VEX_Vpandn_ymm_ymm_ymmm256, VEX_Kandnw_kr_kr_kr),
+        Permute => (INVALID, EVEX_Vpermd_zmm_k1z_zmm_zmmm512b32),
         MaskUpperHalf => (INVALID, VEX_Kshiftrw_kr_kr_imm8),
         MaskJoinHalves => (INVALID, VEX_Kunpckbw_kr_kr_kr),
         MaskFromLanes => (INVALID, EVEX_Vpmovd2m_kr_zmm),
@@ -407,8 +410,9 @@ pub(super) fn basic(isa: Isa, basic: Basic) -> Code {
         Basic::StoreCells { .. } => (VEX_Vmovupd_ymmm256_ymm, EVEX_Vmovupd_zmmm512_k1z_zmm),
         Basic::StoreNarrow { bytes: 1 } => (VEX_Vpextrb_r32m8_xmm_imm8, EVEX_Vpextrb_r32m8_xmm_imm8),
         Basic::StoreNarrow { .. } => (VEX_Vpextrw_r32m16_xmm_imm8, EVEX_Vpextrw_r32m16_xmm_imm8),
-        Basic::Gather { wide: false } => (VEX_Vgatherdps_ymm_vm32y_ymm, EVEX_Vgatherdps_zmm_k1_vm32z),
-        Basic::Gather { wide: true } => (VEX_Vgatherdpd_ymm_vm32x_ymm, EVEX_Vgatherdpd_zmm_k1_vm32y),
+        Basic::InsertLane { wide: false } => (VEX_Vpinsrd_xmm_xmm_rm32_imm8, EVEX_Vpinsrd_xmm_xmm_rm32_imm8),
+        Basic::InsertLane { wide: true } => (VEX_Vpinsrq_xmm_xmm_rm64_imm8, EVEX_Vpinsrq_xmm_xmm_rm64_imm8),
+        Basic::InsertPiece => (VEX_Vinserti128_ymm_ymm_xmmm128_imm8, EVEX_Vinserti32x4_zmm_k1z_zmm_xmmm128_imm8),
         Basic::FromLane { wide: false } => (VEX_Vmovd_rm32_xmm, EVEX_Vmovd_rm32_xmm),
         Basic::FromLane { wide: true } => (VEX_Vmovq_rm64_xmm, EVEX_Vmovq_rm64_xmm),
         Basic::ToLane { wide: false } => (VEX_Vmovd_xmm_rm32, EVEX_Vmovd_xmm_rm32),

@@ -61,6 +61,12 @@ impl InstructionSet for Isa {
         self == Self::Avx2
     }
 
+    /// They are slow on AMD's cores before Zen 4, and on Intel's before Sapphire Rapids since the microcode that mends
+    /// Downfall: three times as slow on Ice Lake. The later ones are those with instructions for `bfloat16`.
+    fn has_fast_gathers(self) -> bool {
+        self == Self::Avx512 && is_x86_feature_detected!("avx512bf16")
+    }
+
     /// `k0` cannot steer a blend.
     fn registers(self, bank: Bank) -> std::ops::Range<usize> {
         match (bank, self) {

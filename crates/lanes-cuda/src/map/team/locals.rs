@@ -123,7 +123,7 @@ impl Slots {
                 program.arrays.iter().zip(&accesses).filter(|(it, times)| is_among(&it.space) && **times > 0.0);
             arrays.map(|(it, &times)| Traffic::of(it.cell, it.bytes(), times)).fold(Traffic::default(), Add::add)
         };
-        let shared = traffic(|space| matches!(space, Space::Shared(_) | Space::Table(_)));
+        let shared = traffic(Space::is_shared);
         Self { slots, of_array, shared, rows: traffic(|space| matches!(space, Space::Input(_) | Space::Output(_))) }
     }
 

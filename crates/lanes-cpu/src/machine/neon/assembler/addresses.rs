@@ -51,7 +51,7 @@ pub(super) enum Direction {
 /// The first bytes of a register. A load clears the rest.
 #[derive(Clone, Copy)]
 pub(super) enum Operand {
-    General { number: u8, wide: bool },
+    General { number: u8, bytes: usize },
     Vector { number: u8, bytes: usize },
 }
 
@@ -112,22 +112,25 @@ impl Assembler {
     }
 
     pub(super) fn access(&mut self, direction: Direction, operand: Operand, place: Place) {
-        let (number, bytes) = match operand {
-            Operand::General { number, wide } => (number, if wide { 8 } else { 4 }),
-            Operand::Vector { number, bytes } => (number, bytes as i64),
-        };
+        let (Operand::General { number, bytes } | Operand::Vector { number, bytes }) = operand;
+        let bytes = bytes as i64;
         let (base, offset) = self.near(place, bytes);
         macro_rules! through {
             ($family:ident) => {
+                through!($family, ldr ldur str stur)
+            };
+            ($family:ident, $load:ident $load_unscaled:ident $store:ident $store_unscaled:ident) => {
                 match (direction, is_scaled(offset, bytes)) {
-                    (Direction::Load, true) => emit!(self, ldr $family(number), [XSP(base), offset as u32]),
-                    (Direction::Load, false) => emit!(self, ldur $family(number), [XSP(base), offset as i32]),
-                    (Direction::Store, true) => emit!(self, str $family(number), [XSP(base), offset as u32]),
-                    (Direction::Store, false) => emit!(self, stur $family(number), [XSP(base), offset as i32]),
+                    (Direction::Load, true) => emit!(self, $load $family(number), [XSP(base), offset as u32]),
+                    (Direction::Load, false) => emit!(self, $load_unscaled $family(number), [XSP(base), offset as i32]),
+                    (Direction::Store, true) => emit!(self, $store $family(number), [XSP(base), offset as u32]),
+                    (Direction::Store, false) => emit!(self, $store_unscaled $family(number), [XSP(base), offset as i32]),
                 }
             };
         }
         match (operand, bytes) {
+            (Operand::General { .. }, 1) => through!(W, ldrb ldurb strb sturb),
+            (Operand::General { .. }, 2) => through!(W, ldrh ldurh strh sturh),
             (Operand::General { .. }, 4) => through!(W),
             (Operand::General { .. }, _) => through!(X),
             (_, 1) => through!(B),

@@ -1,13 +1,13 @@
-//! The frame of one element's code, its jumps, and its arithmetic on counters and addresses.
+//! The frame of one element's code, and its jumps.
 
 use super::addresses::{Direction, Operand};
 use super::jumps::Condition;
-use super::{SPARE, TESTED, number};
+use super::{TESTED, number};
 use crate::machine::assembler::Assembler;
-use crate::machine::body::{Address, General, Test};
+use crate::machine::body::{Address, Test};
 use crate::machine::executable::STOP_FLAG;
 use crate::machine::registers::Physical;
-use crate::machine::target::{Elements, Forward};
+use crate::machine::target::{Elements, Forward, Integers};
 
 const CALLEE_SAVED: [[u8; 2]; 5] = [[19, 20], [21, 22], [23, 24], [25, 26], [27, 28]];
 
@@ -29,49 +29,38 @@ impl Elements for Assembler {
         let top = self.label();
         if polls {
             let flag = self.place(Address::Fixed(STOP_FLAG));
-            self.access(Direction::Load, Operand::General { number: TESTED, wide: true }, flag);
+            self.access(Direction::Load, Operand::General { number: TESTED, bytes: 8 }, flag);
             emit!(self, ldrb W(TESTED), [XSP(TESTED)]);
             self.back_if(Condition::NotZero, self.stopped);
         }
         top
     }
 
-    /// Sets the flags for a counter, and `TESTED` for the rest.
-    fn test(&mut self, test: Test, tested: Physical) {
+    /// Sets the flags for a comparison, and `TESTED` for the rest.
+    fn test(&mut self, test: Test, tested: &[Physical]) {
+        let first = number(tested[0]);
         match test {
-            Test::Below(limit) => self.compare(number(tested), limit),
-            Test::Truth if !tested.class.is_scalar => self.test_lanes(number(tested)),
-            Test::Truth | Test::Index(_) => emit!(self, fmov W(TESTED), S(number(tested))),
+            Test::Compare(comparison) => Integers::compare(self, comparison, tested),
+            Test::Truth if tested[0].class.is_scalar => emit!(self, fmov W(TESTED), S(first)),
+            Test::Truth => self.test_lanes(first),
+            Test::Index(_) => emit!(self, mov W(TESTED), W(first)),
         }
     }
 
     fn repeat(&mut self, test: Test, top: usize) {
-        self.back_if(if test == Test::Truth { Condition::NotZero } else { Condition::Less }, top);
+        self.back_if(condition(test), top);
     }
 
-    fn skip_if_true(&mut self) -> Forward {
-        self.skip_if(Condition::NotZero)
+    fn skip_if_true(&mut self, test: Test) -> Forward {
+        self.skip_if(condition(test))
     }
 
     fn skip_from(&mut self, index: usize) -> Forward {
         self.compare(TESTED, index);
         self.skip_if(Condition::NotLess)
     }
+}
 
-    fn general(&mut self, op: General, result: Physical, sources: &[Physical]) {
-        let [to, a, b] = [result, sources[0], sources[sources.len() - 1]].map(number);
-        match op {
-            General::Plus(step) => self.add(to, a, step.into()),
-            General::Sum => emit!(self, add X(to), X(a), X(b)),
-            General::Times(factor) if factor.count_ones() == 1 => emit!(self, lsl X(to), X(a), factor.trailing_zeros()),
-            General::Times(factor) => {
-                self.set(SPARE, factor as u64);
-                emit!(self, mul X(to), X(a), X(SPARE));
-            }
-            General::FromScalar { wide: true } => emit!(self, fmov X(to), D(a)),
-            General::FromScalar { wide: false } => emit!(self, smov X(to), V(a).s[0]),
-            General::ToScalar => emit!(self, fmov D(to), X(a)),
-        }
-        self.written(result);
-    }
+fn condition(test: Test) -> Condition {
+    if let Test::Compare(comparison) = test { Condition::of(comparison.op) } else { Condition::NotZero }
 }

@@ -1,5 +1,7 @@
 //! Jumps. One with a condition reaches 1 MiB, so it has room to hop over one without, which reaches 128 MiB.
 
+use lanes_compiler::ir::Op;
+
 use super::TESTED;
 use crate::machine::assembler::Assembler;
 use crate::machine::target::{Forward, Moves};
@@ -11,20 +13,62 @@ pub(super) enum Condition {
     /// Signed.
     Less,
     NotLess,
+    AtMost,
+    Greater,
+    /// Unsigned.
+    Below,
+    NotBelow,
+    NotAbove,
+    Above,
     /// Of `TESTED`.
     Zero,
     NotZero,
 }
 
 impl Condition {
-    fn opposite(self) -> Self {
+    pub fn of(comparison: Op) -> Self {
+        match comparison {
+            Op::Eq => Self::Equal,
+            Op::Ne => Self::Unequal,
+            Op::Lt => Self::Less,
+            Op::Le => Self::AtMost,
+            Op::LtU => Self::Below,
+            Op::LeU => Self::NotAbove,
+            _ => unreachable!("it is a comparison"),
+        }
+    }
+
+    pub fn opposite(self) -> Self {
         match self {
             Self::Equal => Self::Unequal,
             Self::Unequal => Self::Equal,
             Self::Less => Self::NotLess,
             Self::NotLess => Self::Less,
+            Self::AtMost => Self::Greater,
+            Self::Greater => Self::AtMost,
+            Self::Below => Self::NotBelow,
+            Self::NotBelow => Self::Below,
+            Self::NotAbove => Self::Above,
+            Self::Above => Self::NotAbove,
             Self::Zero => Self::NotZero,
             Self::NotZero => Self::Zero,
+        }
+    }
+
+    /// The four bits that name a condition of the flags. Those of `eq` are clear.
+    pub fn field(self) -> u32 {
+        match self {
+            Self::Equal => 0,
+            Self::Unequal => 1,
+            Self::NotBelow => 2,
+            Self::Below => 3,
+            Self::Above => 8,
+            Self::NotAbove => 9,
+            Self::NotLess => 10,
+            Self::Less => 11,
+            Self::Greater => 12,
+            Self::AtMost => 13,
+            Self::Zero | Self::NotZero => unreachable!("it is of a register"),
         }
     }
 
@@ -32,12 +76,9 @@ impl Condition {
     fn jump(self, distance: i64) -> Option<u32> {
         let distance = within(distance, 1 << 20)?;
         Some(match self {
-            Self::Equal => word!(b.eq distance),
-            Self::Unequal => word!(b.ne distance),
-            Self::Less => word!(b.lt distance),
-            Self::NotLess => word!(b.ge distance),
             Self::Zero => word!(cbz X(TESTED), distance),
             Self::NotZero => word!(cbnz X(TESTED), distance),
+            _ => word!(b.eq distance) | self.field(),
         })
     }
 }

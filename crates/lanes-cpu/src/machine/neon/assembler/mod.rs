@@ -13,6 +13,7 @@ macro_rules! emit {
 mod addresses;
 mod detour;
 mod element;
+mod integers;
 mod jumps;
 mod kernel;
 mod retirement;
@@ -60,7 +61,7 @@ fn number(Physical { class, number }: Physical) -> u8 {
 
 fn whole(register: Physical) -> Operand {
     match register.class.bank {
-        Bank::General => Operand::General { number: number(register), wide: true },
+        Bank::General => Operand::General { number: number(register), bytes: 8 },
         _ => Operand::Vector { number: number(register), bytes: 16 },
     }
 }

@@ -38,7 +38,7 @@ impl Retirements for Assembler {
         emit!(self, lsl X(VALUE), X(REAL), X(LANE));
         emit!(self, eor X(FINISHED), X(FINISHED), X(VALUE));
         emit!(self, add X(LANE), X(LANE), X(FIRST));
-        self.access(Direction::Load, Operand::General { number: PLACE, wide: false }, at(*origin, LANE));
+        self.access(Direction::Load, Operand::General { number: PLACE, bytes: 4 }, at(*origin, LANE));
         // The row holds nothing larger, but memory safety does not rest on what a row holds.
         self.set(VALUE, *places as u64 - 1);
         emit!(self, cmp X(PLACE), X(VALUE));
@@ -65,7 +65,7 @@ impl Retirements for Assembler {
 
 impl Assembler {
     fn move_lane(&mut self, row: Row, lane: u8, to: Place) {
-        let through = Operand::General { number: VALUE, wide: row.wide };
+        let through = Operand::General { number: VALUE, bytes: row.lane_bytes() };
         self.access(Direction::Load, through, at(row, lane));
         self.access(Direction::Store, through, to);
     }

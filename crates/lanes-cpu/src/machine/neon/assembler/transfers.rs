@@ -5,7 +5,7 @@ use lanes_compiler::ir::Cell;
 use super::addresses::{Direction, Operand, Place};
 use super::{SPARE, SPARE_VECTOR, TESTED, WORKSPACE, number};
 use crate::machine::assembler::Assembler;
-use crate::machine::body::{LaneAction, Pointer, Transfer};
+use crate::machine::body::{Class, LaneAction, Pointer, Transfer};
 use crate::machine::registers::Physical;
 use crate::machine::target::Transfers;
 
@@ -24,6 +24,13 @@ impl Transfers for Assembler {
         let (place, bytes) = (Place { base, index, offset: pointer.displacement.into() }, cell.bytes());
         let whole = 16 / bytes.max(4);
         match (transfer, results, sources) {
+            (Transfer::Load, &[to @ Physical { class: Class::GENERAL, .. }], []) => {
+                self.access(Direction::Load, Operand::General { number: number(to), bytes }, place);
+                self.written(to);
+            }
+            (Transfer::Store, [], &[from @ Physical { class: Class::GENERAL, .. }]) => {
+                self.access(Direction::Store, Operand::General { number: number(from), bytes }, place)
+            }
             (Transfer::Load, &[to], []) if !to.class.is_scalar => self.load_cells(number(to), place, bytes, whole),
             (Transfer::LoadFirst(cells), &[to], []) => self.load_cells(number(to), place, bytes, cells),
             (Transfer::Load, &[to], []) if bytes < 4 => {

@@ -2,6 +2,7 @@
 
 mod detour;
 mod element;
+mod integers;
 mod kernel;
 mod retirement;
 mod transfers;

@@ -4,6 +4,7 @@ use iced_x86::Register::{self, EAX, R10, R10D, R10L, R10W, RAX};
 use iced_x86::{Code, Instruction, MemoryOperand};
 use lanes_compiler::ir::{Cell, Op, Type};
 
+use super::integers::sized;
 use super::{Argument, Isa, WORKSPACE};
 use crate::machine::assembler::Assembler;
 use crate::machine::body::{Address, Class, LaneAction, Pointer, Transfer};
@@ -54,6 +55,13 @@ impl Transfers for Assembler {
         let (bytes, wide) = (cell.bytes(), cell.bytes() == 8);
         let code = |basic| encodings::basic(self.isa, basic);
         match (transfer, results, sources) {
+            (Transfer::Load, &[to @ Physical { class: Class::GENERAL, .. }], []) => {
+                self.emit(Instruction::with2(through_r10(bytes).0, sized(self.register(to), wide), memory));
+            }
+            (Transfer::Store, [], &[from @ Physical { class: Class::GENERAL, .. }]) => {
+                self.set_general(R10, self.register(from));
+                self.emit(Instruction::with2(through_r10(bytes).1, memory, through_r10(bytes).2));
+            }
             (Transfer::Load, &[to], []) if to.class.is_scalar && bytes < 4 => {
                 let to_lane = code(Basic::ToLane { wide: false });
                 self.emit(Instruction::with2(through_r10(bytes).0, R10D, memory));
@@ -103,6 +111,10 @@ impl Transfers for Assembler {
             (Transfer::Gather, &[to, worn], &[indices, mask]) => {
                 let index = if wide { self.half(indices) } else { self.register(indices) };
                 self.gather(to, MemoryOperand { index, scale: bytes as u32, ..memory }, wide, [worn, mask]);
+            }
+            (Transfer::LoadEach(lanes), &[to, spare], &[indices]) => {
+                self.store_exchanged(Some(0), &[indices]);
+                self.load_each([to, spare], lanes, MemoryOperand { index: RAX, scale: bytes as u32, ..memory }, wide);
             }
             (Transfer::ByLane { action, lanes, index_parts }, ..) => {
                 let (indices, values) = sources.split_at(index_parts);
@@ -200,15 +212,42 @@ impl Assembler {
         }
     }
 
+    fn clear(&mut self, register: Physical) {
+        let xor = encodings::direct(self.isa, Op::Xor, Type::I32).expect("it is one instruction");
+        self.vector(xor.code, &[Argument::Register(register); 3], None);
+    }
+
+    /// For AVX-512.
     fn gather(&mut self, to: Physical, cells: MemoryOperand, wide: bool, [worn, mask]: [Physical; 2]) {
         // A gather keeps the lanes that it skips, and so would wait for whatever last wrote the register.
-        let clear = encodings::direct(self.isa, Op::Xor, Type::I32).expect("it is one instruction");
-        self.vector(clear.code, &[Argument::Register(to); 3], None);
+        self.clear(to);
         self.copy(worn, mask);
-        let code = encodings::basic(self.isa, Basic::Gather { wide });
-        match self.isa {
-            Isa::Avx2 => self.emit(Instruction::with3(code, self.register(to), cells, self.register(worn))),
-            Isa::Avx512 => self.masked(Instruction::with2(code, self.register(to), cells), &[worn], false),
+        let code = if wide { Code::EVEX_Vgatherdpd_zmm_k1_vm32y } else { Code::EVEX_Vgatherdps_zmm_k1_vm32z };
+        self.masked(Instruction::with2(code, self.register(to), cells), &[worn], false);
+    }
+
+    /// Fills a register 16 bytes at a time, from the cells whose indices are in the exchange. Its other lanes are zero.
+    fn load_each(&mut self, [to, spare]: [Physical; 2], lanes: usize, cells: MemoryOperand, wide: bool) {
+        let ([first, next, join], in_piece) = (
+            [Basic::ToLane { wide }, Basic::InsertLane { wide }, Basic::InsertPiece]
+                .map(|it| encodings::basic(self.isa, it)),
+            if wide { 2 } else { 4 },
+        );
+        if lanes == 0 {
+            self.clear(to);
+        }
+        for lane in 0..lanes {
+            let (piece, within) = (lane / in_piece, lane % in_piece);
+            let filled = Register::XMM0 + if piece == 0 { to.number } else { spare.number } as u32;
+            let index = self.memory(Address::Fixed(self.exchanged(Some(0), 0) + 4 * lane));
+            self.emit(Instruction::with2(Code::Mov_r32_rm32, EAX, index));
+            self.emit(match within {
+                0 => Instruction::with2(first, filled, cells),
+                _ => Instruction::with4(next, filled, filled, cells, within as u32),
+            });
+            if piece > 0 && (within + 1 == in_piece || lane + 1 == lanes) {
+                self.emit(Instruction::with4(join, self.register(to), self.register(to), filled, piece as u32));
+            }
         }
     }
 

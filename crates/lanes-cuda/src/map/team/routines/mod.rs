@@ -1,7 +1,7 @@
 //! The routines that a team runs together, which are in the headers beside this file.
 
 use lanes_compiler::ir::{Array, ArrayId, Callee, Inst, Invoke, Program, Space};
-use lanes_routines::{Method, Routine, Triangular};
+use lanes_routines::{Field, Method, Routine, Triangular};
 
 pub const SOURCE: &str = concat!(
     include_str!("factors.cuh"),
@@ -39,12 +39,14 @@ struct Function {
 }
 
 fn function(invoke: &Invoke) -> Option<(Function, Routine)> {
-    let Callee::Library(routine @ Routine { method, batch, .. }) = invoke.callee else { return None };
+    let Callee::Library(routine @ Routine { method, field: Field::Real, batch, .. }) = invoke.callee else {
+        return None;
+    };
     let plain = |name: String, steps: usize| Function { name, scratch: 0, steps, work: method.work(), members: 1 };
     let function = match method {
         Method::Cholesky { size } => Function { work: 2.0 * method.work(), ..plain(format!("cholesky<{size}>"), size) },
         Method::Lu { rows, columns } => plain(format!("lu<{rows}, {columns}>"), 3 * rows.min(columns)),
-        Method::Triangular(system @ Triangular { rows, columns, left, lower, transposed, unit_diagonal }) => {
+        Method::Triangular(system @ Triangular { rows, columns, left, lower, transposed, unit_diagonal, .. }) => {
             let name = format!("triangular<{rows}, {columns}, {left}, {lower}, {transposed}, {unit_diagonal}>");
             plain(name, system.size())
         }
@@ -60,10 +62,10 @@ fn function(invoke: &Invoke) -> Option<(Function, Routine)> {
         Method::FormQ { rows, columns, reflectors } => {
             plain(format!("form_q<{rows}, {columns}, {reflectors}>"), 2 * reflectors)
         }
-        Method::ApplyQ { rows, columns: [_, columns], reflectors, transposed } => {
+        Method::ApplyQ { rows, columns: [_, columns], reflectors, transposed, .. } => {
             plain(format!("apply_q<{rows}, {columns}, {reflectors}, {transposed}>"), 2 * reflectors)
         }
-        Method::Fourier(transform, len @ ..=LONGEST_TRANSFORM) => {
+        Method::Fourier(transform, [len @ ..=LONGEST_TRANSFORM, 1]) => {
             let most = (TRANSFORMED_TOGETHER / len.max(1)).min(batch);
             let members = (1..=most).rev().find(|&members| batch.is_multiple_of(members)).unwrap_or(1);
             let (name, factors) = (format!("fourier<{transform:?}, {len}, {members}>"), prime_factors(len));
@@ -83,11 +85,9 @@ fn function(invoke: &Invoke) -> Option<(Function, Routine)> {
             let name = format!("singular<{rows}, {columns}, {long}>");
             Function { scratch: (high + 2) * size + vectors, work, ..plain(name, (ROUND * SWEEPS + 6) * size) }
         }
-        Method::Product(_) | Method::Fourier(..) | Method::Eigen { .. } | Method::Singular { .. } => return None,
+        _ => return None,
     };
-    let is_within_32_bits = method.extents().iter().flatten().all(|extent| {
-        matches!(*extent, lanes_routines::Extent::Reals(len) | lanes_routines::Extent::Integers(len) if len < 1 << 30)
-    });
+    let is_within_32_bits = routine.extents().iter().flatten().all(|extent| extent.cells() < 1 << 30);
     is_within_32_bits.then_some((function, routine))
 }
 

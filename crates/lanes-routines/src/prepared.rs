@@ -1,0 +1,189 @@
+//! Runs a routine on bytes, block by block of its batch.
+
+use std::array::from_fn;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytemuck::{cast_slice as read, cast_slice_mut as write};
+use num_complex::Complex;
+
+use crate::dense::{Entry, Real, conjugate_if};
+use crate::helpers::{for_each_part, part_size};
+use crate::memory::{self, Result};
+use crate::sort::Key;
+use crate::{
+    Field, Helpers, Method, Precision, Routine, VectorWidth, factors, fourier, reflections, segments, sort, spectra,
+    systems,
+};
+
+/// No routine has more operands, or more results.
+const MOST_ARRAYS: usize = 5;
+
+/// Fills the results of some consecutive members of the batch from their operands.
+type Block = Box<dyn Fn(&[&[u8]], &mut [&mut [u8]], &dyn Helpers) -> Result + Send + Sync>;
+
+/// What a call site fixes for all its routines.
+#[derive(Clone, Copy, Default)]
+pub struct Setting {
+    pub width: VectorWidth,
+    /// Whether large matrices are cut into parts that helpers can take. That may change the rounding, so it is done
+    /// whether or not there are any.
+    pub cuts_matrices: bool,
+}
+
+/// A routine that keeps the tables that it needs from its first run on.
+pub struct Prepared {
+    batch: usize,
+    /// The most members of a block. No result depends on where the blocks are cut.
+    together: usize,
+    /// How many members go in a part for a helper.
+    part: usize,
+    block: Block,
+}
+
+impl Routine {
+    pub fn prepare(self, setting: Setting) -> Prepared {
+        match self.precision {
+            Precision::Single => self.prepare_in::<f32, i32>(setting),
+            Precision::Double => self.prepare_in::<f64, i64>(setting),
+        }
+    }
+
+    fn prepare_in<T: Real, K: Key>(self, setting: Setting) -> Prepared {
+        let (Self { method, precision, field, batch }, width) = (self, setting.width);
+        let mut together = 1;
+        let block: Block = match (method, field) {
+            (Method::Fourier(transform, shape), _) => {
+                let plan = fourier::Plan::<T>::new(transform, shape);
+                together = plan.together();
+                Box::new(move |given, made, helpers| plan.run(read(given[0]), write(made[0]), helpers))
+            }
+            (Method::SegmentSums { .. }, _) => Box::new(move |given, made, _| {
+                segments::segment_sums(precision, read(given[0]), given[1], made[0], width);
+                Ok(())
+            }),
+            (Method::Sort { wanted, .. }, _) => {
+                Box::new(move |given, made, _| sort::sort::<K>(read(given[0]), write(made[0]), wanted, width))
+            }
+            (Method::SortOrder { .. }, _) => {
+                Box::new(move |given, made, _| sort::order::<K>(read(given[0]), write(made[0]), width))
+            }
+            (_, Field::Real) => Box::new(move |given, made, helpers| run::<T>(method, given, made, setting, helpers)),
+            (_, Field::Complex) => {
+                Box::new(move |given, made, helpers| run::<Complex<T>>(method, given, made, setting, helpers))
+            }
+        };
+        Prepared { batch, together, part: part_size(batch, self.work(), together), block }
+    }
+}
+
+impl Prepared {
+    /// Once `stop` is set, the rest of a batch is left unwritten.
+    ///
+    /// # Panics
+    /// If the arrays are misaligned, or have not the routine's [extents](Routine::extents).
+    pub fn run(
+        &self,
+        operands: &[&[u8]],
+        results: &mut [&mut [u8]],
+        stop: &AtomicBool,
+        helpers: &dyn Helpers,
+    ) -> Result {
+        if self.batch <= self.together {
+            return (self.block)(operands, results, helpers);
+        }
+        let counts = [operands.len(), results.len()];
+        let mut all = Members { count: self.batch, given: Default::default(), made: Default::default() };
+        all.given[..counts[0]].copy_from_slice(operands);
+        all.made.iter_mut().zip(results).for_each(|(own, bytes)| *own = bytes);
+        let size = if helpers.are_present() { self.part } else { self.batch };
+        for_each_part(helpers, all.in_groups(size), |_, part| {
+            let mut blocks = part.in_groups(self.together).take_while(|_| !stop.load(Ordering::Relaxed));
+            blocks.try_for_each(|mut it| (self.block)(&it.given[..counts[0]], &mut it.made[..counts[1]], helpers))
+        })
+    }
+}
+
+/// Consecutive members of a batch, with their parts of the operands and the results.
+struct Members<'a> {
+    count: usize,
+    given: [&'a [u8]; MOST_ARRAYS],
+    made: [&'a mut [u8]; MOST_ARRAYS],
+}
+
+impl Members<'_> {
+    fn in_groups(mut self, size: usize) -> impl ExactSizeIterator<Item = Self> {
+        let given_bytes = self.given.map(|bytes| bytes.len() / self.count);
+        let made_bytes = self.made.each_ref().map(|bytes| bytes.len() / self.count);
+        (0..self.count).step_by(size).map(move |first| {
+            let count = size.min(self.count - first);
+            let given = from_fn(|at| self.given[at].split_off(..count * given_bytes[at]).unwrap_or_default());
+            let made = from_fn(|at| self.made[at].split_off_mut(..count * made_bytes[at]).unwrap_or_default());
+            Self { count, given, made }
+        })
+    }
+}
+
+/// One member of a batch of matrices.
+fn run<T: Entry>(
+    method: Method,
+    operands: &[&[u8]],
+    results: &mut [&mut [u8]],
+    setting: Setting,
+    helpers: &dyn Helpers,
+) -> Result {
+    if !matches!(method, Method::Tridiagonal { .. } | Method::GeneralEigen { .. } | Method::SparseProduct(_)) {
+        memory::reserve_packing()?;
+    }
+    let cutters = setting.cuts_matrices.then_some(helpers);
+    let report = |info: &mut [u8], code: usize| info.copy_from_slice(&(code as i32).to_ne_bytes());
+    match (method, operands, results) {
+        (Method::Product(product), [a, b], [c]) => product.run::<T>(read(a), read(b), write(c), cutters)?,
+        (Method::SparseProduct(product), [values, starts, places, b], [c]) => {
+            product.run::<T>(read(values), [starts, places], read(b), write(c), helpers)?
+        }
+        (Method::Cholesky { size }, [a], [factor, info]) => {
+            report(info, factors::cholesky::<T>(size, read(a), write(factor))?);
+        }
+        (Method::Lu { rows, .. }, [a], [lu, pivots, info]) => {
+            lu.copy_from_slice(a);
+            report(info, factors::lu::<T>(rows, write(lu), write(pivots))?);
+        }
+        (Method::Triangular(system), [a, b], [x]) => system.solve::<T>(read(a), read(b), write(x), cutters)?,
+        (Method::Tridiagonal { .. }, [below, main, above, b], [x, info]) => {
+            x.copy_from_slice(b);
+            report(info, systems::solve_tridiagonal::<T>([read(below), read(main), read(above)], write(x))?);
+        }
+        (Method::Qr { rows, .. }, [a], [qr, scales]) => {
+            qr.copy_from_slice(a);
+            reflections::qr::<T>(rows, write(qr), write(scales))?;
+        }
+        (Method::FormQ { rows, .. }, [qr, scales], [q]) => {
+            reflections::form_q::<T>(rows, read(qr), read(scales), write(q))?;
+        }
+        (Method::ApplyQ { rows, transposed, conjugated, .. }, [qr, scales, c], [product]) => {
+            product.copy_from_slice(c);
+            conjugate_if::<T>(conjugated, write(product));
+            reflections::apply_q::<T>(rows, read(qr), read(scales), transposed, write(product))?;
+            conjugate_if::<T>(conjugated, write(product));
+        }
+        (Method::Eigen { lower, vectors, .. }, [a], [u, values, info]) => {
+            let converged =
+                spectra::eigen::<T>(lower, read(a), write(values), if vectors { write(u) } else { &mut [] })?;
+            report(info, usize::from(!converged));
+        }
+        (Method::Singular { rows, columns, .. }, [a], [values, u, vt, info]) => {
+            let converged = spectra::singular::<T>([rows, columns], read(a), write(values), write(u), write(vt))?;
+            report(info, usize::from(!converged));
+        }
+        (Method::GeneralEigen { size, .. }, [a], [values @ .., left, right, info]) => {
+            // The values of a real matrix are wanted as two arrays of parts.
+            let put = &mut |k: usize, value: Complex<T::Part>| match values {
+                [re, im] => (write(re)[k], write(im)[k]) = (value.re, value.im),
+                _ => write(values[0])[k] = value,
+            };
+            report(info, usize::from(!spectra::general_eigen::<T>(size, read(a), put, [write(left), write(right)])?));
+        }
+        _ => panic!("the arrays are not those of {method:?}"),
+    }
+    Ok(())
+}
