@@ -68,7 +68,7 @@ def measure(name: str, case: Case, length: int) -> Row:
     with plan.noting() as notes:
         for who, run in runs.items():
             start = time.perf_counter()
-            results[who] = np.asarray(run()).reshape(length, -1)
+            results[who] = np.hstack([np.reshape(np.asarray(x), (length, -1)) for x in jax.tree.leaves(run())])
             first_calls[who] = time.perf_counter() - start
     agree = np.isclose(results["lanes"], results["vmap"], rtol=case.rtol, atol=case.rtol / 10).all(axis=1)
     assert 1 - agree.mean() <= case.may_differ, f"{name}: results differ"

@@ -16,7 +16,7 @@ FILES = {
 # Every time includes a call from Python, which has no price since no strategy can avoid it.
 DISPATCH = 6500
 # How firmly a price stays where it is, against one time. A term that few workloads have would otherwise fit noise.
-INERTIA = 0.4
+INERTIA = 1.0
 # These are lost in the noise of the dispatch, so they are taken from `plugins.py`, which times calls in a loop.
 MEASURED = {("engine", "call"), ("engine", "tiled_call")}
 # Beyond this error in a logarithm, a time counts as an outlier.
@@ -61,8 +61,11 @@ def fitted(samples: Mapping[str, Sample], prices: Amounts) -> tuple[Amounts, np.
     losses = np.log(times / best) + LOSS * np.log(np.maximum(times / plain, 1))
     inertia = np.array([1e3 if term in MEASURED else INERTIA for term in prices])
 
+    # A slower machine makes no price higher, since thresholds elsewhere are in the same nanoseconds.
+    slowness = np.median((times / (work @ np.exp(start) + DISPATCH))[~is_guessed])
+
     def errors(logs: np.ndarray) -> np.ndarray:
-        own = np.log((work @ np.exp(logs) + DISPATCH) / times)
+        own = np.log(slowness * (work @ np.exp(logs) + DISPATCH) / times)
         common = (np.bincount(groups, own * weights) / np.bincount(groups, weights).clip(1e-9))[groups]
         # An error that all of a workload's strategies share changes no choice.
         return own - common * np.where(is_guessed, 1, 0.5)

@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array, lax
+from jax.experimental import sparse
 
 import _array_workloads
 from _array_workloads import Case, Problem, rng
@@ -142,14 +144,22 @@ def radon(n: int) -> Problem:
     return lambda start: leapfrog(density, start, 1e-4, 500), (rng(4).normal(size=(n, 175)) / 10,)
 
 
+def laplacian(side: int) -> Any:
+    line = scipy.sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], (side, side))
+    return scipy.sparse.kronsum(line, line).tocsr()
+
+
+@case(1, 8)
+def compressed_diffusion(n: int) -> Problem:
+    """A hundred steps of diffusion with a shared BCSR Laplacian on a grid of 64 by 64."""
+    matrix = sparse.BCSR.from_scipy_sparse(laplacian(64))
+    return lambda u: lax.fori_loop(0, 100, lambda _, u: u - matrix @ u / 8, u), (rng().random((n, 4096)),)
+
+
 @case(1, 8, rtol=1e-4)
 def sparse_poisson(n: int) -> Problem:
     """Conjugate gradients with a shared BCOO Laplacian on a grid of 64 by 64."""
-    import scipy.sparse
-    from jax.experimental import sparse
-
-    line = scipy.sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], (64, 64))
-    matrix = sparse.BCOO.from_scipy_sparse(scipy.sparse.kronsum(line, line))
+    matrix = sparse.BCOO.from_scipy_sparse(laplacian(64))
     return lambda b: jax.scipy.sparse.linalg.cg(lambda v: matrix @ v, b, tol=1e-8)[0], (rng().random((n, 4096)),)
 
 
@@ -203,6 +213,56 @@ def bootstrap_quantiles(n: int) -> Problem:
     """Resamples 2,000 values and takes their quartiles."""
     data = jnp.asarray(rng().lognormal(size=2000))
     return lambda key: jnp.quantile(jax.random.choice(key, data, (2000,)), jnp.array([0.25, 0.5, 0.75])), (keys(n),)
+
+
+@case(1, 64)
+def rank_correlation(n: int) -> Problem:
+    """Spearman's coefficient of two series of 5,000 values."""
+
+    def f(series: Array) -> Array:
+        return jnp.corrcoef(jnp.argsort(jnp.argsort(series)))[0, 1]
+
+    return f, (normal(n, 2, 5000, dtype="f8"),)
+
+
+@case(1, 16)
+def interpolation(n: int) -> Problem:
+    """Finds 10,000 points among 1,000 shared knots."""
+    knots = jnp.asarray(np.sort(normal(1000, dtype="f8")))
+    return lambda points: jnp.searchsorted(knots, points), (normal(n, 10_000, dtype="f8", seed=1),)
+
+
+@case(1, 16)
+def best_path(n: int) -> Problem:
+    """Viterbi's algorithm with 16 states, forward and back over 5,000 steps."""
+    moves = jnp.asarray(normal(16, 16, dtype="f8"))
+
+    def f(scores: Array) -> Array:
+        def forward(best: Array, score: Array) -> tuple[Array, Array]:
+            options = best[:, None] + moves
+            return options.max(0) + score, options.argmax(0)
+
+        best, came = lax.scan(forward, jnp.zeros(16), scores)
+        return lax.scan(lambda state, came: (came[state], state), best.argmax(), came, reverse=True)[1]
+
+    return f, (normal(n, 5000, 16, dtype="f8", seed=1),)
+
+
+@case(32, rtol=1e-3)
+def pooled_gradients(n: int) -> Problem:
+    """Each example's gradient of a convolution, a pooling by max and a depthwise convolution."""
+
+    def convolve(x: Array, kernel: Array) -> Array:
+        numbers, groups = ("NHWC", "HWIO", "NHWC"), x.shape[-1] // kernel.shape[2]
+        return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, numbers, groups)
+
+    def loss(kernels: tuple[Array, Array], image: Array) -> Array:
+        features = jax.nn.relu(convolve(image[None], kernels[0]))
+        pooled = lax.reduce_window(features, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+        return jnp.tanh(convolve(pooled, kernels[1])).mean()
+
+    kernels = tuple(jnp.asarray(normal(3, 3, 1, 16, seed=seed) / 3) for seed in (1, 2))
+    return lambda image: jnp.stack(jax.grad(loss)(kernels, image)), (normal(n, 28, 28, 1),)
 
 
 @case(4)
