@@ -131,9 +131,9 @@ def test_an_iteration_that_underflow_stalls_still_ends_with_the_values():
 def test_one_side_batches_roots_and_derivatives(forced):
     def f(a):
         (values, left), right = lax.linalg.eig(a[0], compute_right_eigenvectors=False), jnp.linalg.eig(a)[1]
-        radius = jax.grad(lambda a: abs(jnp.linalg.eigvals(a)).max())(a[1])
+        slopes = jax.grad(lambda a: abs(jnp.linalg.eigvals(a)).sum())(a[1])
         empty = jnp.linalg.eig(a[0, :0, :0]), jnp.linalg.eigvals(a[:0])
-        return values, left**2, right**2, jnp.roots(a[0, 0], strip_zeros=False), radius, empty
+        return values, left**2, right**2, jnp.roots(a[0, 0], strip_zeros=False), slopes, empty
 
     matrices = normal("float32", 9, 2, 3, 3)
     with forcing(forced):

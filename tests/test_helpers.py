@@ -52,7 +52,9 @@ def large_work(x, i):
         "from a place of its own": jnp.exp(jax.lax.dynamic_slice_in_dim(x.ravel(), i, 200_001)),
         "in a loop": jax.lax.fori_loop(0, 40, lambda k, y: jnp.where(i > k, jnp.cos(y), y), x[:200]),
         "products": (x @ wave[:, :150], wave[:150] @ x, x @ shared),
-        "solve": jax.scipy.linalg.solve_triangular(jnp.eye(150) + wave[:150, :150] / 99, x[:150], lower=True),
+        "solve": jax.scipy.linalg.solve_triangular(
+            np.eye(150, dtype="f4") + wave[:150, :150] / 99, x[:150], lower=True
+        ),
         "transforms": jnp.fft.rfft2(x[:256, :256]) / 256,
         "sorts": jnp.sort(x),
     }
