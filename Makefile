@@ -9,11 +9,13 @@ EXAMPLES := $(wildcard examples/*/Cargo.toml)
 MANIFESTS := Cargo.toml $(EXAMPLES)
 RUST_SOURCES := Cargo.toml Cargo.lock build.rs $(shell find src crates -name target -prune -o -type f -print)
 PYTESTS := $(addprefix pytest-,$(TEST_VENVS))
-# Several environments share the ways across and along, where a lone one also tests packs. In the first of several,
-# LLVM does not optimise XLA's kernels, which saves a third of the time, and tests that ask for no mode run in 64 bits.
+# Several environments share the random functions and the ways across and along, where a lone one also tests packs.
+# In the first of several, LLVM does not optimise XLA's kernels, which saves a third of the time, and tests that ask for
+# no mode run in 64 bits.
 IS_SHARED = $(word 2,$(TEST_VENVS))
 IS_FIRST = $(filter $*,$(firstword $(TEST_VENVS)))
 WAY_FLAG = $(if $(IS_SHARED),--way=$(if $(IS_FIRST),across --bits=64,along))
+SEEDS = $(if $(IS_SHARED),LANES_TEST_COMPOSED=$(if $(IS_FIRST),16:32,0:16))
 QUICK_XLA = $(if $(and $(IS_SHARED),$(IS_FIRST)),XLA_FLAGS=--xla_backend_optimization_level=0)
 
 .PHONY: test-aarch64 demo test test-rust test-nvrtc test-python $(PYTESTS) lint lint-rust lint-python wheel clean
@@ -36,7 +38,7 @@ test-nvrtc: test-rust $(if $(filter $(VENV),$(TEST_VENVS)),$(VENV)/.tools)
 test-python: $(PYTESTS)
 
 $(PYTESTS): pytest-%: $(if $(filter $(VENV),$(TEST_VENVS)),$(VENV)/.built $(VENV)/.tools)
-	$(QUICK_XLA) $*/bin/python -m pytest $(WAY_FLAG) $(PYTEST_FLAGS)
+	$(SEEDS) $(QUICK_XLA) $*/bin/python -m pytest $(WAY_FLAG) $(PYTEST_FLAGS)
 
 lint: lint-python lint-rust
 
