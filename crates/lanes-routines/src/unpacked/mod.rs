@@ -4,13 +4,17 @@
 //! lines. A few lines at a time are brought into the cache and meet every vector there. What is done to one vector
 //! follows from the matrix's shape alone.
 
-use std::array::{from_fn, from_mut, from_ref};
+mod block;
+mod short_lines;
+
+use std::array::from_fn;
 use std::ops::Range;
 
-use bytemuck::{Zeroable, bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{cast_slice, cast_slice_mut};
 use pulp::{Simd, WithSimd};
-use rustfft::num_traits::Float;
 
+use self::block::Block;
+use self::short_lines::ShortLines;
 use crate::dense::{Real, subtract, vectorized};
 use crate::helpers::{for_each_part, part_size};
 use crate::memory::{self, Result};
@@ -19,6 +23,8 @@ use crate::{Helpers, Precision, Product, VectorWidth};
 
 /// So many lines go together, which hides the latency of their sums.
 const TOGETHER: usize = 8;
+/// So many short lines meet every vector before the next are read. They fit in the first-level cache.
+const RUN: usize = 24;
 /// A part has a multiple of so many entries of the result, so that no two write to one cache line.
 const UNIT: usize = 16;
 /// A weighted sum is cut into parts of at least so many lines, each of which has a result of its own to be added up.
@@ -113,7 +119,31 @@ impl Part<'_, '_> {
         if !is_dots {
             self.results.iter_mut().for_each(|result| result.fill(0));
         }
-        // Lines far apart go together, so that each is the next of a stream that the CPU prefetches.
+        let stride = if is_dots { self.matrix.product.depth } else { self.matrix.product.columns };
+        macro_rules! by_width {
+            ($($whole:literal)*) => {
+                match (is_dots || columns == stride).then_some(stride / T::COUNT) {
+                    $(Some($whole) => self.in_runs::<S, T, $whole>(simd, lines, stride),)*
+                    _ => self.in_streams::<S, T>(simd, lines, columns),
+                }
+            };
+        }
+        // Beyond these, the sums of a line and its weight would not fit in 16 registers.
+        by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+    }
+
+    #[inline(always)]
+    fn in_runs<S: Simd, T: Lanes<S>, const WHOLE: usize>(&mut self, simd: S, lines: Range<usize>, len: usize) {
+        let entries = &cast_slice::<u8, T>(self.matrix.entries)[lines.start * len..lines.end * len];
+        let first = self.matrix.product.transposed[1].then_some(self.first);
+        for (number, entries) in lines.step_by(RUN).zip(entries.chunks(RUN * len)) {
+            self.meet_each(&ShortLines::<S, T, WHOLE> { simd, entries, len, number, first }, has_room::<S>(WHOLE + 1));
+        }
+    }
+
+    /// Lines far apart go together, so that each is the next of a stream that the CPU prefetches.
+    #[inline(always)]
+    fn in_streams<S: Simd, T: Lanes<S>>(&mut self, simd: S, lines: Range<usize>, columns: usize) {
         let apart = lines.len() / TOGETHER;
         for first in lines.start..lines.start + apart {
             self.lines::<S, T, TOGETHER>(simd, from_fn(|stream| first + stream * apart), columns);
@@ -133,114 +163,27 @@ impl Part<'_, '_> {
             *own = &entries[number * stride + start..][..len];
         }
         let block = Block { simd, lines, numbers, first: transposed[1].then_some(self.first) };
-        // Two vectors share the loads of the lines, if there are registers for that.
-        let paired = if S::REGISTER_COUNT >= 32 && LINES > 1 { self.vectors.len() / 2 * 2 } else { 0 };
-        for (vectors, results) in self.vectors[..paired].as_chunks::<2>().0.iter().zip(self.results.as_chunks_mut().0) {
-            block.meet(vectors, results);
+        self.meet_each(&block, has_room::<S>(LINES) && LINES > 1);
+    }
+
+    #[inline(always)]
+    fn meet_each<T: Real>(&mut self, lines: &impl Meet<T>, in_pairs: bool) {
+        let paired = if in_pairs { self.vectors.len() / 2 * 2 } else { 0 };
+        for ([a, b], [c, d]) in self.vectors[..paired].as_chunks().0.iter().zip(self.results.as_chunks_mut().0) {
+            lines.meet([cast_slice(a), cast_slice(b)], [cast_slice_mut(c), cast_slice_mut(d)]);
         }
         for (vector, result) in self.vectors.iter().zip(self.results.iter_mut()).skip(paired) {
-            block.meet(from_ref(vector), from_mut(result));
+            lines.meet([cast_slice(vector)], [cast_slice_mut(result)]);
         }
     }
 }
 
-/// Some lines, with their numbers.
-struct Block<'a, S, T, const LINES: usize> {
-    simd: S,
-    lines: [&'a [T]; LINES],
-    numbers: [usize; LINES],
-    /// If each line gives an entry of a result, the number of the line that gives the first.
-    first: Option<usize>,
+/// Whether two vectors, each of which holds so many registers, can share the loads of the lines.
+const fn has_room<S: Simd>(held: usize) -> bool {
+    2 * held + 2 <= S::REGISTER_COUNT
 }
 
-/// The first so many entries as whole vectors, and the vector that ends with them.
-#[inline(always)]
-fn in_vectors<S: Simd, T: Lanes<S>>(entries: &[T], len: usize) -> (&[T::Vector<S>], T::Vector<S>) {
-    let last = pod_read_unaligned(cast_slice(&entries[len - T::COUNT..len]));
-    (cast_slice(&entries[..len - len % T::COUNT]), last)
-}
-
-impl<S: Simd, T: Lanes<S>, const LINES: usize> Block<'_, S, T, LINES> {
-    #[inline(always)]
-    fn meet<const N: usize>(&self, vectors: &[&[u8]; N], results: &mut [&mut [u8]; N]) {
-        let (vectors, results) = (from_fn(|k| cast_slice(vectors[k])), results.each_mut().map(|it| cast_slice_mut(it)));
-        match (self.lines[0].len() < T::COUNT, self.first) {
-            (true, _) => self.meet_entry_by_entry::<N>(vectors, results),
-            (false, Some(first)) => self.dots(first, vectors, results),
-            (false, None) => self.add_weighted(vectors, results),
-        }
-    }
-
-    #[inline(always)]
-    fn meet_entry_by_entry<const N: usize>(&self, vectors: [&[T]; N], results: [&mut [T]; N]) {
-        let add = |sum, (a, b)| Float::mul_add(a, b, sum);
-        for (vector, result) in vectors.into_iter().zip(results) {
-            let lines = || self.lines.iter().zip(self.numbers);
-            match self.first {
-                Some(first) => lines().for_each(|(line, number)| {
-                    result[number - first] = line.iter().copied().zip(vector.iter().copied()).fold(T::zero(), add)
-                }),
-                None => result.iter_mut().enumerate().for_each(|(at, sum)| {
-                    *sum += lines().map(|(line, number)| (line[at], vector[number])).fold(T::zero(), add)
-                }),
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn dots<const N: usize>(&self, first: usize, vectors: [&[T]; N], results: [&mut [T]; N]) {
-        let (simd, len, zero) = (self.simd, self.lines[0].len(), T::Vector::<S>::zeroed());
-        let lines: [_; LINES] = from_fn(|line| in_vectors::<S, T>(self.lines[line], len));
-        let vectors: [_; N] = from_fn(|k| in_vectors::<S, T>(vectors[k], len));
-        let mut sums = [[zero; LINES]; N];
-        for line in 0..LINES {
-            for k in 0..N {
-                sums[k][line] =
-                    T::last_lanes(simd, T::fused(simd, [lines[line].1, vectors[k].1], zero), len % T::COUNT);
-            }
-        }
-        for at in 0..len / T::COUNT {
-            for line in 0..LINES {
-                for k in 0..N {
-                    sums[k][line] = T::fused(simd, [lines[line].0[at], vectors[k].0[at]], sums[k][line]);
-                }
-            }
-        }
-        for line in 0..LINES {
-            for k in 0..N {
-                results[k][self.numbers[line] - first] = T::total(simd, sums[k][line]);
-            }
-        }
-    }
-
-    /// The last vector overlaps the one before it, and gives the entries that they share the same values.
-    #[inline(always)]
-    fn add_weighted<const N: usize>(&self, vectors: [&[T]; N], mut sums: [&mut [T]; N]) {
-        let (simd, len, zero) = (self.simd, self.lines[0].len(), T::Vector::<S>::zeroed());
-        let lines: [_; LINES] = from_fn(|line| in_vectors::<S, T>(self.lines[line], len));
-        let (mut weights, mut lasts) = ([[zero; LINES]; N], [zero; N]);
-        for k in 0..N {
-            for line in 0..LINES {
-                weights[k][line] = T::splat(simd, vectors[k][self.numbers[line]]);
-                lasts[k] = T::fused(simd, [lines[line].1, weights[k][line]], lasts[k]);
-            }
-            lasts[k] = T::sum(simd, in_vectors::<S, T>(sums[k], len).1, lasts[k]);
-        }
-        let whole = sums.each_mut().map(|sum| cast_slice_mut::<T, T::Vector<S>>(&mut sum[..len - len % T::COUNT]));
-        #[expect(clippy::needless_range_loop, reason = "`at` counts the vectors of each line and sum")]
-        for at in 0..len / T::COUNT {
-            let mut terms = [zero; N];
-            for line in 0..LINES {
-                for k in 0..N {
-                    terms[k] = T::fused(simd, [lines[line].0[at], weights[k][line]], terms[k]);
-                }
-            }
-            for k in 0..N {
-                whole[k][at] = T::sum(simd, whole[k][at], terms[k]);
-            }
-        }
-        for (sum, last) in sums.into_iter().zip(lasts) {
-            cast_slice_mut(&mut sum[len - T::COUNT..len]).copy_from_slice(bytes_of(&last));
-        }
-    }
+/// Some lines, which give their terms to the results of some vectors.
+trait Meet<T> {
+    fn meet<const N: usize>(&self, vectors: [&[T]; N], results: [&mut [T]; N]);
 }
