@@ -2,11 +2,11 @@
 
 use std::array::from_fn;
 
-use bytemuck::{Zeroable, bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{Zeroable, bytes_of, cast_slice, cast_slice_mut};
 use pulp::Simd;
 use rustfft::num_traits::Float;
 
-use super::Meet;
+use super::{Meet, last_vector};
 use crate::real_lanes::Lanes;
 
 /// Some lines, with their numbers.
@@ -21,8 +21,7 @@ pub struct Block<'a, S, T, const LINES: usize> {
 /// The first so many entries as whole vectors, and the vector that ends with them.
 #[inline(always)]
 fn in_vectors<S: Simd, T: Lanes<S>>(entries: &[T], len: usize) -> (&[T::Vector<S>], T::Vector<S>) {
-    let last = pod_read_unaligned(cast_slice(&entries[len - T::COUNT..len]));
-    (cast_slice(&entries[..len - len % T::COUNT]), last)
+    (cast_slice(&entries[..len - len % T::COUNT]), last_vector::<S, T>(&entries[..len]))
 }
 
 impl<S: Simd, T: Lanes<S>, const LINES: usize> Meet<T> for Block<'_, S, T, LINES> {

@@ -10,7 +10,7 @@ mod short_lines;
 use std::array::from_fn;
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
 use pulp::{Simd, WithSimd};
 
 use self::block::Block;
@@ -48,9 +48,14 @@ impl UnpackedMatrix<'_> {
         }
     }
 
+    /// How many entries a whole line has.
+    fn line_len(&self) -> usize {
+        if self.product.transposed[1] { self.product.depth } else { self.product.columns }
+    }
+
     fn multiply_in<T: Real>(&self, vectors: &[&[u8]], results: &mut [&mut [u8]], helpers: &dyn Helpers) -> Result {
         let (Product { depth, columns, transposed, .. }, count) = (self.product, vectors.len());
-        let is_narrow = (if transposed[1] { depth } else { columns }) * size_of::<T>() < 64;
+        let is_narrow = self.line_len() * size_of::<T>() < 64;
         let width = if is_narrow { VectorWidth::AtMost256Bits } else { self.width };
         let run = |depths, first, results: &mut [&mut [u8]]| {
             width.arch().dispatch(Part { matrix: self, depths, first, vectors, results });
@@ -119,7 +124,7 @@ impl Part<'_, '_> {
         if !is_dots {
             self.results.iter_mut().for_each(|result| result.fill(0));
         }
-        let stride = if is_dots { self.matrix.product.depth } else { self.matrix.product.columns };
+        let stride = self.matrix.line_len();
         macro_rules! by_width {
             ($($whole:literal)*) => {
                 match (is_dots || columns == stride).then_some(stride / T::COUNT) {
@@ -155,14 +160,14 @@ impl Part<'_, '_> {
 
     #[inline(always)]
     fn lines<S: Simd, T: Lanes<S>, const LINES: usize>(&mut self, simd: S, numbers: [usize; LINES], columns: usize) {
-        let (Product { depth, columns: all, transposed, .. }, entries) =
-            (self.matrix.product, cast_slice::<u8, T>(self.matrix.entries));
-        let (stride, start, len) = if transposed[1] { (depth, 0, depth) } else { (all, self.first, columns) };
+        let (is_dots, stride) = (self.matrix.product.transposed[1], self.matrix.line_len());
+        let entries = cast_slice::<u8, T>(self.matrix.entries);
+        let (start, len) = if is_dots { (0, stride) } else { (self.first, columns) };
         let mut lines: [&[T]; LINES] = [&[]; LINES];
         for (own, number) in lines.iter_mut().zip(numbers) {
             *own = &entries[number * stride + start..][..len];
         }
-        let block = Block { simd, lines, numbers, first: transposed[1].then_some(self.first) };
+        let block = Block { simd, lines, numbers, first: is_dots.then_some(self.first) };
         self.meet_each(&block, has_room::<S>(LINES) && LINES > 1);
     }
 
@@ -181,6 +186,12 @@ impl Part<'_, '_> {
 /// Whether two vectors, each of which holds so many registers, can share the loads of the lines.
 const fn has_room<S: Simd>(held: usize) -> bool {
     2 * held + 2 <= S::REGISTER_COUNT
+}
+
+/// The vector that ends with these entries.
+#[inline(always)]
+fn last_vector<S: Simd, T: Lanes<S>>(entries: &[T]) -> T::Vector<S> {
+    pod_read_unaligned(cast_slice(&entries[entries.len() - T::COUNT..]))
 }
 
 /// Some lines, which give their terms to the results of some vectors.

@@ -8,7 +8,7 @@ use std::array::from_fn;
 use bytemuck::{Zeroable, bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
 use pulp::Simd;
 
-use super::Meet;
+use super::{Meet, last_vector};
 use crate::real_lanes::Lanes;
 
 /// Consecutive lines of `len` entries, which fill `WHOLE` vectors.
@@ -36,8 +36,7 @@ impl<S: Simd, T: Lanes<S>, const WHOLE: usize> ShortLines<'_, S, T, WHOLE> {
     /// The whole vectors of a line, and the vector that ends with it.
     #[inline(always)]
     fn load(line: &[T]) -> ([T::Vector<S>; WHOLE], T::Vector<S>) {
-        let whole = pod_read_unaligned(cast_slice(&line[..WHOLE * T::COUNT]));
-        (whole, pod_read_unaligned(cast_slice(&line[line.len() - T::COUNT..])))
+        (pod_read_unaligned(cast_slice(&line[..WHOLE * T::COUNT])), last_vector::<S, T>(line))
     }
 
     #[inline(always)]
