@@ -1,11 +1,17 @@
 //! The functions of the Python process that a running call may ask for.
 //!
-//! They take Python's lock, so they are only called from threads of this library's own. On the main thread they would
-//! also swallow a `KeyboardInterrupt`.
+//! They take Python's lock. All but `call_back` would swallow a `KeyboardInterrupt` on the main thread, so they are
+//! only called from threads of this library's own.
 
 #![allow(unsafe_code)]
 
 use std::sync::{PoisonError, RwLock};
+
+#[repr(C)]
+pub struct Bytes {
+    pub start: *mut u8,
+    pub len: usize,
+}
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -14,6 +20,10 @@ pub struct Host {
     pub interrupts: extern "C" fn() -> bool,
     /// Shows that `done` of the `total` elements of call number `call` have finished, and whether more will.
     pub show_progress: extern "C" fn(call: u64, done: u64, total: u64, is_over: bool),
+    /// Calls a user's callback, and tells whether it returned. The buffers are its operands, its results, and one for
+    /// the message of an exception.
+    pub call_back:
+        unsafe extern "C" fn(handle: i64, index: u64, buffers: *const Bytes, operands: usize, results: usize) -> bool,
 }
 
 static HOST: RwLock<Option<Host>> = RwLock::new(None);

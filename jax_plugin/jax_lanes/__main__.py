@@ -5,17 +5,22 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from jax_lanes import _demo, _info
+from jax_lanes import _demo, _info, _run
 from jax_lanes._plugins import bindings, project
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None) -> int | None:
     parser = argparse.ArgumentParser(prog="python -m jax_lanes")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     demo = commands.add_parser("demo", help="draw a fractal, check it against JAX and print the speed-ups")
     demo.add_argument("picture", nargs="?", type=Path, default="fractal.png", help="the PNG file to write")
     demo.set_defaults(run=lambda options: _demo.run(options.picture))
+
+    run = commands.add_parser("run", help="run a script with every jax.vmap and jax.jit replaced")
+    run.add_argument("--report", action="store_true", help="end with a table of the call sites on standard error")
+    run.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
+    run.add_argument("command", nargs=argparse.PARSER, metavar="SCRIPT", help="the script or module, and its arguments")
 
     info = commands.add_parser("info", help="print the versions, the SIMD level and the number of threads")
     info.set_defaults(run=lambda options: print(_info.describe()))
@@ -31,6 +36,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     new.set_defaults(run=lambda options: project.create(options.folder, options.checkout))
 
     options = parser.parse_args(arguments)
+    if "command" in options:  # The script's errors are its own.
+        if not options.is_module and not Path(options.command[0]).exists():
+            run.error(f"there is no script {options.command[0]}")
+        return _run.run(options.command[0], options.command[1:], is_module=options.is_module, reports=options.report)
     try:
         return options.run(options) or 0
     except (OSError, ValueError) as error:

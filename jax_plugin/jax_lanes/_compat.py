@@ -18,6 +18,7 @@ import jax.experimental.xla_metadata
 import jax.export
 import numpy as np
 from jax._src import (
+    api,
     callback,
     checkify,
     config,
@@ -48,6 +49,8 @@ from jax_lanes._errors import is_users
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Trace = core.Trace
+# JAX's own, whatever `install` or a user has assigned to `jax.jit` and `jax.vmap`.
+jit, vmap = api.jit, api.vmap
 
 # Newer versions keep the constants in the jaxpr itself, and are dropping the wrapper.
 _HAS_WRAPPER = not hasattr(Jaxpr, "with_consts")
@@ -158,15 +161,42 @@ def without_mesh(aval: Any) -> Any:
         return jax.core.ShapedArray(aval.shape, aval.dtype, aval.weak_type)
 
 
-def before_lowering(rewrite: Callable[[Jaxpr], Jaxpr]) -> None:
-    """Has JAX lower `rewrite(jaxpr)` in place of each jaxpr, a nested one too. It offers no hook for that."""
+def before_lowering(
+    rewrites: Sequence[Callable[[mlir.ModuleContext, Jaxpr], contextlib.AbstractContextManager[Jaxpr]]],
+) -> None:
+    """Has JAX lower each jaxpr, a nested one too, as these rewrite it and in their contexts. It offers no hook."""
     lower = private_mlir.jaxpr_subcomp
 
     @functools.wraps(lower)
-    def rewritten(ctx: Any, jaxpr: Jaxpr, *args: Any, **kwargs: Any) -> Any:
-        return lower(ctx, rewrite(jaxpr), *args, **kwargs)
+    def rewritten(module: Any, jaxpr: Jaxpr, *args: Any, **kwargs: Any) -> Any:
+        with contextlib.ExitStack() as contexts:
+            for rewrite in rewrites:
+                jaxpr = contexts.enter_context(rewrite(module, jaxpr))
+            return lower(module, jaxpr, *args, **kwargs)
 
     private_mlir.jaxpr_subcomp = rewritten
+
+
+def lone_platform(module: mlir.ModuleContext) -> str | None:
+    """The platform, if the computation runs in this process and on one device."""
+    is_lone = getattr(module.axis_context, "num_devices", 0) == 1 and not module.lowering_parameters.for_export
+    return module.platforms[0] if is_lone and len(module.platforms) == 1 else None
+
+
+def lower_with_tokens(rule: Callable[..., Any], ctx: mlir.LoweringRuleContext, operands: Sequence[Any]) -> list[Any]:
+    """Applies a lowering rule with the tokens of the ordered effects as its last operands and results."""
+    ordered, count = list(ctx.tokens_in.effects()), len(ctx.avals_out)
+    avals = [core.abstract_token] * len(ordered)
+    longer = ctx.replace(avals_in=[*ctx.avals_in, *avals], avals_out=[*ctx.avals_out, *avals])
+    results = list(rule(longer, *operands, *map(ctx.tokens_in.get, ordered)))
+    tokens = private_mlir.TokenSet(dict(zip(ordered, results[count:], strict=True)))
+    ctx.set_tokens_out(ctx.tokens_in.update_tokens(tokens))
+    return results[:count]
+
+
+def scopes(eqn: JaxprEqn) -> list[str]:
+    """The names of the `jax.named_scope`s and transformations around an equation, outermost first."""
+    return [scope.name for scope in eqn.source_info.name_stack.stack]
 
 
 def only_checkpoints(params: dict[str, Any]) -> bool:
@@ -176,14 +206,24 @@ def only_checkpoints(params: dict[str, Any]) -> bool:
 
 def only_calls(params: dict[str, Any]) -> bool:
     """Whether a `jit` with these parameters has no effect, and says nothing of where its arrays lie."""
+    return not (is_placed(params) or params["jaxpr"].effects)
+
+
+def is_placed(params: dict[str, Any]) -> bool:
+    """Whether a `jit` with these parameters has shardings, layouts or options for the compiler."""
     shardings, layouts = ([*params[f"in_{kind}"], *params[f"out_{kind}"]] for kind in ("shardings", "layouts"))
-    is_placed = any(layouts) or not all(isinstance(one, sharding_impls.UnspecifiedValue) for one in shardings)
-    return not (is_placed or params["jaxpr"].effects or params["compiler_options_kvs"])
+    is_sharded = not all(isinstance(one, sharding_impls.UnspecifiedValue) for one in shardings)
+    return bool(is_sharded or any(layouts) or params["compiler_options_kvs"])
 
 
 def hoisted_constants(lowered: jax.stages.Lowered) -> list[Any]:
     """The constants that lowering turned into leading arguments of the main function."""
     return list(lowered._lowering.const_args)
+
+
+def host_callbacks(lowered: jax.stages.Lowered) -> list[Callable[..., Sequence[Any]]]:
+    """By the index that each call names, JAX's wrappers of the Python callbacks, which check their results."""
+    return list(cast(Any, lowered._lowering).compile_args["host_callbacks"])
 
 
 def weak_cache(f: Function) -> Function:
@@ -412,6 +452,10 @@ def is_callback_effect(effect: object) -> bool:
     return isinstance(effect, debug | callback.IOEffect | callback.OrderedIOEffect)
 
 
+def is_ordered_effect(effect: Any) -> bool:
+    return effects.ordered_effects.contains(effect)
+
+
 def is_handler_effect(effect: object) -> bool:
     return isinstance(effect, CheckEffect | ffi.FfiEffect)
 
@@ -455,7 +499,7 @@ def call_params(closed: ClosedJaxpr, name: str) -> dict[str, Any]:
 @functools.cache
 def _params_of_identity() -> dict[str, Any]:
     with no_mesh(), jax.disable_jit(False):
-        return jax.make_jaxpr(jax.jit(lambda x: ~x))(jax.ShapeDtypeStruct((), bool)).eqns[0].params
+        return jax.make_jaxpr(jit(lambda x: ~x))(jax.ShapeDtypeStruct((), bool)).eqns[0].params
 
 
 def scan_counts(eqn: JaxprEqn) -> tuple[int, int]:

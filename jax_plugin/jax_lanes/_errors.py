@@ -26,9 +26,14 @@ def is_users(path: str) -> bool:
     return not path.startswith(_LIBRARY_PATHS) and "site-packages" not in path
 
 
+def is_internal(path: str) -> bool:
+    """Whether the file belongs to JAX or this package."""
+    return path.startswith(_INTERNAL_PATHS)
+
+
 def warn_of_fallback(message: str) -> None:
     """Warns at the line that called into JAX or this package."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_back and frame.f_code.co_filename.startswith(_INTERNAL_PATHS):
+    while frame and frame.f_back and is_internal(frame.f_code.co_filename):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FallbackWarning, stacklevel=level)

@@ -1,4 +1,4 @@
-"""Tells a lowering rule that it is part of an element function, where only plain StableHLO will do."""
+"""Tells a lowering rule or a rewrite which part of a call it is in."""
 
 from __future__ import annotations
 
@@ -7,13 +7,23 @@ import contextvars
 
 from jax_lanes import _scopes
 
-_inside = contextvars.ContextVar("inside_element", default=False)
+_inside_element = contextvars.ContextVar("inside_element", default=False)
+_inside_call = contextvars.ContextVar("inside_call", default=False)
 
 
 def inside_element() -> bool:
-    """Whether the function being lowered is one that `map` applies to each element."""
-    return _inside.get()
+    """Whether the function being lowered is one that `map` applies to each element. Only plain StableHLO will do."""
+    return _inside_element.get()
 
 
 def lowering_element() -> contextlib.AbstractContextManager[bool]:
-    return _scopes.setting(_inside, True)
+    return _scopes.setting(_inside_element, True)
+
+
+def inside_call() -> bool:
+    """Whether a call is being lowered. What its strategy has cut apart or kept together must stay so."""
+    return _inside_call.get() or inside_element()
+
+
+def lowering_call() -> contextlib.AbstractContextManager[bool]:
+    return _scopes.setting(_inside_call, True)

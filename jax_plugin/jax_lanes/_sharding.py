@@ -229,7 +229,7 @@ def _partitioned(call: _Call, mesh: AbstractMesh) -> Local:
 
     def run(*operands: jax.Array) -> Any:
         # The module holds only a handle to `partition`. The persistent cache must still tell two calls apart.
-        whole = jax.jit(call.on_shard(mesh, unsplit)).trace(*map(jax.typeof, operands)).lower().as_text()
+        whole = _compat.jit(call.on_shard(mesh, unsplit)).trace(*map(jax.typeof, operands)).lower().as_text()
         with set_xla_metadata(lanes_call=hashlib.sha256(whole.encode()).hexdigest()):
             return partitioned(*operands)
 

@@ -9,7 +9,7 @@ import functools
 import json
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +45,11 @@ _WITHOUT_BEARING = frozenset(
 )
 
 
+class Callback(NamedTuple):
+    function: Callable[..., Sequence[Any]]
+    operands: Sequence[jax.ShapeDtypeStruct]
+
+
 @dataclasses.dataclass(frozen=True)
 class Element:
     """What one element computes."""
@@ -55,45 +60,53 @@ class Element:
     tables: tuple[Any, ...]
     """Large constants. They are shared operands of the program, after those of the jaxpr."""
 
+    callbacks: tuple[Callback, ...]
+    """Those that the program calls without leaving the engine."""
+
     text_with_lines: Callable[[], str]
     """The same program with the user's source lines, which an error from the compiler then names."""
 
 
 def serialize(
-    jaxpr: ClosedJaxpr, shared: Sequence[bool], summed: Sequence[bool], bounded_by: int | None = None
+    jaxpr: ClosedJaxpr,
+    shared: Sequence[bool],
+    summed: Sequence[bool],
+    bounded_by: int | None = None,
+    *,
+    calls_back: bool = False,
 ) -> Element:
     """Lowers `jaxpr`, which has one flag in `shared` for each input and one in `summed` for each output.
 
-    If it is `bounded_by` some number of steps, its last output is a status.
+    If it is `bounded_by` some number of steps, its last output is a status. Unless it `calls_back`, an element
+    escapes at a callback.
     """
-    module, constants = _lower(jaxpr)
+    module, lowered = _lower(jaxpr)
 
-    def write(with_lines: bool) -> tuple[str, tuple[Any, ...]]:
+    def write(with_lines: bool) -> tuple[str, tuple[Any, ...], tuple[Callback, ...]]:
         with module.context:
-            writer = _Writer(module, shared, with_lines)
-            writer.main(constants, len(summed))
+            writer = _Writer(module, shared, _compat.host_callbacks(lowered) if calls_back else (), with_lines)
+            writer.main(_compat.hoisted_constants(lowered), len(summed))
         program: dict[str, Any] = {"version": 1, "summed": [*map(bool, summed)]}
         if bounded_by is not None:
             program |= {"version": 2, "bounded_by": bounded_by}
         program.update(writer.program)
         if with_lines:
             program["line"] = _definition_line(jaxpr)
-        return json.dumps(program, separators=(",", ":")), tuple(writer.tables)
+        return json.dumps(program, separators=(",", ":")), tuple(writer.tables), tuple(writer.callbacks)
 
     return Element(*write(False), lambda: write(True)[0])
 
 
-def _lower(jaxpr: ClosedJaxpr) -> tuple[ir.Module, Sequence[Any]]:
-    """The module, and the constants that JAX made arguments of its main function."""
+def _lower(jaxpr: ClosedJaxpr) -> tuple[ir.Module, jax.stages.Lowered]:
     specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type) for aval in jaxpr.in_avals]
     with jax.default_device(_cpu()):
-        lowered = jax.jit(jaxpr_as_fun(jaxpr), keep_unused=True).trace(*specs).lower(lowering_platforms=("cpu",))
+        lowered = _compat.jit(jaxpr_as_fun(jaxpr), keep_unused=True).trace(*specs).lower(lowering_platforms=("cpu",))
     module = lowered.compiler_ir("stablehlo")
     _register_passes()
     with module.context:
         module.operation.walk(_spare_from_expansion)
         passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
-    return module, _compat.hoisted_constants(lowered)
+    return module, lowered
 
 
 def _cpu() -> Any:
@@ -126,10 +139,13 @@ def _definition_line(jaxpr: ClosedJaxpr) -> str | None:
 class _Writer:
     """Numbers values, types and regions in the order in which it meets them."""
 
-    def __init__(self, module: ir.Module, shared: Sequence[bool], with_lines: bool) -> None:
+    def __init__(
+        self, module: ir.Module, shared: Sequence[bool], functions: Sequence[Callable[..., Any]], with_lines: bool
+    ) -> None:
+        self.callbacks: list[Callback] = []
         self.tables: list[Any] = []
         self.program: dict[str, list[Any]] = {key: [] for key in ("operands", "types", "values", "regions")}
-        self._shared = shared
+        self._shared, self._functions = shared, functions
         self._symbols = ir.SymbolTable(module.operation)
         self._with_lines = with_lines
         self._values: dict[ir.Value, int] = {}
@@ -228,9 +244,7 @@ class _Writer:
             callee = attributes["callee" if name == "func.call" else "decomposition"].value
             return {"op": "call", "regions": [self._function(callee)]}
         if name == "custom_call" and "python" in attributes["call_target_name"].value:
-            # Its other attributes mean something in this process only.
-            has_effect = "has_side_effect" in attributes and attributes["has_side_effect"].value
-            return {"op": "callback", "attrs": {"has_side_effect": int(has_effect)}}
+            return self._callback(op)
         entry: dict[str, Any] = {"op": name}
         if len(attributes):
             entry["attrs"] = {}
@@ -248,6 +262,19 @@ class _Writer:
         if len(op.regions):
             entry["regions"] = [self._region(region) for region in op.regions]
         return entry
+
+    def _callback(self, op: ir.Operation) -> dict[str, Any]:
+        """Its other attributes mean something in this process only."""
+        attributes: Any = op.attributes
+        attrs = {"has_side_effect": int("has_side_effect" in attributes and attributes["has_side_effect"].value)}
+        if not self._functions:
+            return {"op": "callback", "attrs": attrs}
+        config = attributes["mhlo.backend_config" if "mhlo.backend_config" in attributes else "backend_config"]
+        types = [self.program["types"][self._type(x.type)] for x in op.operands]
+        operands = [jax.ShapeDtypeStruct(x["shape"], _numpy_dtype(x["dtype"]) or bool) for x in types]
+        self.callbacks.append(Callback(self._functions[config["index"].value], operands))
+        request = json.dumps({"callback": len(self.callbacks) - 1})
+        return {"op": "custom_call", "attrs": attrs | {"call_target_name": "callback", "lanes_routine": request}}
 
     def _constant(self, op: ir.Operation) -> dict[str, Any]:
         type_ = op.result.type

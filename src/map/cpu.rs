@@ -5,23 +5,25 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use lanes_cpu::{Operand, Target};
 use smallvec::SmallVec;
-use xla_ffi::__private::{MaybeDonated, Routine};
+use xla_ffi::__private::MaybeDonated;
 use xla_ffi::{
     AnyBuffer, AnyOutput, Attributes, DType, Error, Instantiate, Pool, Result, Scratch, State, check, handler, shape,
 };
 
 use super::programs::{Platform, Programs};
 use super::site::{Site, error};
-use super::{OnMaxSteps, check_steps, element_at, plugins, progress, too_many_steps};
+use super::{OnMaxSteps, callbacks, check_steps, element_at, plugins, progress, too_many_steps};
 use crate::interrupt::Interruptible;
 
 /// A call site's attributes, which are read once. Its mode follows from the shapes, which come with the first call.
 pub struct Prepared {
     programs: Programs,
-    routines: Vec<Routine>,
+    routines: Vec<plugins::Callee>,
+    calls_python: bool,
     raises: bool,
     shows_progress: bool,
     has_ballast: bool,
+    tokens: usize,
     site: OnceLock<Site>,
 }
 
@@ -30,12 +32,15 @@ impl Instantiate for Prepared {
         let programs = Programs::new(attributes.get("program")?, Platform::Cpu)?;
         // Python sends no program that is unsupported, so that too is an invalid argument.
         let requests = &programs.any().map_err(Error::invalid_argument)?.compiled.plugin_requests;
+        let callbacks = attributes.optional("callbacks")?;
         Ok(Self {
-            routines: requests.iter().map(|request| plugins::open(request)).collect::<Result<_>>()?,
+            routines: requests.iter().map(|request| plugins::open(request, callbacks)).collect::<Result<_>>()?,
+            calls_python: callbacks.is_some(),
             programs,
             raises: attributes.optional("on_max_steps")? == Some(OnMaxSteps::Raise),
             shows_progress: attributes.optional("progress")? == Some(true),
             has_ballast: attributes.optional("has_ballast")? == Some(true),
+            tokens: shape::checked_cast(attributes.optional::<i64>("tokens")?.unwrap_or(0), "tokens")?,
             site: OnceLock::new(),
         })
     }
@@ -45,11 +50,12 @@ impl Instantiate for Prepared {
 #[handler(target = "lanes_map")]
 pub fn map(
     operands: Vec<MaybeDonated<'_>>,
-    results: Vec<AnyOutput<'_>>,
+    mut results: Vec<AnyOutput<'_>>,
     prepared: State<'_, Prepared>,
     pool: Pool<'_>,
 ) -> Result<()> {
-    let operands = &operands[..operands.len().saturating_sub(prepared.has_ballast.into())];
+    let operands = &operands[..operands.len().saturating_sub(prepared.tokens + usize::from(prepared.has_ballast))];
+    results.truncate(results.len().saturating_sub(prepared.tokens));
     let mut other = None;
     let site = match prepared.site.get() {
         Some(site) if site.is_for(operands, &results) => site,
@@ -71,6 +77,7 @@ pub fn map(
     }
     let threads = Threads {
         pool,
+        calls_python: prepared.calls_python,
         plugins: plugins::Calls::new(&prepared.routines),
         call: Interruptible::begin(),
         done: prepared.shows_progress.then(AtomicU64::default),
@@ -111,6 +118,7 @@ pub fn fail(position: AnyBuffer<'_>, _results: Vec<AnyOutput<'_>>, max_steps: i6
 
 struct Threads<'a> {
     pool: Pool<'a>,
+    calls_python: bool,
     plugins: plugins::Calls<'a>,
     call: Interruptible,
     /// How many elements have finished, if that is to be shown.
@@ -149,6 +157,9 @@ impl lanes_cpu::Pool for Threads<'_> {
     }
 
     fn for_each(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        if self.calls_python {
+            return callbacks::on_own_threads(count, task);
+        }
         let outcome = self.pool.for_each(0..count, |index| {
             task(index);
             Ok(())

@@ -9,8 +9,11 @@
 //! - Any operand may be aliased to a result. Those that the compiler names are then updated in place.
 //! - On a CPU, the optional attribute `progress` asks for a bar of finished elements.
 //! - On a CPU, the optional attribute `has_ballast` says that a last operand is not for the program, and is not read.
+//! - On a CPU, the optional attribute `callbacks` is the handle by which the host knows the program's Python callbacks.
+//!   The optional `tokens` says how many of the very last operands and results only keep those in order with others.
 //! - On a GPU, the optional attribute `is_watched` lets Ctrl-C stop the call, which then waits for the device.
 
+mod callbacks;
 pub mod cpu;
 pub mod cuda;
 mod debugging;

@@ -1,4 +1,4 @@
-//! The handlers of loaded plugins, for programs to call.
+//! What programs call outside the engine: the handlers of loaded plugins, and Python callbacks.
 
 #![allow(unsafe_code)]
 
@@ -9,6 +9,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use xla_ffi::__private::{Open, Routine};
 use xla_ffi::{Error, Result};
+
+use super::callbacks::Callback;
 
 static PLUGINS: Mutex<BTreeMap<Vec<u8>, Open>> = Mutex::new(BTreeMap::new());
 
@@ -23,27 +25,44 @@ pub unsafe extern "C" fn lanes_map_add_plugin(target: *const c_char, plugin: Ope
     lock(&PLUGINS).insert(unsafe { CStr::from_ptr(target) }.to_bytes().into(), plugin);
 }
 
-/// The routine that a program asks for.
-pub fn open(request: &str) -> Result<Routine> {
+pub enum Callee {
+    Plugin(Routine),
+    Python(Callback),
+}
+
+/// What a program asks for. `callbacks` is the host's handle for those of the call site.
+pub fn open(request: &str, callbacks: Option<i64>) -> Result<Callee> {
     let parsed: serde_json::Value = serde_json::from_str(request).map_err(Error::invalid_argument)?;
+    if let Some(index) = parsed["callback"].as_u64() {
+        let handle =
+            callbacks.ok_or(Error::invalid_argument("the program calls back, but the call has no callbacks"))?;
+        return Ok(Callee::Python(Callback { handle, index }));
+    }
     let target = parsed["target"].as_str().unwrap_or_default();
     let plugin = lock(&PLUGINS).get(target.as_bytes()).copied();
     let missing =
         || Error::not_found(format_args!("the function calls {target}; load its plugin with lanes.load first"));
-    Routine::open(plugin.ok_or_else(missing)?, request)
+    Routine::open(plugin.ok_or_else(missing)?, request).map(Callee::Plugin)
 }
 
 /// The routines of one call of `map`, and the first element for which one has failed.
 pub struct Calls<'a> {
-    routines: &'a [Routine],
+    routines: &'a [Callee],
+    /// Callbacks run one at a time, as they do in XLA.
+    in_python: Mutex<()>,
     /// `usize::MAX` until then.
     first_failed: AtomicUsize,
     failure: Mutex<Option<Error>>,
 }
 
 impl<'a> Calls<'a> {
-    pub fn new(routines: &'a [Routine]) -> Self {
-        Self { routines, first_failed: AtomicUsize::new(usize::MAX), failure: Mutex::new(None) }
+    pub fn new(routines: &'a [Callee]) -> Self {
+        Self {
+            routines,
+            in_python: Mutex::new(()),
+            first_failed: AtomicUsize::new(usize::MAX),
+            failure: Mutex::new(None),
+        }
     }
 
     /// Whether the element may go on. Those before a failed one do, so that the error does not depend on the threads.
@@ -51,7 +70,14 @@ impl<'a> Calls<'a> {
         if element > self.first_failed.load(Ordering::Relaxed) {
             return false;
         }
-        let Err(error) = self.routines[routine].call(operands, results) else { return true };
+        let outcome = match &self.routines[routine] {
+            Callee::Plugin(routine) => routine.call(operands, results),
+            Callee::Python(callback) => {
+                let _alone = lock(&self.in_python);
+                callback.call(operands, results)
+            }
+        };
+        let Err(error) = outcome else { return true };
         let mut failure = lock(&self.failure);
         if element < self.first_failed.fetch_min(element, Ordering::Relaxed) {
             *failure = Some(error);

@@ -5,4 +5,4 @@ binds the `primitive`, which `autodiff` differentiates. At the last moment `plan
 `strategies`, and `lowering` runs it. Outside `jax.jit`, `eager` finds the executable again.
 """
 
-from jax_lanes._map import autodiff, batch, eager, fusion, lowering  # noqa: F401  (They register the primitive's rules.)
+from jax_lanes._map import autodiff, batch, eager, lowering  # noqa: F401  (They register the primitive's rules.)

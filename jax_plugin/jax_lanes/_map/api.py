@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jax_lanes import _compat
 from jax_lanes._map import arguments, entry
 from jax_lanes._map.element import Engine
 
@@ -83,7 +84,7 @@ def vmap(
     """
     settings = arguments.settings("vmap", f, engine, max_steps, batch_size, progress)
     element = entry.per_element(f, settings, out_axes=out_axes)
-    return jax.vmap(element, in_axes, out_axes, axis_name, axis_size, spmd_axis_name, **options)
+    return _compat.vmap(element, in_axes, out_axes, axis_name, axis_size, spmd_axis_name, **options)
 
 
 def vectorize(
@@ -121,7 +122,7 @@ def per_element(
 ) -> F:
     """`f` itself, but any `jax.vmap` around it, a library's too, acts as `vmap`. The settings are as for `map`.
 
-    `f` must return what it changes, and leave its arguments as they are.
+    `f` may change its arguments in place, but must return all else that it computes.
 
     Examples:
         >>> @lanes.per_element
@@ -131,4 +132,4 @@ def per_element(
         [3, 7, 1]
     """
     settings = arguments.settings("per_element", f, engine, max_steps, batch_size, progress)
-    return entry.per_element(f, settings, may_change_arguments=False)
+    return entry.per_element(f, settings, keeps_changes=True)

@@ -38,18 +38,6 @@ def _limit(name: str, value: Any) -> int | None:
     return int(value)
 
 
-def check_unchanged(origin: str, before: Sequence[Any], arguments: Any) -> None:
-    """`f` gets copies of its arguments' containers, so a change to one would be lost without a word."""
-    after = jax.tree.leaves(arguments)
-    if len(after) != len(before) or any(
-        isinstance(y, jax.core.Tracer) and y is not x for x, y in zip(before, after, strict=True)
-    ):
-        raise TypeError(
-            f"per_element: {origin} changed one of its arguments in place; return the new state instead, for a Flax "
-            "module with nnx.split and nnx.merge"
-        )
-
-
 def mapped(operation: str, xs: Sequence[Any]) -> tuple[Any, ...]:
     """`xs` as trees of arrays with one leading length."""
     if not xs:

@@ -20,7 +20,7 @@ from jax.interpreters import batching
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._errors import UnsupportedError
-from jax_lanes._map import equinox, fallback, jaxprs, primitive, surroundings, tracing
+from jax_lanes._map import equinox, fallback, jaxprs, once, primitive, program, surroundings, tracing
 from jax_lanes._map.autodiff import custom
 from jax_lanes._map.element import Call, Settings
 from jax_lanes._map.jaxprs import bounded, dependence, lockstep, normal
@@ -31,10 +31,11 @@ def run(closed: ClosedJaxpr, origin: str, settings: Settings) -> list[Any]:
     """Evaluates the jaxpr of one element, whose constants are its operands, under whatever `jax.vmap` there is."""
     closed, finish = surroundings.as_operands(normal.differentiable(closed))
     if reason := surroundings.shared_write(closed):
-        fallback.allow(reason, settings)
+        fallback.allow(reason, origin, settings)
         return finish(_in_turn(closed))
-    if equinox.reports_on_the_batch(closed) and settings.engine != "native" and settings.max_steps is None:
-        fallback.allow(f"{origin} reports on the whole batch, as a progress meter does", settings)
+    needs_call = settings.engine == "native" or settings.max_steps is not None or _can_log(settings)
+    if not needs_call and equinox.reports_on_the_batch(closed):
+        fallback.allow(f"{origin} reports on the whole batch, as a progress meter does", origin, settings)
         return finish(jaxpr_as_fun(closed)())
     if not (apart := reaching_out(closed, settings)):
         return finish(tracing.apply(closed, [], origin, settings))
@@ -49,6 +50,11 @@ def run(closed: ClosedJaxpr, origin: str, settings: Settings) -> list[Any]:
         return any(map(_needs_all_elements, leaves))
 
     return finish(_cut(apart, together, origin, settings).evaluate(closed))
+
+
+def _can_log(settings: Settings) -> bool:
+    """Whether an element can call Python without leaving the engine."""
+    return settings.engine != "xla" and program.default_platform() == "cpu"
 
 
 def reaching_out(closed: ClosedJaxpr, settings: Settings) -> jaxprs.Equations:
@@ -77,7 +83,9 @@ def _cut(apart: jaxprs.Equations, together: jaxprs.Filter, origin: str, settings
     def allow(eqn: JaxprEqn, is_quiet: bool = False) -> None:
         culprit = next(filter(is_leaf, jaxprs.nested(eqn)), eqn)
         reason = f"{_describe(culprit)} is not supported inside control flow, at {_compat.source_line(culprit)}"
-        fallback.allow(reason, settings._replace(engine="xla") if is_quiet and settings.engine == "auto" else settings)
+        fallback.allow(
+            reason, origin, settings._replace(engine="xla") if is_quiet and settings.engine == "auto" else settings
+        )
 
     def is_leaf(eqn: JaxprEqn) -> bool:
         return eqn in apart and (jaxprs.has_custom_rule(eqn) or not jaxprs.bodies(eqn))
@@ -153,11 +161,17 @@ def _batch(
 
 
 def _defined_by_the_batch(call: Call, closed: ClosedJaxpr, batched: Sequence[bool]) -> jaxprs.Equations:
-    """The `custom_vmap` calls, and the side effects that `jax.vmap` would have once for all."""
+    """The `custom_vmap` calls, and the side effects that `jax.vmap` would have once for all.
+
+    In a loop, the last element has those if it can, since a cut would make all step together.
+    """
     apart = frozenset(filter(jaxprs.has_vmap_rule, jaxprs.walk(closed, lambda eqn: not jaxprs.is_map(eqn))))
-    if call.element.effects and call.max_steps is None:
-        apart |= frozenset(dependence.shared_effects(closed, batched))
-    return apart
+    if not call.element.effects or call.max_steps is not None:
+        return apart
+    in_loop = any(eqn.effects and jaxprs.is_loop(eqn) for eqn in jaxprs.walk(closed))
+    if in_loop and _can_log(call.settings) and once.callbacks(call.element, batched):
+        return apart
+    return apart | frozenset(dependence.shared_effects(closed, batched))
 
 
 def _batch_each_element(call: Call, operands: Sequence[Any], batched: Sequence[bool]) -> tuple[list[Any], list[int]]:
@@ -165,7 +179,7 @@ def _batch_each_element(call: Call, operands: Sequence[Any], batched: Sequence[b
     placed = list(zip(operands, batched, call.operand_dims, strict=True))
     inputs = [jnp.moveaxis(x, 0, len(dims)) if flag else x for x, flag, dims in placed]
     avals = [tracing.element_type(jax.typeof(x), len(dims)) for x, dims in zip(inputs, call.operand_dims, strict=True)]
-    element = call.element.derive(jax.vmap(call.element, [0 if flag else None for flag in batched]), avals)
+    element = call.element.derive(_compat.vmap(call.element, [0 if flag else None for flag in batched]), avals)
     results = primitive.apply(call.of(element, call.operand_dims, call.result_dims), inputs)
     return results, list(map(len, call.result_dims))
 

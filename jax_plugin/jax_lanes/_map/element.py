@@ -37,6 +37,8 @@ class Settings(NamedTuple):
     """The platforms on which it runs in the engine, as a pass of a derivative that must round like the other passes."""
     is_backward: bool = False
     """Whether it is the backward pass of a derivative."""
+    is_implicit: bool = False
+    """Whether its user asked for plain JAX. It then never warns, and leaves nothing of this library in an export."""
 
 
 class Element:
@@ -115,10 +117,16 @@ class Call:
     is_map: bool = False
     pinned_on: frozenset[str] = frozenset()
     is_backward: bool = False
+    is_implicit: bool = False
 
     @property
     def settings(self) -> Settings:
         return Settings(*(getattr(self, name) for name in Settings._fields))
+
+    @property
+    def has_usual_settings(self) -> bool:
+        """Whether nothing is lost if it runs as a part of some other call."""
+        return self.settings._replace(is_map=False, is_implicit=False) == Settings() and not self.element.too_costly
 
     @property
     def jaxpr(self) -> ClosedJaxpr:

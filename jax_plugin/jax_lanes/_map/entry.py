@@ -14,7 +14,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._map import arguments, batch, fallback, jaxprs, jitted, staging, surroundings, tracing
+from jax_lanes._map import batch, changes, fallback, jaxprs, jitted, staging, surroundings, tracing
 from jax_lanes._map.autodiff import custom
 from jax_lanes._map.element import Settings
 from jax_lanes._map.jaxprs import dependence, normal
@@ -26,7 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 def over_rows(f: Callable[..., Any], leaves: Sequence[Any], tree: Any, settings: Settings) -> Any:
     """`map`, for which all of `f` is staged, as it is for `lax.map`."""
 
-    @_named_after(f)
+    @named_after(f)
     def of_leaves(*leaves: Any) -> Any:
         return f(*jax.tree.unflatten(tree, leaves))
 
@@ -35,27 +35,33 @@ def over_rows(f: Callable[..., Any], leaves: Sequence[Any], tree: Any, settings:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def per_element(f: F, settings: Settings, *, out_axes: Any = 0, may_change_arguments: bool = True) -> F:
-    """`f` for a `jax.vmap` to call. Under its trace, only what needs a mapped value is staged."""
-    mapper = _Mapper(_origin(f), settings)
+def per_element(
+    f: F, settings: Settings, *, origin: str | None = None, out_axes: Any = 0, keeps_changes: bool = False
+) -> F:
+    """`f` for a `jax.vmap` to call. Under its trace, only what needs a mapped value is staged.
+
+    If it `keeps_changes`, its caller sees what `f` does to its arguments. Those of `jax.vmap` are copies anyway.
+    """
+    mapper = _Mapper(origin or _origin(f), settings)
     is_all_mapped = all(axis is not None for axis in jax.tree.leaves(out_axes, is_leaf=lambda axis: axis is None))
 
-    @_named_after(f, with_fields=True)
+    @named_after(f, with_fields=True)
     def call(*args: Any, **kwargs: Any) -> Any:
         is_eager = is_all_mapped and _compat.is_in_eager_batch()
         if is_eager and jitted.is_jitted(f):
             return jitted.call(lambda: f(*args, **kwargs), mapper)
         leaves, tree = jax.tree.flatten((args, kwargs))
+        if keeps_changes:
+            return changes.kept(f, args, kwargs, lambda g: run(mapper.stage(named_after(f)(g), leaves), is_eager))
 
-        @_named_after(f)
-        def applied(*leaves: Any) -> Any:
-            copies = jax.tree.unflatten(tree, leaves)
-            results = f(*copies[0], **copies[1])
-            if not may_change_arguments:
-                arguments.check_unchanged(mapper.origin, leaves, copies)
-            return results
+        @named_after(f)
+        def applied(*given: Any) -> Any:
+            copies = jax.tree.unflatten(tree, given)
+            return f(*copies[0], **copies[1])
 
-        staged = mapper.stage(applied, leaves)
+        return run(mapper.stage(applied, leaves), is_eager)
+
+    def run(staged: staging.Staged, is_eager: bool) -> Any:
         if is_eager and jitted.is_one_call(staged.jaxpr):
             return staged.finish(jitted.evaluate(staged.jaxpr, mapper))
         return mapper.run(staged, 0 if is_all_mapped else out_axes)
@@ -110,9 +116,9 @@ def _map(closed: ClosedJaxpr, xs: Sequence[Any], origin: str, settings: Settings
     if not batch.reaching_out(closed, settings):
         return finish(tracing.apply(closed, xs, origin, settings, grid=(0,)))
     if (reason := _why_in_turn(closed, origin)) is not None:
-        fallback.allow(reason, settings)
+        fallback.allow(reason, origin, settings)
         return finish(lax.map(lambda element: jaxpr_as_fun(closed)(*element), xs))
-    return finish(jax.vmap(lambda *element: batch.run(jaxprs.bound(closed, element), origin, settings))(*xs))
+    return finish(_compat.vmap(lambda *element: batch.run(jaxprs.bound(closed, element), origin, settings))(*xs))
 
 
 def _why_in_turn(closed: ClosedJaxpr, origin: str) -> str | None:
@@ -133,14 +139,14 @@ def _is_best_left_on_its_mesh(closed: ClosedJaxpr, settings: Settings) -> bool:
     def has_flow(closed: ClosedJaxpr) -> bool:
         return any(map(jaxprs.is_flow, jaxprs.walk(closed)))
 
-    if settings._replace(engine="auto") != Settings() or settings.engine == "native":
+    if settings._replace(engine="auto", is_implicit=False) != Settings() or settings.engine == "native":
         return False
     is_split = _compat.visible_batch().spmd_name or any(map(staging.is_split, closed.consts))
     is_split = is_split or (not jax.sharding.get_abstract_mesh().manual_axes and jaxprs.has(closed, Kind.MESH_CAST))
     return bool(is_split) and not has_flow(closed) and not custom.rules_hold(closed, has_flow)
 
 
-def _named_after(f: Any, *, with_fields: bool = False) -> Callable[[F], F]:
+def named_after(f: Any, *, with_fields: bool = False) -> Callable[[F], F]:
     """JAX's errors then name the user's function. A module that has been transformed may have no proper name."""
     names = [name for name in functools.WRAPPER_ASSIGNMENTS if isinstance(getattr(f, name, None), str)]
     fields = {name: value for name, value in getattr(f, "__dict__", {}).items() if not name.startswith("__")}
@@ -152,9 +158,15 @@ def _named_after(f: Any, *, with_fields: bool = False) -> Callable[[F], F]:
     return rename
 
 
+def name_of(f: Any) -> str:
+    f = _without_partials(f)
+    return own if isinstance(own := getattr(f, "__name__", None), str) else type(f).__name__
+
+
 def _origin(f: Any) -> str:
-    while isinstance(f, functools.partial):
-        f = f.func
-    name = own if isinstance(own := getattr(f, "__name__", None), str) else type(f).__name__
-    code = getattr(inspect.unwrap(f), "__code__", None)
-    return f"{name} at {code.co_filename}:{code.co_firstlineno}" if code else name
+    code = getattr(inspect.unwrap(_without_partials(f)), "__code__", None)
+    return f"{name_of(f)} at {code.co_filename}:{code.co_firstlineno}" if code else name_of(f)
+
+
+def _without_partials(f: Any) -> Any:
+    return _without_partials(f.func) if isinstance(f, functools.partial) else f

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from jax_lanes import _compat
 from jax_lanes._map import api, arguments, fallback, plan, report
 from jax_lanes._map.element import Engine
 from jax_lanes._map.program import Program
@@ -66,13 +67,13 @@ def explain(
         return api.vmap(f, 0 if in_axes is None else in_axes, axis_name=axis_name, **settings)(*xs)
 
     with plan.noting() as notes, fallback.collecting() as fallbacks, jax.disable_jit(False):
-        jax.jit(run).lower(arrays)
+        _compat.jit(run).lower(arrays)
     plans = [chosen for chosen in notes if chosen.request.call.rank] or notes
     programs = tuple(chosen.request.program for chosen in plans if chosen.strategy is native)
     told = set(map(report.reason, plans))
     lines = [f"reason: {reason}" for reason in dict.fromkeys(fallbacks) if reason not in told][:_MOST_PARTS]
     # Of many parts, those that take the longest.
-    shown = sorted(range(len(plans)), key=lambda k: -plans[k].verdicts.costs[plans[k].strategy])[:_MOST_PARTS]
+    shown = sorted(range(len(plans)), key=lambda k: -plans[k].nanoseconds)[:_MOST_PARTS]
     for k in sorted(shown):
         own = report.describe(plans[k])
         lines += [f"part {k + 1} of {len(plans)}:", *(f"  {line}" for line in own)] if plans[1:] else own

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from jax_lanes import _scopes
 from jax_lanes._errors import UnsupportedError, warn_of_fallback
+from jax_lanes._map import sites
 from jax_lanes._map.element import Call, Settings
 
 _of_eager_calls: weakref.WeakKeyDictionary[Call, str] = weakref.WeakKeyDictionary()
@@ -26,14 +27,20 @@ def warn(reason: str) -> None:
         warn_of_fallback(f'map: {reason}; falling back to plain JAX (pass engine="xla" to do so without this warning)')
 
 
-def allow(reason: str, settings: Settings) -> None:
+def tell(reason: str, origin: str, settings: Settings) -> None:
+    sites.note_obstacle(origin, reason)
+    if not settings.is_implicit:
+        warn(reason)
+
+
+def allow(reason: str, origin: str, settings: Settings) -> None:
     """For control flow that is left to JAX as it is traced: raises if the settings rule that out, or else warns."""
     if settings.engine == "native":
         raise refusal(reason)
     if settings.max_steps is not None:
         raise UnsupportedError(f"map: {reason}, and max_steps cannot be enforced without; pass max_steps=None")
     if settings.engine == "auto":
-        warn(reason)
+        tell(reason, origin, settings)
 
 
 def collecting() -> contextlib.AbstractContextManager[list[str]]:

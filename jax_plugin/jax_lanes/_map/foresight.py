@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -38,7 +39,7 @@ def is_plain_vmap(call: Call, grid: Sequence[Any], *, is_differentiated: bool = 
         return False
     is_plain = chosen.strategy is vmap or costs[chosen.strategy] < costs[vmap] < gain * costs[chosen.strategy]
     if is_plain:
-        report.follow(chosen._replace(strategy=vmap, at_once=None))
+        report.follow(dataclasses.replace(chosen, strategy=vmap, at_once=None))
     return is_plain
 
 

@@ -130,6 +130,21 @@ class Form:
         return len(self._jaxpr.eqns) > 1 or any(map(jaxprs.bodies, self._jaxpr.eqns))
 
     @functools.cached_property
+    def logs_from_engine(self) -> bool:
+        """Whether its elements had better call Python themselves, than run again in XLA to have their side effects."""
+        effects = [
+            (eqn, is_decided) for eqn, _, is_decided in self._equations if eqn.effects and jaxprs.is_callback(eqn)
+        ]
+        loops = [eqn for eqn, _, _ in self._equations if jaxprs.is_loop(eqn)]
+        if any(map(_compat.is_ordered_effect, self._call.element.effects)):
+            # `lax.map` orders the elements. Under `jax.vmap`, one that goes through a loop is never ahead of another.
+            return not self._call.is_map and any(eqn.effects for eqn in loops)
+        if self._call.engine == "native" and not all(is_decided for _, is_decided in effects):
+            return True
+        is_cut_out = self.can_be_cut and not any(is_decided for _, is_decided in effects)
+        return bool(effects and loops) and not is_cut_out
+
+    @functools.cached_property
     def plugin_calls_for_all(self) -> jaxprs.Equations:
         """The calls of plugins, if every element makes all of them, so that each can take a batch."""
         calls = [

@@ -7,18 +7,18 @@ rewrites each jaxpr just before it is lowered. All transformations are over by t
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
+from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 
-from jax_lanes import _compat, _scopes
+from jax_lanes import _compat, _nesting
 from jax_lanes._map import debugging, jaxprs, program
 from jax_lanes._map.element import Call, Dims, Element
 from jax_lanes._map.jaxprs import work
@@ -33,18 +33,17 @@ Along = tuple[int | None, ...]
 # The parameter of each primitive that has an extent for each dimension of its result.
 _EXTENTS = {lax.broadcast_in_dim_p: "shape", lax.reshape_p: "new_sizes", lax.slice_p: "limit_indices"}
 
-_is_on = contextvars.ContextVar("fusion", default=True)
+
+def rewrite(_: mlir.ModuleContext, jaxpr: Jaxpr) -> contextlib.AbstractContextManager[Jaxpr]:
+    return contextlib.nullcontext(_fused(jaxpr))
 
 
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
-    """For while a call is lowered. What its strategy cuts apart must stay so."""
-    with _scopes.setting(_is_on, False):
-        yield
-
-
-def _rewrite(original: Jaxpr) -> Jaxpr:
-    if not _is_on.get() or not any(map(_has_large_call, original.eqns)) or debugging.is_disabled("fuse_reductions"):
+def _fused(original: Jaxpr) -> Jaxpr:
+    if (
+        _nesting.inside_call()
+        or not any(map(_has_large_call, original.eqns))
+        or debugging.is_disabled("fuse_reductions")
+    ):
         return original
     jaxpr = inlined(original, lambda eqn: _has_large_call(eqn) or any(map(_is_large, [*eqn.invars, *eqn.outvars])))
     eqns, has_changed = list(jaxpr.eqns), False
@@ -281,6 +280,3 @@ class _Group:
         with _compat.no_mesh():
             closed = jaxprs.without_dead_code(jaxprs.trace(f, avals)[0])
         return Element(closed, call.element.origin, call.element.too_costly)
-
-
-_compat.before_lowering(_rewrite)

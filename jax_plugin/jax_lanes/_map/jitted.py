@@ -19,7 +19,7 @@ from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.jaxprs import interpreter
 
-_JITTED = type(jax.jit(abs))
+_JITTED = type(_compat.jit(abs))
 _HOOKS = [name for name in dir(_compat.Trace) if name.startswith("process_") and name != "process_primitive"]
 
 
@@ -92,7 +92,7 @@ def _batched(closed: ClosedJaxpr, mapper: Mapper, axis: Any, dims: tuple[int | N
         return results, _Dims(result_dims)
 
     rule.__name__ = closed.debug_info.func_name
-    return jax.jit(rule)
+    return _compat.jit(rule)
 
 
 @jax.tree_util.register_static

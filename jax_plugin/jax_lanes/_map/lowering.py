@@ -11,10 +11,10 @@ from jax.interpreters import mlir
 
 from jax_lanes import _compat, _nesting, _sharding
 from jax_lanes._compat import ClosedJaxpr
-from jax_lanes._map import fallback, fusion, jaxprs, plan, program, report, tracing
+from jax_lanes._map import fallback, jaxprs, once, plan, program, report, sites, tracing
 from jax_lanes._map.element import Call, Engine, Settings
-from jax_lanes._map.jaxprs import work
-from jax_lanes._map.primitive import fused_p, map_p
+from jax_lanes._map.jaxprs import keys, work
+from jax_lanes._map.primitive import fused_p, map_p, part_p
 from jax_lanes._map.request import Job, Request
 from jax_lanes._map.run import faults, one_by_one, slices
 from jax_lanes._map.run.reductions import Reduction, slice_length, summed
@@ -23,13 +23,36 @@ from jax_lanes._map.strategies import as_written, cut, native, vmap
 Arrays = list[jax.Array]
 
 
-@fusion.suspended()
 def _lower(
     platform: str | None,
     ctx: mlir.LoweringRuleContext,
     *operands: Any,
     call: Call,
     reductions: Sequence[Reduction] = (),
+) -> Sequence[Any]:
+    with _nesting.lowering_call(), sites.compiling(call.element.origin):
+        if with_guards := once.guarded(call):
+            return mlir.lower_fun(with_guards, multiple_results=True)(ctx, *operands)
+        return _plan_and_lower(platform, ctx, operands, call, reductions)
+
+
+def _lower_part(ctx: mlir.LoweringRuleContext, *operands: Any, plan: plan.Plan) -> Sequence[Any]:
+    """Keys are their bits by now."""
+    plain = ctx.replace(
+        avals_in=list(map(keys.plain_type, ctx.avals_in)), avals_out=list(map(keys.plain_type, ctx.avals_out))
+    )
+    with _nesting.lowering_call():
+        results = _by_shard(plan, plain, operands, [summed(())] * len(ctx.avals_out))
+    ctx.set_tokens_out(plain.tokens_out)
+    return results
+
+
+def _plan_and_lower(
+    platform: str | None,
+    ctx: mlir.LoweringRuleContext,
+    operands: Sequence[Any],
+    call: Call,
+    reductions: Sequence[Reduction],
 ) -> Sequence[Any]:
     mesh, grid = _compat.manual_mesh(ctx), call.grid(ctx.avals_in)
     devices = _compat.device_count(ctx) if mesh is None else mesh.size
@@ -42,11 +65,18 @@ def _lower(
     if not request.is_nested:
         report.follow(chosen)
     if request.obstacle and request.obstacle.warns and chosen.strategy is not cut:
-        fallback.warn(request.obstacle.reason)
+        fallback.tell(request.obstacle.reason, call.element.origin, call.settings)
     if chosen.strategy in (vmap, as_written) and chosen.at_once is None and not call.has_status and not reduced:
         # XLA partitions that by itself.
         job = _job(chosen, call, _sharding.Shard(grid, grid, ((),) * len(grid), ()))
         return _sharding.lower_without_mesh(ctx, operands, lambda *xs: chosen.strategy.run(job, xs))
+    return _by_shard(chosen, ctx, operands, reductions)
+
+
+def _by_shard(
+    chosen: plan.Plan, ctx: mlir.LoweringRuleContext, operands: Sequence[Any], reductions: Sequence[Reduction]
+) -> Sequence[Any]:
+    request, call = chosen.request, chosen.request.call
     if chosen.strategy is native:
         calls_python = request.program.can_escape
     else:
@@ -63,7 +93,7 @@ def _lower(
 
 def _job(chosen: plan.Plan, call: Call, shard: _sharding.Shard) -> Job:
     def run_piece(engine: Engine, piece: ClosedJaxpr) -> list[Any]:
-        settings = Settings(engine, batch_size=call.batch_size, pinned_on=call.pinned_on)
+        settings = Settings(engine, batch_size=call.batch_size, pinned_on=call.pinned_on, is_implicit=call.is_implicit)
         return tracing.apply(piece, [], call.element.origin, settings)
 
     return Job(chosen.request, call, shard, chosen.at_once is None, run_piece)
@@ -102,6 +132,7 @@ def _over_shards(value: jax.Array, kept: Reduction, shard: _sharding.Shard) -> j
     return kept.reducer.over_shards(value, axes) if axes else value
 
 
+mlir.register_lowering(part_p, _lower_part)
 for _primitive in (map_p, fused_p):
     mlir.register_lowering(_primitive, functools.partial(_lower, None))
     for _platform in program.BACKENDS:

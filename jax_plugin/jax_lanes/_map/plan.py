@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import dataclasses
 import math
-from typing import NamedTuple
 
 from jax_lanes import _planner, _scopes
 from jax_lanes._errors import UnsupportedError
@@ -15,22 +15,28 @@ from jax_lanes._map.strategies import as_written, by_steps, cut, in_cache, in_tu
 
 # Of equal estimates, the first wins.
 STRATEGIES: list[Strategy] = [native, by_steps, cut, as_written, vmap, in_cache, refilled, in_turn]
+_OF_A_PART: list[Strategy] = [native, in_turn]
 
 # A bar moves at most this often, and no sooner than so many nanoseconds, where that takes slices.
 _MOST_REPORTS, _BETWEEN_REPORTS = 100, 20e6
 
 
-class Plan(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
     request: Request
     verdicts: _planner.Verdicts[Strategy]
     strategy: Strategy
     at_once: int | None
     """The number of elements in a slice, if it runs in slices."""
 
+    @property
+    def nanoseconds(self) -> float:
+        return self.verdicts.costs[self.strategy]
+
 
 def decide(request: Request) -> Plan:
     """Raises `UnsupportedError` if the call needs the engine in vain."""
-    verdicts = _planner.compare(STRATEGIES, request)
+    verdicts = _planner.compare(_OF_A_PART if request.is_part else STRATEGIES, request)
     if not verdicts.costs:
         why, complaint = verdicts.refusals[native], request.call.element.too_costly
         if complaint and request.call.engine != "native":

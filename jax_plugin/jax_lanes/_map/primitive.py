@@ -23,6 +23,10 @@ fused_p = Primitive("lanes_fused_map")
 """A call with the `reductions` of its results. It is made just before lowering, and needs no other rule."""
 fused_p.multiple_results = True
 
+part_p = Primitive("lanes_part")
+"""A part of a jitted function, with the `plan` by which the engine runs it. It too is made just before lowering."""
+part_p.multiple_results = True
+
 
 def apply(call: Call, operands: Sequence[Any]) -> list[jax.Array]:
     return map_p.bind(*_sharding.align(operands, call.operand_dims), call=call)
@@ -41,7 +45,7 @@ def _drop_dead_code(used: list[bool], *context: Any) -> tuple[list[bool], JaxprE
     eqn: JaxprEqn = context[-1]
     if not any(used) and not eqn.effects:
         return [False] * len(eqn.invars), None
-    if all(used) or eqn.effects:
+    if all(used):
         return [True] * len(eqn.invars), eqn
     call, taken = pruned(eqn.params["call"], used)
     invars, outvars = list(itertools.compress(eqn.invars, taken)), list(itertools.compress(eqn.outvars, used))

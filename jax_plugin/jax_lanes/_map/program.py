@@ -23,6 +23,7 @@ from jax_lanes._map import jaxprs
 from jax_lanes._map.element import Call
 from jax_lanes._map.jaxprs import dependence
 from jax_lanes._map.jaxprs.fingerprint import Fingerprint, fingerprint, signature
+from jax_lanes._primitives import Kind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +60,8 @@ class Target(NamedTuple):
 
     elements: int
     on_gpu: bool
+    calls_back: bool = False
+    """Whether an element calls Python from inside the engine, where it would otherwise escape."""
 
 
 class Mode(NamedTuple):
@@ -82,6 +85,7 @@ class Program:
     text: str
     tables: tuple[Any, ...]
     """Constants that go after the call's own operands."""
+    callbacks: tuple[_stablehlo.Callback, ...]
     calls_plugins: bool
     """Whether an element can reach a plugin's handler, which may fail."""
     can_escape: bool
@@ -115,7 +119,8 @@ def compile_element(call: Call, target: Target) -> Program | str:
     if _has_symbolic_shape(jaxpr):
         return f"{call.element.origin} works on an array whose shape is symbolic, as only the length may be"
     arguments = target, shared, tuple(call.summed), limit
-    if jaxprs.holds_table(jaxpr):  # It must not outlive its user.
+    has_callbacks = target.calls_back and jaxprs.has(jaxpr, Kind.CALLBACK)
+    if has_callbacks or jaxprs.holds_table(jaxpr):  # They must not outlive their user.
         return _compile(jaxpr, *arguments)
     known = _known(Fingerprint(fingerprint(jaxpr), call.element.origin, *arguments))
     if not known:
@@ -141,7 +146,8 @@ def _compile(jaxpr: ClosedJaxpr, target: Target, *arguments: Any) -> Program | s
         return _inspect(element.text_with_lines(), target).get("error", reply["error"])
     del reply["listing"]
     reply |= {"mode": Mode(**reply["mode"]), "modes": [Mode(**mode) for mode in reply["modes"]]}
-    return Program(text=element.text, tables=element.tables, target=target, **reply)
+    reply["calls_plugins"] &= jaxprs.has(jaxpr, Kind.PLUGIN)  # To the compiler, a callback is one.
+    return Program(text=element.text, tables=element.tables, callbacks=element.callbacks, target=target, **reply)
 
 
 def _serialize(jaxpr: ClosedJaxpr, target: Target, *arguments: Any) -> _stablehlo.Element:
@@ -150,7 +156,7 @@ def _serialize(jaxpr: ClosedJaxpr, target: Target, *arguments: Any) -> _stablehl
             jaxpr = _with_gpu_branches(jaxpr)
         if target.on_gpu or _compat.CHOLESKY_FAILS_ON_NAN:
             jaxpr = _with_strict_cholesky(jaxpr)
-        return _stablehlo.serialize(jaxpr, *arguments)
+        return _stablehlo.serialize(jaxpr, *arguments, calls_back=target.calls_back)
 
 
 def _with_gpu_branches(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
@@ -185,8 +191,8 @@ def _with_strict_cholesky(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
     return jaxprs.rewrite(jaxpr, edit) if any(map(is_cholesky, jaxprs.walk(jaxpr))) else jaxpr
 
 
-def unsupported(call: Call, on_gpu: bool) -> jaxprs.Equations:
-    """The equations that the compiler refuses by themselves, and the callbacks that no branch guards."""
+def unsupported(call: Call, target: Target) -> jaxprs.Equations:
+    """The equations that the compiler refuses by themselves, and the callbacks at which every element would escape."""
     jaxpr = call.element.portable
     if _has_symbolic_shape(jaxpr):
         return frozenset()
@@ -194,10 +200,10 @@ def unsupported(call: Call, on_gpu: bool) -> jaxprs.Equations:
     callbacks = []
     for eqn, flags, is_decided in dependence.walk(jaxpr, call.mapped):
         if jaxprs.is_callback(eqn):
-            callbacks += [] if is_decided else [eqn]
+            callbacks += [] if is_decided or target.calls_back else [eqn]
         elif any(flags) and not jaxprs.bodies(eqn):
             alike[signature(eqn)].append(eqn)
-    return frozenset(callbacks).union(*_refused(list(alike.values()), on_gpu))
+    return frozenset(callbacks).union(*_refused(list(alike.values()), target.on_gpu))
 
 
 def accepts(jaxpr: ClosedJaxpr, on_gpu: bool = False) -> bool:

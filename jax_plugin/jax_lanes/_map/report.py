@@ -6,7 +6,7 @@ import collections
 from typing import Any
 
 from jax_lanes import _compat
-from jax_lanes._map import debugging, plan
+from jax_lanes._map import debugging, plan, sites
 from jax_lanes._map.element import Call
 from jax_lanes._map.jaxprs import dependence, work
 from jax_lanes._map.jaxprs.dependence import Flags
@@ -21,6 +21,10 @@ _MOST = 1e30
 def follow(chosen: Plan) -> None:
     """Tells whoever listens that the call runs by this plan."""
     plan.note(chosen)
+    if sites.are_watched() and not (request := chosen.request).is_part:
+        sites.note(request.call.element.origin, chosen.strategy.describe(request), reason(chosen), chosen.nanoseconds)
+        if request.refusal:
+            sites.note_obstacle(request.call.element.origin, request.refusal)
     if debugging.is_dumping():
         call, lines = chosen.request.call, describe(chosen)
         stages = {"000-jaxpr.txt": call.jaxpr, "001-normal_form.txt": call.bounded.element.portable}

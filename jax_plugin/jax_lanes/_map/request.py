@@ -58,7 +58,10 @@ class Obstacle(NamedTuple):
 
 @dataclasses.dataclass
 class Request:
-    """A call on a platform. An export will run on some other machine. A nested call is part of another's element."""
+    """A call on a platform. An export will run on some other machine. A nested call is part of another's element.
+
+    A part is some of a jitted function, which XLA runs as it stands unless the engine is faster.
+    """
 
     call: Call
     grid: Sequence[Any]
@@ -66,6 +69,7 @@ class Request:
     devices: int
     is_exported: bool = False
     is_nested: bool = False
+    is_part: bool = False
     most_at_once: float = math.inf
     """How many elements' results may be held, where they are reduced."""
 
@@ -85,6 +89,13 @@ class Request:
         return Form(self.call)
 
     @functools.cached_property
+    def target(self) -> program.Target:
+        """Shards must fail together, and an export has no callbacks, so elements escape there."""
+        is_one = self.size == 1 and (self.is_part or bool(self.call.element.effects))
+        calls_back = self.platform == "cpu" and self.is_alone and (is_one or self.form.logs_from_engine)
+        return program.Target(int(self.size), self.on_gpu, calls_back)
+
+    @functools.cached_property
     def costs(self) -> Costs:
         return costs_of(self.call.bounded, self.form, self.size, self.platform)
 
@@ -97,13 +108,21 @@ class Request:
             return Obstacle('engine="xla" was asked for')
         if self.backend is None:
             return Obstacle("this platform has no native back end")
+        if call.is_implicit and self.is_exported and not call.element.too_costly:
+            return Obstacle("an export of plain JAX is to open without this library")
         if call.engine == "auto" and (obstacle := self._better_left_to_xla()):
             return obstacle
         if isinstance(self._compiled, Program):
             return None
         may_search = call.engine == "auto" and self._lacking is None and self.form.may_gain
-        foreign = program.unsupported(call.bounded, self.on_gpu) if may_search else frozenset()
+        foreign = program.unsupported(call.bounded, self.target) if may_search else frozenset()
         return Obstacle(self._compiled, foreign, warns=self.form.diverges)
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the compiler has refused the function, if it was asked and has."""
+        compiled = self.obstacle and vars(self).get("_compiled")
+        return compiled if isinstance(compiled, str) else None
 
     @property
     def program(self) -> Program:
@@ -149,8 +168,8 @@ class Request:
         if call.element.too_costly or (self.is_pinned and isinstance(self._compiled, Program)):
             return None
         if form.vmap_keeps_values and not call.has_status and not any(call.summed):
-            if call.rank == 0 and not form.diverges:
-                return Obstacle("it has no batch, and no control flow that its data decides")
+            if call.rank == 0 and not self.is_part:
+                return Obstacle("it has no batch")
             if self.is_exported and not form.may_gain:
                 return Obstacle("an export without control flow is to open without this library")
             if self.costs.is_below_floor():
@@ -167,7 +186,7 @@ class Request:
     def _compiled(self) -> Program | str:
         """The program for the engine, or why there is none."""
         call, limit = self.call, self.backend and self.backend.quick_instructions
-        compiled = self._lacking or program.compile_element(call, program.Target(int(self.size), self.on_gpu))
+        compiled = self._lacking or program.compile_element(call, self.target)
         has_vectors = self.is_pinned and jaxprs.has(call.element.portable, Kind.SPECTRUM)
         if isinstance(compiled, str) or not limit or call.engine != "auto" or call.element.too_costly or has_vectors:
             return compiled

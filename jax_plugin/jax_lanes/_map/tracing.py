@@ -29,10 +29,15 @@ def apply(closed: ClosedJaxpr, mapped: Sequence[Any], origin: str, settings: Set
     """
     call, operands = _call(closed, mapped, origin, settings, grid)
     if _is_left_to_vmap(call, operands):
-        return jax.vmap(jaxpr_as_fun(closed))(*map(jnp.asarray, mapped)) if grid else jaxpr_as_fun(closed)(*mapped)
+        return _compat.vmap(jaxpr_as_fun(closed))(*map(jnp.asarray, mapped)) if grid else jaxpr_as_fun(closed)(*mapped)
     _compat.consume_keys(closed, mapped)
     results = _apply_by_manual_axes(call, list(map(keys.unwrap, operands)))
     return [_placed_like(keys.wrap(y, aval), aval) for y, aval in zip(results, closed.out_avals, strict=True)]
+
+
+def lone_call(closed: ClosedJaxpr, origin: str) -> Call:
+    """The call, without a grid, of a jaxpr that has no constants."""
+    return _call(closed, closed.in_avals, origin, Settings(is_implicit=True), ())[0]
 
 
 def _placed_like(y: Any, aval: Any) -> Any:

@@ -11,7 +11,7 @@
 //! | `operand`  | the program's operand `number`; the main function has no parameters |
 //! | `constant` | `bytes` is in hexadecimal, least significant first: all entries, or one for all |
 //! | `call`     | a call or a composite, with the callee as its region |
-//! | `callback` | a call into Python |
+//! | `callback` | a call into Python, at which the element escapes |
 
 use serde::Deserialize;
 

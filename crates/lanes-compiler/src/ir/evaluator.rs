@@ -154,7 +154,7 @@ impl<'a> Evaluator<'a> {
                 .run(&given, &mut made, &AtomicBool::new(false), &Alone)
                 .map_err(|_| StepLimit)?,
             Callee::Outlined { .. } => unreachable!("only machine code runs an outlined loop"),
-            Callee::Plugin { plugin } => {
+            Callee::Plugin { plugin, .. } => {
                 (element.call_plugin)(plugin, &given, &mut made).then_some(()).ok_or(StepLimit)?
             }
         }

@@ -309,6 +309,9 @@ pub enum Callee {
     /// vain, and one without results is kept.
     Plugin {
         plugin: usize,
+        /// Whether it is kept though nothing reads its results.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        has_effect: bool,
     },
     /// A loop that has been [outlined](crate::passes::outline_loops). Its operands are all that it reads or writes.
     Outlined {

@@ -227,8 +227,10 @@ impl<'g> Lowerer<'g> {
                 let Some(when) = self.adds_when() else { return Ok(()) };
                 return self.accumulate_product(self.results[*result], ty, dot, &args, when);
             }
-            (Kind::Plugin { request, .. }, _) if types.is_empty() || types.iter().any(|ty| ty.len() > 0) => {
-                self.plugin(request, &args, &types)?
+            (&Kind::Plugin { ref request, has_effect }, _)
+                if has_effect || types.is_empty() || types.iter().any(|ty| ty.len() > 0) =>
+            {
+                self.plugin(request, has_effect, &args, &types)?
             }
             _ if types.iter().all(|ty| ty.len() == 0) => self.arrays.zeros(&types),
             (Kind::Scatter(indexing), [combiner]) => self.scatter(indexing, &args, combiner)?,

@@ -1,7 +1,7 @@
 //! Drops what no result depends on: instructions, loop state, the results of switches, and locals that nobody reads.
 
 use super::graph::Graph;
-use crate::ir::{ArrayId, Inst, Order, Program, Space, Value};
+use crate::ir::{ArrayId, Callee, Inst, Order, Program, Space, Value};
 
 /// An edge means "needs". The nodes are the values, then the arrays, then one for each instruction in program order.
 struct Needs {
@@ -43,7 +43,7 @@ impl Needs {
                 // It writes all its results, so it needs them all.
                 invoke.results.iter().for_each(|&id| graph.link(node, array(id)));
                 // One without any is a plugin's check.
-                if invoke.results.is_empty() {
+                if invoke.results.is_empty() || matches!(invoke.callee, Callee::Plugin { has_effect: true, .. }) {
                     graph.link(self.root, node);
                 }
             }

@@ -80,7 +80,7 @@ impl Routines {
     fn action(&mut self, program: &Program, invoke: &Invoke, setting: Setting) -> Action {
         let routine @ Routine { precision, .. } = match invoke.callee {
             Callee::Library(routine) => routine,
-            Callee::Plugin { plugin } => return Action::Plugin(plugin),
+            Callee::Plugin { plugin, .. } => return Action::Plugin(plugin),
             Callee::Outlined { outlined } => return Action::Loop(outlined),
         };
         self.has_parts |= routine.has_parts();

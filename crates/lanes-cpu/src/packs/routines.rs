@@ -28,7 +28,7 @@ impl Pause {
             Callee::Library(routine) => {
                 Action::Run(routine.prepare(Setting { width: level.vector_width(), cuts_matrices: false }))
             }
-            Callee::Plugin { plugin } => Action::Plugin(plugin),
+            Callee::Plugin { plugin, .. } => Action::Plugin(plugin),
             Callee::Outlined { .. } => unreachable!("a pack has no outlined loop"),
         };
         let room = |&id: &ArrayId| program.array(id).bytes().next_multiple_of(ALIGNMENT);

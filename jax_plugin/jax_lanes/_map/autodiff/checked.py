@@ -16,7 +16,7 @@ from jax import lax
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from jax_lanes import _primitives
+from jax_lanes import _compat, _primitives
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.autodiff.partial import pick, push, varying, with_zeros
@@ -80,9 +80,9 @@ def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, ja
     if all(dim is None for dim in dims):
         return _checked_p.bind(*operands, jaxpr=jaxpr), [None] * len(jaxpr.out_avals)
     first = len(operands) - len(jaxpr.out_avals)
-    values = jax.vmap(lambda *xs: xs[first:], tuple(dims))(*operands)
+    values = _compat.vmap(lambda *xs: xs[first:], tuple(dims))(*operands)
     operands, dims = [*operands[:first], *values], (*dims[:first], *[0] * len(values))
-    closed = jaxprs.trace(jax.vmap(jaxpr_as_fun(jaxpr), dims), list(map(jax.typeof, operands)), keep_mesh=True)[0]
+    closed = jaxprs.trace(_compat.vmap(jaxpr_as_fun(jaxpr), dims), list(map(jax.typeof, operands)), keep_mesh=True)[0]
     return _checked_p.bind(*operands, jaxpr=closed), [0] * len(values)
 
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
+from jax_lanes import _compat
 from jax_lanes._map import jaxprs
 from jax_lanes._map.autodiff import zeros
 from jax_lanes._map.autodiff.partial import Partial
@@ -90,7 +91,7 @@ def with_jacobian(partial: Partial, *operands: Any) -> list[Any]:
             start += aval.size
         basis.append(jnp.zeros_like(operands[k])[None] + rows.reshape(count, *aval.shape))
     jvp = jaxpr_as_fun(zeros.kept(partial.jvp, _tangents(partial)))
-    values = jax.vmap(functools.partial(jvp, *operands))(*basis)
+    values = _compat.vmap(functools.partial(jvp, *operands))(*basis)
     results = len(partial.jaxpr.out_avals)
     return [*(copies[0] for copies in values[:results]), *values[results:]]
 

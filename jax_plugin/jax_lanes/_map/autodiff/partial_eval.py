@@ -93,7 +93,7 @@ def _stage(saveable: Any, waiting: Sequence[bool], staged: Sequence[bool], eqn: 
         operands = [x.aval if waits else next(given) for x, waits in zip(eqn.invars, waiting, strict=True)]
         return _run_early(call, first, operands, waiting, late)
 
-    (now,) = jax.make_jaxpr(jax.jit(early))(*(x.aval for x in known)).eqns
+    (now,) = jax.make_jaxpr(_compat.jit(early))(*(x.aval for x in known)).eqns
     now = now.replace(invars=known, outvars=list(itertools.compress(eqn.outvars, _negated(late))))
     outvars = list(itertools.compress(eqn.outvars, late))
     return (

@@ -79,7 +79,8 @@ class OnCpu(Costs):
     def engine(self, program: Program) -> float:
         """XLA would fuse the operands and results with their neighbours, so the engine passes over them once more."""
         threads = min(model().threads, self.size) if program.mode.way == "along" and self._is_in_lanes else 1
-        return threads * program.mode.nanoseconds + self._traffic
+        callbacks = self._callbacks * self.size if program.callbacks else 0
+        return threads * program.mode.nanoseconds + self._traffic + callbacks
 
     def is_below_floor(self) -> bool:
         floor = model().least_call + 2 * self._traffic
@@ -166,8 +167,7 @@ class OnCpu(Costs):
 
     @functools.cached_property
     def _mapped(self) -> list[tuple[work.Task, Kernel]]:
-        jaxpr = self._call.element.portable
-        return kernels.of_all([task for task in work.tasks(jaxpr, self._call.mapped, True) if task.is_mapped], jaxpr)
+        return kernels.of_all(self._own_tasks(with_loops=True), self._call.element.portable)
 
     @functools.cached_property
     def _own(self) -> dict[Kernel, float]:
@@ -176,7 +176,7 @@ class OnCpu(Costs):
     @functools.cached_property
     def _shared(self) -> dict[Kernel, float]:
         """The shared work that the prologue cannot take, which an element on its own does for itself."""
-        if not (self.repeats or self._form.diverges):
+        if not self._call.rank or not (self.repeats or self._form.diverges):
             return {}
         rest = self._call.hoisted.call
         tasks = [task for task in work.tasks(rest.element.portable, rest.mapped) if not task.is_mapped]

@@ -17,6 +17,7 @@ from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map.jaxprs.structure import (
     Filter,
+    bodies,
     is_a,
     is_or_holds,
     is_vmapped_while,
@@ -69,6 +70,16 @@ def calling(eqn: JaxprEqn, closed: ClosedJaxpr) -> JaxprEqn:
     """An equation that gets the same results from the same operands by calling a jaxpr."""
     closed = closed if hasattr(closed, "consts") else _compat.with_consts(closed, [])
     return eqn.replace(primitive=primitives.jit_p, params=_compat.call_params(closed, _CALL))
+
+
+def with_bodies(eqn: JaxprEqn, edit: Callable[[Any], Any]) -> JaxprEqn:
+    """The same branch, loop or call with each of its `bodies` edited."""
+    edited = {id(body): edit(body) for body in bodies(eqn)}
+
+    def parameter(value: Any) -> Any:
+        return tuple(map(parameter, value)) if type(value) is tuple else edited.get(id(value), value)
+
+    return eqn.replace(params={name: parameter(value) for name, value in eqn.params.items()}) if edited else eqn
 
 
 def is_users_jit(eqn: JaxprEqn) -> bool:

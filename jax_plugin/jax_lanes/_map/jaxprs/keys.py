@@ -28,6 +28,11 @@ def is_opaque(aval: Any) -> bool:
     return is_key(aval) or aval.dtype == jax.dtypes.float0
 
 
+def plain_type(aval: Any) -> Any:
+    """That of what `unwrap` gives."""
+    return aval.update(dtype=np.dtype(bool)) if aval.dtype == jax.dtypes.float0 else _of_bits(aval)
+
+
 def unwrap(x: Any) -> Any:
     """The bits of a key, booleans for `float0`, and any other array as it is."""
     if (aval := jax.typeof(x)).dtype == jax.dtypes.float0:

@@ -7,6 +7,8 @@ that the planner and the ways see. A piece of either is in that form already, so
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 from jax.extend.core import JaxprEqn, primitives
 
@@ -29,9 +31,27 @@ def differentiable(closed: ClosedJaxpr) -> ClosedJaxpr:
             return rules.with_reverse_rule(eqn)
         return eqn
 
+    closed = without_lone_calls(closed, lambda call: not call.element.is_lazy)
     if structure.has(closed, Kind.VMAP_RULE | Kind.HIGH):
         closed = editing.rewrite(closed, edit)
     return closed if refs.are_given_to_rule(closed) else refs.without_own(closed)
+
+
+def without_lone_calls(closed: Any, picks: Callable[[Any], bool] = lambda _: True) -> Any:
+    """With its function in place of each call that has no batch and no settings, so that all is planned as one."""
+
+    def is_lone(eqn: JaxprEqn) -> bool:
+        call = eqn.params["call"] if structure.is_map(eqn) else None
+        return call is not None and call.rank == 0 and call.has_usual_settings and picks(call)
+
+    def edit(eqn: JaxprEqn) -> JaxprEqn:
+        return editing.calling(eqn, without_lone_calls(eqn.params["call"].jaxpr, picks)) if is_lone(eqn) else eqn
+
+    def enters(eqn: JaxprEqn) -> bool:
+        return any(structure.has(body, Kind.MAP) for body in structure.bodies(eqn))
+
+    is_affected = any(map(is_lone, structure.walk(closed, enters)))
+    return editing.rewrite(closed, edit, enter=enters) if is_affected else closed
 
 
 def portable(closed: ClosedJaxpr) -> ClosedJaxpr:

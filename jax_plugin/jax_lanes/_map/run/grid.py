@@ -9,6 +9,7 @@ import jax
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.element import Call
@@ -38,5 +39,5 @@ def summed(call: Call, results: Sequence[jax.Array]) -> list[jax.Array]:
 
 def vmapped(call: Call, f: Callable[..., list[Any]], operands: Sequence[jax.Array]) -> list[jax.Array]:
     for d in reversed(range(call.rank)):
-        f = jax.vmap(f, [0 if d in dims else None for dims in call.operand_dims])
+        f = _compat.vmap(f, [0 if d in dims else None for dims in call.operand_dims])
     return summed(call, f(*operands))

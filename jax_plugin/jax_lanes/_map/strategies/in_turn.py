@@ -30,7 +30,7 @@ def cost(request: Request) -> float:
 
 
 def describe(request: Request) -> str:
-    return "in XLA, one element at a time"
+    return "in XLA, one element at a time" if request.call.rank else "in XLA"
 
 
 def run(job: Job, operands: Sequence[jax.Array]) -> list[jax.Array]:

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jax_lanes import _deferred
+from jax_lanes import _compat, _deferred
 from jax_lanes._map.element import Call, Dims
 from jax_lanes._map.primitive import map_p
 from jax_lanes._map.program import Program
 from jax_lanes._map.request import Job, Request
-from jax_lanes._map.run import faults, launches, one_by_one
+from jax_lanes._map.run import callbacks, faults, launches, one_by_one
 from jax_lanes._registry import DEFER
 
 NAME, HOISTS = "native", True
@@ -106,6 +106,16 @@ def call_target(job: Job, operands: Sequence[jax.Array]) -> tuple[Arrays, jax.Ar
             f"{TARGET}_in_graphs", [*outputs, launch.in_graph.workspace], has_side_effect=is_kept
         )
         *values, _ = calling(*inputs, program=program.text, **launch.in_graph.attributes)
+    elif program.callbacks:
+        values = callbacks.ffi_call(
+            TARGET,
+            inputs,
+            outputs,
+            callbacks=program.callbacks,
+            effects=call.element.effects | ({_compat.CheckEffect()} if is_kept else set()),
+            aliases=_donations(program, inputs, outputs),
+            attributes=attributes | {"program": program.text},
+        )
     else:
         aliases = _donations(program, inputs, outputs)
         calling = jax.ffi.ffi_call(TARGET, outputs, has_side_effect=is_kept, input_output_aliases=aliases)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
+from jax_lanes import _compat
 from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._map import jaxprs
 from jax_lanes._map.jaxprs import interpreter
@@ -88,7 +89,7 @@ def _map(run_piece: RunPiece, f: Callable[..., Any], operands: Sequence[_Operand
     def element(*xs: Any) -> list[Any]:
         return run_piece(jaxprs.trace(lambda: f(*xs), [])[0])
 
-    return jax.vmap(element, [0 if x.is_mapped else None for x in operands], axis_size=size)(
+    return _compat.vmap(element, [0 if x.is_mapped else None for x in operands], axis_size=size)(
         *(x.value for x in operands)
     )
 

@@ -1,4 +1,4 @@
-//! Calls of a plugin's handlers.
+//! Calls of a plugin's handlers, and of the Python callbacks that the caller serves like those.
 
 use crate::Way;
 use crate::error::{Error, Result};
@@ -8,7 +8,13 @@ use crate::lower::Lowerer;
 use crate::lower::arrays::tensor::Tensor;
 
 impl Lowerer<'_> {
-    pub fn plugin(&mut self, request: &str, args: &[Tensor], types: &[&TensorType]) -> Result<Vec<Tensor>> {
+    pub fn plugin(
+        &mut self,
+        request: &str,
+        has_effect: bool,
+        args: &[Tensor],
+        types: &[&TensorType],
+    ) -> Result<Vec<Tensor>> {
         if self.arrays.thresholds.way == Way::Across {
             return Err(Error::unsupported("the engine calls a plugin only on a CPU"));
         }
@@ -20,7 +26,7 @@ impl Lowerer<'_> {
         let is_fine = self.is_fine();
         self.branch(is_fine, 2, &mut |this, arm| match arm {
             0 => Ok(this.arrays.zeros(types)),
-            _ => this.invoke_plugin(Callee::Plugin { plugin }, args, types),
+            _ => this.invoke_plugin(Callee::Plugin { plugin, has_effect }, args, types),
         })
     }
 

@@ -1,0 +1,122 @@
+"""`install`: puts this package's `vmap` and `jit` in place of JAX's."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+from jax.extend.core import Primitive, primitives
+
+from jax_lanes import _compat, _table
+from jax_lanes._jit import api
+from jax_lanes._map import entry, sites
+from jax_lanes._map.element import Settings
+
+_VMAP = inspect.signature(_compat.vmap)
+
+
+class Installation:
+    """What `install` returns. Print it for a table of the call sites so far."""
+
+    def __init__(self) -> None:
+        self._sites: sites.Sites = {}
+        ours: list[tuple[Any, str, Any]] = [(jax, "vmap", _vmap), (jax, "jit", _jit)]
+        ours += [(loop, "impl", impl) for loop, impl in _EAGER_LOOPS.items()]
+        self._replaced = [(holder, name, getattr(holder, name)) for holder, name, _ in ours]
+        for replacement in ours:
+            setattr(*replacement)
+        sites.watch(self._sites)
+
+    def uninstall(self) -> None:
+        """Puts back what was there before. Functions that were made meanwhile stay as they are."""
+        while self._replaced:
+            setattr(*self._replaced.pop())
+        sites.stop_watching(self._sites)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.uninstall()
+
+    def __repr__(self) -> str:
+        return _table.as_text(self._sites)
+
+    def _repr_html_(self) -> str:
+        return _table.as_html(self._sites)
+
+
+def install() -> Installation:
+    """Makes every later `jax.vmap` and `jax.jit` act as `vmap` and `jit`, a library's too, and loops outside both.
+
+    What the engine cannot take runs in plain JAX, without an error or a warning. Call it before importing libraries,
+    since a name that was imported from `jax` before stays JAX's. As a context manager, it is undone after the block.
+
+    Examples:
+        >>> def odd_part(n):
+        ...     return jax.lax.while_loop(lambda n: n % 2 == 0, lambda n: n // 2, n)
+        >>> with lanes.install() as report:
+        ...     jax.vmap(odd_part)(jnp.array([12, 7, 64])).tolist()
+        [3, 7, 1]
+        >>> "vmap(odd_part)" in str(report)
+        True
+    """
+    return Installation()
+
+
+@functools.wraps(_compat.vmap)
+def _vmap(*args: Any, **kwargs: Any) -> Any:
+    plain = _compat.vmap(*args, **kwargs)  # It checks the arguments.
+    given = _VMAP.bind(*args, **kwargs)
+    f = given.arguments["fun"]
+    origin = f"vmap({entry.name_of(f)}) at {sites.calling_line()}"
+    out_axes = given.arguments.get("out_axes", 0)
+    given.arguments["fun"] = entry.per_element(f, Settings(is_implicit=True), origin=origin, out_axes=out_axes)
+    ours = _compat.vmap(*given.args, **given.kwargs)
+
+    @functools.wraps(plain)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        if jax.config.jax_disable_jit:  # A debugger is to see values.
+            return plain(*args, **kwargs)
+        try:
+            with sites.tracing(origin):
+                return ours(*args, **kwargs)
+        except jax.errors.JaxRuntimeError:  # It has run, and its side effects must not happen again.
+            raise
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+        # Outside the handler, so that an error of the user's comes just as JAX raises it.
+        results = plain(*args, **kwargs)
+        sites.note(origin, "jax.vmap", "only JAX's own could trace it", 0)
+        sites.note_obstacle(origin, reason)
+        return results
+
+    return mapped
+
+
+@functools.wraps(_compat.jit)
+def _jit(*args: Any, **options: Any) -> Any:
+    if not args:
+        return functools.partial(_jit, **options)
+    return api.jit(*args, **options) if len(args) == 1 and callable(args[0]) else _compat.jit(*args, **options)
+
+
+def _run_loop(loop: Primitive, plain: Callable[..., Any], *operands: Any, **params: Any) -> Any:
+    """JAX compiles a loop that no `jit` holds by itself. To look for a NaN, it runs that function again eagerly."""
+    is_debugged = jax.config.jax_disable_jit or jax.config.jax_debug_nans or jax.config.jax_debug_infs
+    return plain(*operands, **params) if is_debugged else _jitted_loop(loop, **params)(*operands)
+
+
+@_compat.cache
+def _jitted_loop(loop: Primitive, **params: Any) -> Callable[..., Any]:
+    def bind(*operands: Any) -> Any:
+        return loop.bind(*operands, **params)
+
+    bind.__name__ = loop.name
+    return api.jit(bind)
+
+
+_EAGER_LOOPS = {loop: functools.partial(_run_loop, loop, loop.impl) for loop in (primitives.scan_p, primitives.while_p)}

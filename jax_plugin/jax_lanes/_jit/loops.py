@@ -1,0 +1,64 @@
+"""Makes a call of one element of each `while_loop`, so that it has a gradient. Lowering opens the call again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+from jax.extend.core import JaxprEqn
+
+from jax_lanes import _compat
+from jax_lanes._compat import ClosedJaxpr
+from jax_lanes._map import batch, jaxprs
+from jax_lanes._map.element import Settings
+from jax_lanes._primitives import Kind
+
+# A call would change what these mean under `jax.vmap` or on a mesh, or how JAX's errors name them.
+_LEFT_TO_JAX = (
+    Kind.COLLECTIVE
+    | Kind.HIGH
+    | Kind.MESH_CAST
+    | Kind.NEEDS_XLA
+    | Kind.REDUCES_BATCH
+    | Kind.REFUSES_BATCH
+    | Kind.SHARD_SUM
+    | Kind.VMAP_RULE
+)
+
+
+def with_gradients(closed: ClosedJaxpr, origin: str, settings: Settings) -> ClosedJaxpr:
+    def edit(eqn: JaxprEqn) -> JaxprEqn:
+        if not _lacks_gradient(eqn):
+            return eqn
+
+        def as_call(*operands: Any) -> list[Any]:
+            return batch.run(jaxprs.alone(eqn, operands), origin, settings._replace(is_implicit=True))
+
+        return jaxprs.calling(eqn, jaxprs.traced_like(eqn, as_call))
+
+    return jaxprs.rewrite(closed, edit, enter=_leads_to_one) if _holds_one(closed) else closed
+
+
+def _lacks_gradient(eqn: JaxprEqn) -> bool:
+    """Whether it is a `while_loop` on floats, all of whose operations a call leaves as they are."""
+    if not jaxprs.is_while(eqn) or not any(jaxprs.is_inexact(var.aval) for var in eqn.outvars):
+        return False
+    avals = [atom.aval for atom in eqn.invars]
+    is_plain = all(isinstance(aval, jax.core.ShapedArray) for aval in avals) and _compat.mesh_of(avals).empty
+    has_usual_effects = all(map(_compat.is_callback_effect, eqn.effects))
+    return is_plain and has_usual_effects and not jaxprs.holds(eqn, _is_left_to_jax)
+
+
+def _is_left_to_jax(eqn: JaxprEqn) -> bool:
+    is_unknown = jaxprs.kind(eqn) == Kind.UNKNOWN and not jaxprs.is_while(eqn)
+    return is_unknown or (jaxprs.is_a(eqn, _LEFT_TO_JAX) and not jaxprs.is_a(eqn, Kind.REPORTS))
+
+
+def _leads_to_one(eqn: JaxprEqn) -> bool:
+    is_open = not jaxprs.has_custom_rule(eqn) and not _lacks_gradient(eqn)
+    return is_open and any(map(_holds_one, jaxprs.bodies(eqn)))
+
+
+@_compat.weak_cache
+def _holds_one(closed: Any) -> bool:
+    return any(_lacks_gradient(eqn) or _leads_to_one(eqn) for eqn in closed.eqns)

@@ -1,0 +1,180 @@
+"""Just before a marked jaxpr is lowered, puts a call of the engine in place of each part that the planner gives it.
+
+All transformations are over by then, and JAX has dropped what no result needs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import DebugInfo, Jaxpr, JaxprEqn, Literal, Var
+from jax.interpreters import mlir
+
+from jax_lanes import _compat, _nesting, _scopes
+from jax_lanes._jit import parts
+from jax_lanes._jit.parts import Part
+from jax_lanes._map import jaxprs, plan, program, report, sites, tracing
+from jax_lanes._map.element import Settings
+from jax_lanes._map.jaxprs import normal, work
+from jax_lanes._map.jaxprs.fingerprint import signature
+from jax_lanes._map.jaxprs.inlining import inlined
+from jax_lanes._map.primitive import part_p
+from jax_lanes._map.request import Request
+from jax_lanes._map.run import one_by_one
+from jax_lanes._map.strategies import native
+from jax_lanes._primitives import Kind
+
+# The planner is not asked about a part without a loop unless it has so many operations, on so few entries on average.
+# Compiling it in vain would only slow the first call.
+_LONG_CHAIN, _SMALL_ENTRIES = 24, 1 << 12
+
+_is_planned = contextvars.ContextVar("is_planned", default=False)
+
+
+class _Mark(str):
+    """The name of a scope, which JAX keeps on an equation through every transformation."""
+
+    origin: str
+
+
+def marking(origin: str, settings: Settings) -> contextlib.AbstractContextManager[Any]:
+    """What is bound under this is planned when it is lowered."""
+    mark = _Mark("lanes")
+    mark.origin = origin
+    return jax.named_scope(mark) if settings.engine == "auto" else contextlib.nullcontext()
+
+
+def rewrite(module: mlir.ModuleContext, jaxpr: Jaxpr) -> contextlib.AbstractContextManager[Jaxpr]:
+    marks = (scope for eqn in jaxpr.eqns for scope in _compat.scopes(eqn) if isinstance(scope, _Mark))
+    mark = None if _is_planned.get() or _nesting.inside_call() else next(marks, None)
+    return (
+        contextlib.nullcontext(jaxpr) if mark is None else _planned(jaxpr, mark.origin, _compat.lone_platform(module))
+    )
+
+
+@contextlib.contextmanager
+def _planned(jaxpr: Jaxpr, origin: str, platform: str | None) -> Iterator[Jaxpr]:
+    """The marks further in count for nothing while this is lowered."""
+    with sites.compiling(origin), _scopes.setting(_is_planned, True):
+        jaxpr = normal.without_lone_calls(jaxpr)
+        if platform == "cpu":
+            partition = _Partition(origin)
+            jaxpr = partition.of(jaxpr)
+            partition.tell()
+        else:
+            sites.note(origin, "in XLA", "it is exported, or runs on something other than one CPU", 0)
+        yield jaxpr
+
+
+class _Partition:
+    def __init__(self, origin: str) -> None:
+        self._origin, self._count, self._is_lost = origin, 0, False
+        # A function that is called from many places is planned once.
+        self.of = functools.cache(self._of)
+
+    def tell(self) -> None:
+        if self._count:
+            strategy = "in the plugin" + f", in {self._count} parts" * (self._count > 1)
+            sites.note(self._origin, strategy, "it has loops or long chains of small operations", self._count)
+        elif self._is_lost:
+            sites.note(self._origin, "in XLA", "the engine is estimated to be no faster", 0)
+        else:
+            sites.note(self._origin, "in XLA", "it has no loop or long chain of small operations", 0)
+
+    def _of(self, closed: Any, refused: frozenset[Any] = frozenset()) -> Any:
+        """`refused` has the signatures of equations that the compiler is known to refuse."""
+
+        def keeps_apart(eqn: JaxprEqn) -> bool:
+            return parts.is_apart(eqn) or bool(refused and jaxprs.is_or_holds(eqn, is_refused))
+
+        def is_refused(eqn: JaxprEqn) -> bool:
+            return not jaxprs.bodies(eqn) and signature(eqn) in refused
+
+        jaxpr, eqns = inlined(_compat.bare(closed), keeps_apart), list[JaxprEqn]()
+        for item in parts.divide(jaxpr, keeps_apart):
+            eqns += self._run(item, refused) if isinstance(item, Part) else [self._entered(item, refused)]
+        jaxpr = jaxpr.replace(eqns=list(dict.fromkeys(eqns)))
+        return _compat.with_consts(jaxpr, closed.consts) if hasattr(closed, "consts") else jaxpr
+
+    def _entered(self, eqn: JaxprEqn, refused: frozenset[Any]) -> JaxprEqn:
+        if sites.are_watched() and not jaxprs.is_map(eqn) and (what := parts.why_apart(eqn)):
+            sites.note_obstacle(self._origin, f"{what} at {_compat.source_line(eqn)}")
+        return jaxprs.with_bodies(eqn, lambda body: self.of(body, refused))
+
+    def _run(self, part: Part, refused: frozenset[Any]) -> Sequence[JaxprEqn]:
+        """The equations that compute the part."""
+        if not _is_worth_asking(part):
+            return part.eqns
+        closed, operands = _as_function(part)
+        effects = _compat.bare(closed).effects
+        try:
+            call = tracing.lone_call(_without_maps(closed), self._origin)
+            chosen = plan.decide(Request(call, (), "cpu", 1, is_part=True))
+        except Exception as error:  # What JAX can lower in its place, it may not be able to lower by itself.
+            sites.note_obstacle(self._origin, f"{type(error).__name__}: {error}")
+            return part.eqns
+        report.follow(chosen)
+        if chosen.strategy is native:
+            self._count += 1
+            fields = {"primitive": part_p, "params": {"plan": chosen}, "effects": effects}
+            return [part.eqns[-1].replace(invars=operands, outvars=part.results, **fields)]
+        if (reason := chosen.request.refusal) is None:
+            self._is_lost = True
+            return part.eqns
+        sites.note_obstacle(self._origin, reason)
+        culprits = frozenset(map(signature, program.unsupported(call, chosen.request.target))) - refused
+        smaller = self.of(closed, refused | culprits) if culprits else self._loop_by_loop(closed, refused)
+        return [jaxprs.calling(part.eqns[-1].replace(invars=operands, outvars=part.results, effects=effects), smaller)]
+
+    def _loop_by_loop(self, closed: Any, refused: frozenset[Any]) -> Any:
+        """For a part that is too large for the compiler as a whole."""
+        jaxpr = inlined(_compat.bare(closed), lambda eqn: jaxprs.holds(eqn, jaxprs.is_loop))
+        eqns = [self._entered(eqn, refused) if jaxprs.is_or_holds(eqn, jaxprs.is_loop) else eqn for eqn in jaxpr.eqns]
+        return _compat.with_consts(jaxpr.replace(eqns=eqns), [])
+
+
+def _is_worth_asking(part: Part) -> bool:
+    if not part.results and not any(eqn.effects for eqn in part.eqns):
+        return False
+    eqns = [inner for eqn in part.eqns for inner in (eqn, *jaxprs.nested(eqn))]
+    if any(map(jaxprs.is_loop, eqns)):
+        return True
+    entries = [work.entries(eqn) for eqn in eqns if not work.is_view(eqn) and not jaxprs.bodies(eqn)]
+    return len(entries) >= _LONG_CHAIN and sum(entries) <= _SMALL_ENTRIES * len(entries)
+
+
+def _as_function(part: Part) -> tuple[Any, list[Any]]:
+    """The part's jaxpr, and its operands. A large literal is one, so that no cache of programs holds it."""
+    defined = {var for eqn in part.eqns for var in eqn.outvars}
+    operands: dict[Any, Any] = {}
+
+    def read(atom: Any) -> Any:
+        if not isinstance(atom, Literal):
+            return atom if atom in defined else operands.setdefault(atom, atom)
+        if not jaxprs.is_table(atom.aval):
+            return atom
+        operands[var := Var(atom.aval)] = atom
+        return var
+
+    eqns = [eqn.replace(invars=list(map(read, eqn.invars))) for eqn in part.eqns]
+    effects = {effect for eqn in eqns for effect in eqn.effects}
+    info = DebugInfo("jit", "a part of the function", None, None)
+    return _compat.with_consts(Jaxpr([], list(operands), part.results, eqns, effects, info), []), [*operands.values()]
+
+
+def _without_maps(closed: Any) -> Any:
+    """With plain JAX in place of each map, which is a small one, so that the planner sees its work."""
+
+    def edit(eqn: JaxprEqn) -> JaxprEqn:
+        if not jaxprs.is_map(eqn):
+            return eqn
+        call = eqn.params["call"]
+        plain = jaxprs.traced_like(eqn, lambda *operands: one_by_one.run(call, operands))
+        return jaxprs.calling(eqn, _without_maps(plain))
+
+    return jaxprs.rewrite(closed, edit) if jaxprs.has(closed, Kind.MAP) else closed

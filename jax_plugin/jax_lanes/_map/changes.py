@@ -1,0 +1,86 @@
+"""Lets a staged function change its arguments in place.
+
+It leaves values of the staging trace in them. Those become further results, which are then put in their places.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_lanes import _compat
+
+# These hold no state of the caller's, but lead to all the rest of the program.
+_OPAQUE = type, types.ModuleType, types.FunctionType, jax.Array, jax.Ref, np.ndarray, str, int, float, complex
+
+
+def kept(
+    f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], run: Callable[[Callable[..., Any]], Any]
+) -> Any:
+    """Calls `f` on the arguments themselves. `run` stages a function of their leaves, and gives its results."""
+    arguments, staged = [*args, kwargs], list[Any]()
+    leaves = jax.tree.leaves((args, kwargs))
+
+    def applied(*given: Any) -> tuple[Any, list[Any]]:
+        # A leaf that lies on a mesh has a stand-in.
+        stand_ins = {id(x): y for x, y in zip(leaves, given, strict=True) if x is not y}
+        *own, named = _replaced(arguments, stand_ins) if stand_ins else arguments
+        try:
+            results = f(*own, **named)
+        finally:
+            _replaced(arguments, {id(y): x for x, y in zip(leaves, given, strict=True) if x is not y})
+        trace = _compat.current_trace().parent_trace
+        staged[:] = (x for x in _reachable(arguments) if _compat.belongs_to(x, trace))
+        return results, staged
+
+    results, values = run(applied)
+    _replaced(arguments, dict(zip(map(id, staged), values, strict=True)))
+    return results
+
+
+def _children(node: Any) -> list[tuple[Callable[[Any], None] | None, Any]]:
+    """Each with what puts another in its place, unless the node is a tuple."""
+    if isinstance(node, _OPAQUE):
+        return []
+    found: list[tuple[Any, Any]] = [(None, child) for child in node] if isinstance(node, tuple) else []
+    if isinstance(node, dict | list):
+        items = node.items() if isinstance(node, dict) else enumerate(node)
+        found += [(lambda value, key=key: node.__setitem__(key, value), child) for key, child in items]
+    for slot in (member for kind in type(node).__mro__ for member in vars(kind).values() if "__slots__" in vars(kind)):
+        if isinstance(slot, types.MemberDescriptorType):
+            with contextlib.suppress(AttributeError):
+                found.append((lambda value, slot=slot: slot.__set__(node, value), slot.__get__(node)))
+    with contextlib.suppress(AttributeError):
+        found.append((lambda _: None, object.__getattribute__(node, "__dict__")))
+    return found
+
+
+def _reachable(root: Any) -> Iterator[Any]:
+    pending, seen = [root], set[int]()
+    while pending:
+        if id(node := pending.pop()) not in seen:
+            seen.add(id(node))
+            yield node
+            pending += (child for _, child in _children(node))
+
+
+def _replaced(root: Any, values: Mapping[int, Any]) -> Any:
+    """Puts each value in place of the object that has its key for an identity. Only tuples are made anew."""
+
+    def updated(node: Any) -> Any:
+        if not isinstance(node, tuple):
+            return values.get(id(node), node)
+        items = list(map(updated, node))
+        is_same = all(new is old for new, old in zip(items, node, strict=True))
+        return node if is_same else tuple.__new__(type(node), items)
+
+    for node in list(_reachable(root)) if values else ():
+        for put, child in _children(node):
+            if put and (new := updated(child)) is not child:
+                put(new)
+    return root

@@ -1,0 +1,72 @@
+//! The Python callbacks that an element calls without leaving the engine.
+
+#![allow(unsafe_code)]
+
+use std::panic::resume_unwind;
+use std::thread;
+
+use smallvec::SmallVec;
+use xla_ffi::{Error, Result};
+
+use crate::host::{self, Bytes};
+
+/// Room for the end of a traceback.
+const MESSAGE_BYTES: usize = 16 << 10;
+
+/// One of the callbacks that the host keeps for an executable.
+pub struct Callback {
+    pub handle: i64,
+    pub index: u64,
+}
+
+impl Callback {
+    pub fn call(&self, operands: &[&[u8]], results: &mut [&mut [u8]]) -> Result<()> {
+        let mut message = vec![0; MESSAGE_BYTES];
+        let read = operands.iter().map(|bytes| Bytes { start: bytes.as_ptr().cast_mut(), len: bytes.len() });
+        let written = results.iter_mut().map(|bytes| &mut **bytes).chain([&mut message[..]]);
+        let written = written.map(|bytes| Bytes { start: bytes.as_mut_ptr(), len: bytes.len() });
+        let buffers: SmallVec<[_; 8]> = read.chain(written).collect();
+        // SAFETY: the buffers outlive the call, and the host writes only to those after the operands.
+        let call = |host: &host::Host| unsafe {
+            (host.call_back)(self.handle, self.index, buffers.as_ptr(), operands.len(), results.len())
+        };
+        match host::ask(call) {
+            Some(true) => Ok(()),
+            Some(false) => {
+                let message = String::from_utf8_lossy(&message);
+                Err(Error::internal(format_args!("a callback failed: {}", message.trim_end_matches('\0'))))
+            }
+            None => Err(Error::cancelled("a callback was reached while Python shut down")),
+        }
+    }
+}
+
+/// Larger than C's `fenv_t` on every platform.
+type FloatEnvironment = [u64; 8];
+
+unsafe extern "C" {
+    fn fegetenv(environment: *mut FloatEnvironment) -> i32;
+    fn fesetenv(environment: *const FloatEnvironment) -> i32;
+}
+
+/// Runs the tasks on the caller and on new threads, which flush subnormal numbers as the caller does.
+///
+/// A callback may run JAX, and that would wait for ever if all the threads of XLA's pool were waiting for callbacks.
+pub fn on_own_threads(count: usize, task: &(dyn Fn(usize) + Sync)) {
+    let mut environment = FloatEnvironment::default();
+    // SAFETY: there is room for the environment.
+    let is_known = unsafe { fegetenv(&mut environment) } == 0;
+    let run = |index| {
+        // SAFETY: `fegetenv` has written it.
+        if is_known && unsafe { fesetenv(&environment) } == 0 {
+            task(index);
+        }
+    };
+    thread::scope(|scope| {
+        let spawn = |index| thread::Builder::new().name("lanes-worker".into()).spawn_scoped(scope, move || run(index));
+        // The tasks take their work from one queue, so none is lost with a thread that does not start.
+        let workers: Vec<_> = (1..count).filter_map(|index| spawn(index).ok()).collect();
+        task(0);
+        workers.into_iter().for_each(|worker| worker.join().unwrap_or_else(|panic| resume_unwind(panic)));
+    });
+}
