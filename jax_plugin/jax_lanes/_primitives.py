@@ -48,6 +48,8 @@ class Kind(enum.Flag):
     SPARSE = enum.auto()
     """A product with a sparse matrix, whose stored entries are its first operand."""
     LAPACK = enum.auto()
+    REFLECTS = enum.auto()
+    """LAPACK applies Householder reflections for it, one matrix-vector product at a time."""
     ITERATES = enum.auto()
     """It is lowered to a `while_loop`."""
     DIVIDES = enum.auto()
@@ -137,7 +139,8 @@ OF_JAX: dict[Kind, str] = {
     _EACH | Kind.PRODUCT | Kind.CHEAP: "mul",
     PLAIN | Kind.PRODUCT | Kind.SUMS: "conv_general_dilated dot_general",
     _EACH | Kind.QUOTIENT | Kind.DIVIDES: "div",
-    PLAIN | Kind.SUMS | Kind.LAPACK: "cholesky eig geqp3 geqrf hessenberg householder_product lu qr schur",
+    PLAIN | Kind.SUMS | Kind.LAPACK: "cholesky eig lu schur",
+    PLAIN | Kind.SUMS | Kind.LAPACK | Kind.REFLECTS: "geqp3 geqrf hessenberg householder_product qr",
     PLAIN | Kind.SUMS | Kind.LAPACK | Kind.SPECTRUM: "eigh svd",
     PLAIN | Kind.SUMS | Kind.LAPACK | Kind.SOLVE: "triangular_solve",
     PLAIN | Kind.SUMS | Kind.SOLVE: "tridiagonal_solve",

@@ -42,6 +42,7 @@ const ON_GRAPH: &[GraphPass] = &[
     optional("hoist_arrays", |graph, _| hlo::hoist::hoist(graph)),
     optional("branch_selects", |graph, way| hlo::selects::make_branches(graph, BranchPrice::of(way))),
     optional("shorten_sorts", |graph, _| graph.prefixes = hlo::prefixes::find(graph)),
+    optional("skip_fills", |graph, _| graph.stacks = hlo::stacks::find(graph)),
     optional("store_rereads", |graph, _| graph.reread = hlo::rereads::find(graph)),
 ];
 

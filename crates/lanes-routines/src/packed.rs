@@ -115,9 +115,24 @@ impl Multiply<'_, '_> {
         let PackedMatrix { depth, columns, panel_width, .. } = *self.matrix;
         let (mut panels, lanes) =
             (cast_slice::<_, T::Vector<S>>(&self.matrix.panels), size_of::<T::Vector<S>>() / size_of::<T>());
-        for first in (0..columns).step_by(panel_width) {
+        let mut first = 0;
+        // Few vectors go through several panels at once, so that each sum need not wait for its own last term.
+        macro_rules! side_by_side {
+            ($($rows:literal by $across:literal in $count:literal),*) => {$(
+                if const { $across == block::<S>().0 } && self.vectors.len() == $rows {
+                    while first + $count * panel_width <= columns {
+                        let panels = panels.split_off(..$count * depth * $across).expect("every panel is there");
+                        let (vectors, results) = (self.vectors, &mut *self.results);
+                        Block::<S, T, $rows, $across, $count> { panels, vectors, results, first }.run(simd);
+                        first += $count * panel_width;
+                    }
+                }
+            )*};
+        }
+        side_by_side!(1 by 2 in 4, 1 by 2 in 2, 2 by 2 in 2, 1 by 4 in 2);
+        for first in (first..columns).step_by(panel_width) {
             let across = panel_width.min(columns - first).div_ceil(lanes);
-            let panel = panels.split_off(..depth * across).expect("every panel is there");
+            let panels = panels.split_off(..depth * across).expect("every panel is there");
             let (mut vectors, mut results) = (self.vectors, &mut *self.results);
             while !vectors.is_empty() {
                 // Even blocks, since a last one of a single row would wait for its own sums.
@@ -129,7 +144,7 @@ impl Multiply<'_, '_> {
                     ($($rows:literal: $($across:literal)*;)*) => {
                         match (rows, across) {
                             $($(($rows, $across) if const { $across <= block::<S>().0 && $rows <= block::<S>().1 } => {
-                                Block::<S, T, $rows, $across> { panel, vectors, results, first }.run(simd)
+                                Block::<S, T, $rows, $across, 1> { panels, vectors, results, first }.run(simd)
                             })*)*
                             _ => unreachable!("no block is that large"),
                         }
@@ -141,34 +156,45 @@ impl Multiply<'_, '_> {
     }
 }
 
-/// Some vectors times one panel, whose first column is `first`.
-struct Block<'a, 'b, S: Simd, T: Lanes<S>, const HIGH: usize, const ACROSS: usize> {
-    panel: &'a [T::Vector<S>],
+/// Some vectors times some panels, whose first column is `first`.
+struct Block<'a, 'b, S: Simd, T: Lanes<S>, const HIGH: usize, const ACROSS: usize, const PANELS: usize> {
+    panels: &'a [T::Vector<S>],
     vectors: &'a [&'a [u8]],
     results: &'a mut [&'b mut [u8]],
     first: usize,
 }
 
-impl<S: Simd, T: Lanes<S>, const HIGH: usize, const ACROSS: usize> Block<'_, '_, S, T, HIGH, ACROSS> {
+impl<S: Simd, T: Lanes<S>, const HIGH: usize, const ACROSS: usize, const PANELS: usize>
+    Block<'_, '_, S, T, HIGH, ACROSS, PANELS>
+{
     #[inline(always)]
     fn run(self, simd: S) {
-        let zeros = [[T::Vector::<S>::zeroed(); ACROSS]; HIGH];
-        let mut totals = zeros;
-        for (chunk, lines) in self.panel.as_chunks::<ACROSS>().0.chunks(TERMS).enumerate() {
+        let zeros = [[[T::Vector::<S>::zeroed(); ACROSS]; PANELS]; HIGH];
+        let (mut totals, all_lines) = (zeros, self.panels.as_chunks::<ACROSS>().0);
+        let depth = all_lines.len() / PANELS;
+        for start in (0..depth).step_by(TERMS) {
+            let count = TERMS.min(depth - start);
             let mut entries: [&[T]; HIGH] = [&[]; HIGH];
             for (entries, vector) in entries.iter_mut().zip(&self.vectors[..HIGH]) {
-                *entries = &cast_slice(vector)[chunk * TERMS..][..lines.len()];
+                *entries = &cast_slice(vector)[start..][..count];
+            }
+            let mut lines: [&[_]; PANELS] = [&[]; PANELS];
+            for (panel, lines) in lines.iter_mut().enumerate() {
+                *lines = &all_lines[panel * depth + start..][..count];
             }
             let mut sums = zeros;
-            for (k, line) in lines.iter().enumerate() {
+            for k in 0..count {
                 for row in 0..HIGH {
                     let entry = T::splat(simd, entries[row][k]);
-                    for vector in 0..ACROSS {
-                        sums[row][vector] = T::fused(simd, [entry, line[vector]], sums[row][vector]);
+                    for (sums, lines) in sums[row].iter_mut().zip(lines) {
+                        for vector in 0..ACROSS {
+                            sums[vector] = T::fused(simd, [entry, lines[k][vector]], sums[vector]);
+                        }
                     }
                 }
             }
-            for (total, sum) in totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+            let sums = sums.as_flattened().as_flattened();
+            for (total, sum) in totals.as_flattened_mut().as_flattened_mut().iter_mut().zip(sums) {
                 *total = T::sum(simd, *total, *sum);
             }
         }

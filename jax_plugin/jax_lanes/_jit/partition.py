@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+from jax import lax
 from jax.extend.core import DebugInfo, Jaxpr, JaxprEqn, Literal, Var
 from jax.interpreters import mlir
 
@@ -29,9 +30,12 @@ from jax_lanes._map.run import one_by_one
 from jax_lanes._map.strategies import native
 from jax_lanes._primitives import Kind
 
-# The planner is not asked about a part without a loop unless it has so many operations, on so few entries on average.
+# The planner is not asked about plain arithmetic unless it has so many operations, on so few entries on average.
 # Compiling it in vain would only slow the first call.
 _LONG_CHAIN, _SMALL_ENTRIES = 24, 1 << 12
+
+_SLOW_IN_XLA = Kind.ACCUMULATES | Kind.DRAWS | Kind.ITERATES | Kind.LAPACK | Kind.SCATTERS | Kind.SELECTS | Kind.SPARSE
+_ALSO_SLOW = lax.conv_general_dilated_p, lax.sort_p
 
 _is_planned = contextvars.ContextVar("is_planned", default=False)
 
@@ -52,9 +56,9 @@ def marking(origin: str, settings: Settings) -> contextlib.AbstractContextManage
 def rewrite(module: mlir.ModuleContext, jaxpr: Jaxpr) -> contextlib.AbstractContextManager[Jaxpr]:
     marks = (scope for eqn in jaxpr.eqns for scope in _compat.scopes(eqn) if isinstance(scope, _Mark))
     mark = None if _is_planned.get() or _nesting.inside_call() else next(marks, None)
-    return (
-        contextlib.nullcontext(jaxpr) if mark is None else _planned(jaxpr, mark.origin, _compat.lone_platform(module))
-    )
+    if mark is None:
+        return contextlib.nullcontext(jaxpr)
+    return _planned(jaxpr, mark.origin, _compat.lone_platform(module))
 
 
 @contextlib.contextmanager
@@ -73,9 +77,15 @@ def _planned(jaxpr: Jaxpr, origin: str, platform: str | None) -> Iterator[Jaxpr]
 
 class _Partition:
     def __init__(self, origin: str) -> None:
-        self._origin, self._count, self._is_lost = origin, 0, False
+        self._origin, self._count, self._changes, self._is_lost = origin, 0, 0, False
         # A function that is called from many places is planned once.
-        self.of = functools.cache(self._of)
+        self._once = functools.cache(self._of)
+
+    def of(self, closed: Any, refused: frozenset[Any] = frozenset()) -> Any:
+        """The very same jaxpr if XLA keeps all of it. `refused` has signatures that the compiler is known to refuse."""
+        planned = self._once(closed, refused)
+        self._changes += planned is not closed
+        return planned
 
     def tell(self) -> None:
         if self._count:
@@ -86,18 +96,18 @@ class _Partition:
         else:
             sites.note(self._origin, "in XLA", "it has no loop or long chain of small operations", 0)
 
-    def _of(self, closed: Any, refused: frozenset[Any] = frozenset()) -> Any:
-        """`refused` has the signatures of equations that the compiler is known to refuse."""
-
+    def _of(self, closed: Any, refused: frozenset[Any]) -> Any:
         def keeps_apart(eqn: JaxprEqn) -> bool:
             return parts.is_apart(eqn) or bool(refused and jaxprs.is_or_holds(eqn, is_refused))
 
         def is_refused(eqn: JaxprEqn) -> bool:
             return not jaxprs.bodies(eqn) and signature(eqn) in refused
 
-        jaxpr, eqns = inlined(_compat.bare(closed), keeps_apart), list[JaxprEqn]()
+        jaxpr, eqns, before = inlined(_compat.bare(closed), keeps_apart), list[JaxprEqn](), self._changes
         for item in parts.divide(jaxpr, keeps_apart):
             eqns += self._run(item, refused) if isinstance(item, Part) else [self._entered(item, refused)]
+        if self._changes == before:
+            return closed
         jaxpr = jaxpr.replace(eqns=list(dict.fromkeys(eqns)))
         return _compat.with_consts(jaxpr, closed.consts) if hasattr(closed, "consts") else jaxpr
 
@@ -120,7 +130,7 @@ class _Partition:
             return part.eqns
         report.follow(chosen)
         if chosen.strategy is native:
-            self._count += 1
+            self._count, self._changes = self._count + 1, self._changes + 1
             fields = {"primitive": part_p, "params": {"plan": chosen}, "effects": effects}
             return [part.eqns[-1].replace(invars=operands, outvars=part.results, **fields)]
         if (reason := chosen.request.refusal) is None:
@@ -142,7 +152,7 @@ def _is_worth_asking(part: Part) -> bool:
     if not part.results and not any(eqn.effects for eqn in part.eqns):
         return False
     eqns = [inner for eqn in part.eqns for inner in (eqn, *jaxprs.nested(eqn))]
-    if any(map(jaxprs.is_loop, eqns)):
+    if any(jaxprs.is_loop(eqn) or jaxprs.is_a(eqn, _SLOW_IN_XLA) or eqn.primitive in _ALSO_SLOW for eqn in eqns):
         return True
     entries = [work.entries(eqn) for eqn in eqns if not work.is_view(eqn) and not jaxprs.bodies(eqn)]
     return len(entries) >= _LONG_CHAIN and sum(entries) <= _SMALL_ENTRIES * len(entries)

@@ -17,6 +17,8 @@ from jax_lanes._primitives import PLAIN, Kind
 
 # From so many entries or multiply-adds on, XLA gains by more threads than the two that the engine is priced on.
 _LARGE_ENTRIES, _LARGE_PRODUCTS = 1 << 16, 1 << 21
+# From so many entries on, LAPACK's blocked factorisations are ahead of the engine's.
+_LARGE_MATRIX = 100 * 100
 # A map gains by a call of its own from so many elements on, which fill vectors, or so much work, which wakes threads.
 _MANY_ELEMENTS, _MUCH_WORK = 16, 1 << 16
 
@@ -42,7 +44,10 @@ def why_apart(eqn: JaxprEqn) -> str | None:
         return f"the operation {eqn.primitive}"
     if any(map(_holds_apart, jaxprs.inner_jaxprs(eqn))):
         return f"a large {eqn.primitive}"
-    is_large = work.entries(eqn) > _LARGE_ENTRIES or work.products(eqn) > _LARGE_PRODUCTS
+    is_blocked = jaxprs.is_a(eqn, Kind.LAPACK) and not jaxprs.is_a(eqn, Kind.REFLECTS | Kind.SOLVE)
+    is_large = (
+        work.entries(eqn) > (_LARGE_MATRIX if is_blocked else _LARGE_ENTRIES) or work.products(eqn) > _LARGE_PRODUCTS
+    )
     return f"a large {eqn.primitive}" if is_large and not jaxprs.holds(eqn, jaxprs.is_loop) else None
 
 

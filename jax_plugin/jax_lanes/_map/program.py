@@ -21,7 +21,7 @@ from jax_lanes._compat import ClosedJaxpr
 from jax_lanes._library import library
 from jax_lanes._map import jaxprs
 from jax_lanes._map.element import Call
-from jax_lanes._map.jaxprs import dependence
+from jax_lanes._map.jaxprs import dependence, extremes
 from jax_lanes._map.jaxprs.fingerprint import Fingerprint, fingerprint, signature
 from jax_lanes._primitives import Kind
 
@@ -154,6 +154,8 @@ def _serialize(jaxpr: ClosedJaxpr, target: Target, *arguments: Any) -> _stablehl
     with _nesting.lowering_element(), _compat.no_mesh():
         if target.on_gpu:
             jaxpr = _with_gpu_branches(jaxpr)
+        else:
+            jaxpr = extremes.shared(jaxpr)
         if target.on_gpu or _compat.CHOLESKY_FAILS_ON_NAN:
             jaxpr = _with_strict_cholesky(jaxpr)
         return _stablehlo.serialize(jaxpr, *arguments, calls_back=target.calls_back)

@@ -36,11 +36,12 @@ pub fn inline<'m>(module: &'m Module, verified: &Verified) -> Result<Graph<'m>> 
     let mut literal = vec![false; inliner.types.len()];
     inliner.settle(&mut main, &mut literal);
     let (operands, results) = (verified.operands.clone(), verified.results.clone());
-    let (prefixes, reread) = Default::default();
+    let (prefixes, stacks, reread) = Default::default();
     Ok(Graph {
         types: inliner.types,
         literal,
         prefixes,
+        stacks,
         masked: Default::default(),
         reread,
         main,

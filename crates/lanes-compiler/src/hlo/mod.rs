@@ -12,6 +12,7 @@ pub mod products;
 pub mod rereads;
 pub mod searches;
 pub mod selects;
+pub mod stacks;
 pub mod sums;
 pub mod updates;
 mod verify;
@@ -140,6 +141,8 @@ pub struct Graph<'m> {
     pub literal: Vec<bool>,
     /// For each result of a sort, how many leading entries of each line are read, if that is known.
     pub prefixes: FxHashMap<Id, usize>,
+    /// The parameters of loops whose first contents are never read.
+    pub stacks: FxHashSet<Id>,
     /// The arrays that a mask has made zeros in, each with the entries of that mask before it was broadcast.
     pub masked: FxHashMap<Id, usize>,
     /// For each value, whether its entries are read more than once.

@@ -139,7 +139,25 @@ fn pow() {
         let reach = from_bits(dtype, to_bits(dtype, f64::INFINITY) - 1).ln();
         let nearly_overflowing = samples(dtype, 5).into_iter().map(|x| (x.abs(), 0.99 * reach / x.abs().ln()));
         check(("power", dtype, None), libm::pow, 2.0, pairs(dtype).chain(nearly_overflowing));
-        for y in [0.5, -0.5, 1.5, -2.0, 4.0, -1.0 / 3.0, 0.94, -0.94, -1.5, 1.4, 1e-30, 2.2, 5.0, -7.0, f64::INFINITY] {
+        for y in [
+            0.5,
+            -0.5,
+            1.5,
+            -2.0,
+            4.0,
+            -1.0 / 3.0,
+            0.94,
+            -0.94,
+            -1.5,
+            2.5,
+            -2.5,
+            1.4,
+            1e-30,
+            2.2,
+            5.0,
+            -7.0,
+            f64::INFINITY,
+        ] {
             check(("power", dtype, Some(y)), libm::pow, 3.0, singles(dtype));
         }
     }

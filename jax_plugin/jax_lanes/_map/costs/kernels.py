@@ -285,6 +285,8 @@ def _factorisation(task: work.Task) -> Kernel:
         ("lapack_entry", entries),
         ("factorised", products),
     ]
+    if Kind.REFLECTS in kind:
+        each += [("reflected", products)]
     if Kind.SPECTRUM in kind or eqn.primitive in (lax.linalg.eig_p, lax.linalg.schur_p):
         matrix = jaxprs.size(eqn.invars[0].aval)
         each += [("iterated_entry" if eqn.params.get("compute_uv", True) else "singular_entry", matrix)]

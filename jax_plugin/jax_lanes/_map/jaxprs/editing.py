@@ -57,6 +57,11 @@ def replaced(closed: ClosedJaxpr, **fields: Any) -> ClosedJaxpr:
     return _compat.with_consts(_compat.bare(closed).replace(**fields), closed.consts)
 
 
+def with_equations(jaxpr: Any, eqns: Sequence[JaxprEqn]) -> Any:
+    """A copy of a jaxpr, with or without constants, that has these equations."""
+    return replaced(jaxpr, eqns=list(eqns)) if hasattr(jaxpr, "consts") else jaxpr.replace(eqns=list(eqns))
+
+
 def traced_like(eqn: JaxprEqn, f: Callable[..., Any]) -> ClosedJaxpr:
     """The jaxpr of a function of the equation's operands."""
     return trace(f, [atom.aval for atom in eqn.invars])[0]

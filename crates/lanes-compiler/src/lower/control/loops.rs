@@ -38,8 +38,12 @@ impl Lowerer<'_> {
         }
         let in_memory = self.carried_in_memory(body, init);
         let first = self.dissolved_state(init, &in_memory)?;
-        let claim = |(tensor, &in_memory): (&Tensor, &bool)| in_memory.then(|| self.arrays.claim(tensor)).transpose();
-        let arrays = init.iter().zip(&in_memory).map(claim).collect::<Result<Vec<_>>>()?;
+        let claim = |place: usize| match (in_memory[place], self.graph.stacks.contains(&body.params[place])) {
+            (false, _) => Ok(None),
+            (true, false) => self.arrays.claim(&init[place]).map(Some),
+            (true, true) => self.arrays.local(&init[place].ty).map(Some),
+        };
+        let arrays = (0..init.len()).map(claim).collect::<Result<Vec<_>>>()?;
 
         // Only an element without a fault takes a step, so each step starts from none.
         let fine = self.status(Status::Fine);

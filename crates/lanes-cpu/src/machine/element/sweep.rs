@@ -46,14 +46,18 @@ impl Writer<'_> {
     fn groups_to_interleave(&self, each: &ForEach) -> usize {
         let parts = |value| self.program.values.ty(value).bits() as usize / 32;
         let (mut state, mut widest) = (each.params.iter().copied().map(parts).sum::<usize>(), 1);
+        let mut searches = false;
         walk(&each.body.insts, &mut |inst| {
             widest = inst.defs().iter().copied().map(parts).fold(widest, usize::max);
             if let Inst::ForEach(inner) = inst {
                 state += inner.params.iter().copied().map(parts).sum::<usize>();
+                let mut defs = inner.body.insts.iter().flat_map(Inst::defs);
+                searches |= !inner.params.is_empty() && defs.any(|&def| self.program.values.ty(def) == Type::Bool);
             }
         });
         let (size, registers) = (size(&each.body), self.selector.isa.registers(Bank::Vector).len());
-        let working = if size < 32 { 2 } else { 4 };
+        // The masks of a search take vector registers too, and a spill of its state delays every step.
+        let working = if size < 32 { 2 + usize::from(searches && !self.selector.isa.has_mask_registers()) } else { 4 };
         let fits = |groups: &usize| {
             groups * widest * size <= MAX_INTERLEAVED && groups * (state + working * widest) <= registers
         };

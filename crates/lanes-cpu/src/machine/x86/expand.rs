@@ -121,6 +121,14 @@ impl Selector {
                 _ => return picked,
             }
         }
+        if op == Max && self.isa == Isa::Avx2 {
+            // This is a NaN if `b` is one, and else the zero of its sign, which settles a tie between zeros.
+            let [minus_zero, zero] = [ty.sign_bit(), 0].map(|bits| self.constant(ty, bits));
+            let not_negative = self.stepped(pick, &[&minus_zero, b], ty);
+            let sign = self.stepped(Step::Pick(Min, ty), &[&zero, &not_negative], ty);
+            let picked = self.stepped(pick, &[b, a], ty);
+            return self.binary(Add, &picked, &sign);
+        }
         let ordered = if self.isa == Isa::Avx512 {
             self.stepped(Step::Range(op, ty), &[a, b], ty)
         } else {
