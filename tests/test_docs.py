@@ -38,7 +38,7 @@ def test_each_example_checks_its_result(page):
     assert all("assert" in example for example in EXAMPLES[page])
 
 
-@pytest.mark.parametrize("name", ["choose", "explain", "map", "per_element", "vectorize", "vmap"])
+@pytest.mark.parametrize("name", ["choose", "explain", "install", "jit", "map", "per_element", "vectorize", "vmap"])
 def test_docstring(name):
     (test,) = doctest.DocTestFinder().find(getattr(lanes, name), globs={"jax": jax, "jnp": jnp, "lanes": lanes})
     failed, attempted = doctest.DocTestRunner().run(test)

@@ -1,5 +1,7 @@
 """What is defined in terms of the batch means under lanes.vmap what it means under jax.vmap."""
 
+import contextlib
+import dataclasses
 import functools
 import gc
 import weakref
@@ -15,7 +17,8 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_lanes as lanes
-from map_support import assert_same, guarded, halve, native, native_calls, reference
+from jax_lanes._map import plan
+from map_support import assert_same, guarded, halve, native, native_calls, preferring, reference, strategies
 
 XS = np.linspace(1.5, 900, 12)
 
@@ -147,8 +150,14 @@ def test_a_progress_meter_reports_as_under_jax_vmap(capsys):
         term, meter = diffrax.ODETerm(lambda t, y, _: -rate * y), diffrax.TextProgressMeter(minimum_increase=0.4)
         return diffrax.diffeqsolve(term, diffrax.Euler(), 0, 1, 0.25, 1.0, progress_meter=meter).ys
 
-    with pytest.warns(lanes.FallbackWarning, match="progress meter"):
+    on_cpu = jax.default_backend() == "cpu"
+    with (
+        preferring("native"),
+        plan.noting() as notes,
+        contextlib.nullcontext() if on_cpu else pytest.warns(lanes.FallbackWarning),
+    ):
         assert_same(lanes.vmap(f)(np.arange(3.0)), (1 - np.arange(3.0)[:, None] / 4) ** 4)
+    assert not on_cpu or strategies(notes) == ["native"]
     jax.effects_barrier()
     assert capsys.readouterr().out.split() == ["0.00%", "50.00%", "100.00%"]
 
@@ -201,6 +210,19 @@ def test_flax_makes_a_layer_s_weights_inside_the_function():
     assert_same(initialised(functools.partial(lanes.vmap, engine="native")), initialised(jax.vmap))
 
 
+def test_per_element_lets_a_flax_module_change_itself():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+    def step(norm, rows):
+        return guarded(norm(rows).sum() + 3)
+
+    def run(step):
+        norms = nnx.vmap(lambda _: nnx.BatchNorm(2, rngs=nnx.Rngs(0)))(jnp.arange(2))
+        return nnx.vmap(step)(norms, jnp.reshape(XS, (2, 3, 2)) / 100), norms.mean[...]
+
+    assert_same(run(lanes.per_element(step, engine="native")), run(step), rtol=1e-4)
+
+
 def test_numpyro_s_handlers_see_the_function_once():
     numpyro = pytest.importorskip("numpyro")
 
@@ -217,12 +239,27 @@ def test_per_element_under_other_transformations_and_alone():
     assert f(3.0) == 192
 
 
-def test_per_element_refuses_to_lose_a_change_to_an_argument():
-    def f(state):
-        state["x"] = halve(state["x"])
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_per_element_keeps_changes_to_its_arguments(wrap):
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass(slots=True)
+    class State:
+        x: jax.Array
+        seen: list
 
-    with pytest.raises(TypeError, match="changed one of its arguments"):
-        jax.vmap(lanes.per_element(f))({"x": XS})
+    def step(state, metrics):
+        state.x = halve(state.x)
+        state.seen.append((state.x, {"twice": 2 * state.x}))
+        metrics.update(reward=guarded(state.x))
+        return state
+
+    def run(step, x):
+        state, metrics = State(x, []), {"old": x}
+        assert step(state, metrics=metrics).x is state.x
+        return state, metrics
+
+    ours = wrap(jax.vmap(functools.partial(run, lanes.per_element(step, engine="native"))))
+    assert_same(ours(XS), reference(functools.partial(run, step), XS))
 
 
 @pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")

@@ -245,6 +245,11 @@ def current_trace() -> Any:
     return core.trace_ctx.trace
 
 
+def pass_for(trace: Any) -> None:
+    """Has `get_opaque_trace_state`, by which Flax tells who may change a module, take the current trace for this one."""
+    current_trace()._weakref = trace._weakref
+
+
 def belongs_to(x: Any, trace: Any) -> bool:
     """Whether it is a tracer of this trace, or a `Ref` around one."""
     x = getattr(x, "_refs", x)
@@ -373,6 +378,10 @@ def is_eager() -> bool:
     return not any(isinstance(trace, partial_eval.DynamicJaxprTrace) for trace in traces)
 
 
+def is_top_level() -> bool:
+    return isinstance(current_trace(), core.EvalTrace)
+
+
 def is_in_eager_batch() -> bool:
     """Whether the code being traced is directly under a `jax.vmap`, and under nothing else."""
     trace = current_trace()
@@ -446,6 +455,11 @@ def axis_names(eqn: JaxprEqn) -> set[Any]:
     return {name for group in names for name in (group if isinstance(group, tuple) else [group])}
 
 
+def called_back(eqn: JaxprEqn) -> Any:
+    """The function that an `io_callback` or a `pure_callback` was given."""
+    return getattr(eqn.params.get("callback"), "callback_func", None)
+
+
 def is_callback_effect(effect: object) -> bool:
     """Whether the effect is that of `jax.debug` or `io_callback`."""
     debug = debugging.DebugEffect | debugging.OrderedDebugEffect
@@ -486,6 +500,11 @@ def checkify_as(primitive: Primitive, f: Callable[..., Sequence[Any]]) -> None:
         return checker(*arguments[:start], jaxpr, enabled, error, *operands)
 
     checkify.error_checks[primitive] = rule
+
+
+def inlining(eqn: JaxprEqn) -> JaxprEqn:
+    """A `jit` that, when it is bound, leaves its equations in the trace without binding each."""
+    return eqn.replace(params=eqn.params | {"inline": api.Inline.JAX_EARLY if hasattr(api, "Inline") else True})
 
 
 def call_params(closed: ClosedJaxpr, name: str) -> dict[str, Any]:

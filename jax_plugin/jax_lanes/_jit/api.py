@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, overload
 
 import jax
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import JaxprEqn, primitives
 
 from jax_lanes import _compat
 from jax_lanes._jit import loops, partition
 from jax_lanes._map import arguments, batch, entry, sites
 from jax_lanes._map.element import Engine, Settings
+from jax_lanes._map.jaxprs import interpreter
 
 Function = Callable[..., Any]
 
@@ -105,8 +106,12 @@ class _StandIn:
             else:
                 closed = loops.with_gradients(closed, origin, settings)
                 with partition.marking(origin, settings):
-                    results = jaxpr_as_fun(closed)()
+                    results = interpreter.evaluate(closed, [], _inline)
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _inline(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+    return _compat.evaluate(_compat.inlining(eqn) if eqn.primitive is primitives.jit_p else eqn, operands)
 
 
 def _identity(x: Any) -> Any:

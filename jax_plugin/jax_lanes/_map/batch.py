@@ -33,8 +33,8 @@ def run(closed: ClosedJaxpr, origin: str, settings: Settings) -> list[Any]:
     if reason := surroundings.shared_write(closed):
         fallback.allow(reason, origin, settings)
         return finish(_in_turn(closed))
-    needs_call = settings.engine == "native" or settings.max_steps is not None or _can_log(settings)
-    if not needs_call and equinox.reports_on_the_batch(closed):
+    needs_call = settings.engine == "native" or settings.max_steps is not None
+    if not needs_call and equinox.reports_on_the_batch(closed, but_known=_can_log(settings)):
         fallback.allow(f"{origin} reports on the whole batch, as a progress meter does", origin, settings)
         return finish(jaxpr_as_fun(closed)())
     if not (apart := reaching_out(closed, settings)):
@@ -168,10 +168,12 @@ def _defined_by_the_batch(call: Call, closed: ClosedJaxpr, batched: Sequence[boo
     apart = frozenset(filter(jaxprs.has_vmap_rule, jaxprs.walk(closed, lambda eqn: not jaxprs.is_map(eqn))))
     if not call.element.effects or call.max_steps is not None:
         return apart
-    in_loop = any(eqn.effects and jaxprs.is_loop(eqn) for eqn in jaxprs.walk(closed))
-    if in_loop and _can_log(call.settings) and once.callbacks(call.element, batched):
-        return apart
-    return apart | frozenset(dependence.shared_effects(closed, batched))
+    shared = frozenset(eqn for eqn in dependence.shared_effects(closed, batched) if not equinox.is_of_meter(eqn))
+    in_loop = any(jaxprs.is_loop(eqn) and jaxprs.holds(eqn, shared.__contains__) for eqn in jaxprs.walk(closed))
+    is_guarded = (
+        in_loop and _can_log(call.settings) and not all(map(equinox.is_of_meter, once.callbacks(call.element, batched)))
+    )
+    return apart if is_guarded else apart | shared
 
 
 def _batch_each_element(call: Call, operands: Sequence[Any], batched: Sequence[bool]) -> tuple[list[Any], list[int]]:

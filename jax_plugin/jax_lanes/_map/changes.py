@@ -6,6 +6,7 @@ It leaves values of the staging trace in them. Those become further results, whi
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -20,13 +21,22 @@ _OPAQUE = type, types.ModuleType, types.FunctionType, jax.Array, jax.Ref, np.nda
 
 
 def kept(
-    f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], run: Callable[[Callable[..., Any]], Any]
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    run: Callable[[Callable[..., Any]], Any],
+    *,
+    counts_steps: bool,
 ) -> Any:
     """Calls `f` on the arguments themselves. `run` stages a function of their leaves, and gives its results."""
     arguments, staged = [*args, kwargs], list[Any]()
-    leaves = jax.tree.leaves((args, kwargs))
+    leaves, caller = jax.tree.leaves((args, kwargs)), _compat.current_trace()
+    # Where nothing is traced, JAX would then run a jitted function without asking the trace.
+    may_pass_for_caller = not (counts_steps and _compat.is_top_level())
 
     def applied(*given: Any) -> tuple[Any, list[Any]]:
+        if may_pass_for_caller:
+            _compat.pass_for(caller)
         # A leaf that lies on a mesh has a stand-in.
         stand_ins = {id(x): y for x, y in zip(leaves, given, strict=True) if x is not y}
         *own, named = _replaced(arguments, stand_ins) if stand_ins else arguments
@@ -35,12 +45,26 @@ def kept(
         finally:
             _replaced(arguments, {id(y): x for x, y in zip(leaves, given, strict=True) if x is not y})
         trace = _compat.current_trace().parent_trace
-        staged[:] = (x for x in _reachable(arguments) if _compat.belongs_to(x, trace))
-        return results, staged
+        nodes = {id(node): node for node in _reachable(arguments)}
+        staged[:] = (x for x in nodes.values() if _compat.belongs_to(x, trace))
+
+        def is_changed_in_place(node: Any) -> bool:
+            return id(node) in nodes and not isinstance(node, tuple) and bool(_children(node)) and not stand_ins
+
+        return jax.tree.map(
+            lambda y: _Same(y) if is_changed_in_place(y) else y, results, is_leaf=is_changed_in_place
+        ), staged
 
     results, values = run(applied)
     _replaced(arguments, dict(zip(map(id, staged), values, strict=True)))
-    return results
+    return jax.tree.map(lambda y: y.node if isinstance(y, _Same) else y, results)
+
+
+@dataclasses.dataclass
+class _Same:
+    """A part of the arguments that is returned, and so must not be copied."""
+
+    node: Any
 
 
 def _children(node: Any) -> list[tuple[Callable[[Any], None] | None, Any]]:

@@ -50,6 +50,9 @@ class Element:
     is_lazy = False
     """Whether its jaxpr is made only when it is asked for, which a derivative in reverse mode never does."""
 
+    has_guards = False
+    """Whether the callbacks that happen once for a batch have been left to its last element."""
+
     def __init__(self, jaxpr: ClosedJaxpr, origin: str, too_costly: str | None = None) -> None:
         self._jaxpr, self.too_costly = jaxpr, too_costly
         self.origin = origin

@@ -52,7 +52,13 @@ def per_element(
             return jitted.call(lambda: f(*args, **kwargs), mapper)
         leaves, tree = jax.tree.flatten((args, kwargs))
         if keeps_changes:
-            return changes.kept(f, args, kwargs, lambda g: run(mapper.stage(named_after(f)(g), leaves), is_eager))
+            return changes.kept(
+                f,
+                args,
+                kwargs,
+                lambda g: run(mapper.stage(named_after(f)(g), leaves), is_eager),
+                counts_steps=settings.max_steps is not None,
+            )
 
         @named_after(f)
         def applied(*given: Any) -> Any:

@@ -59,11 +59,18 @@ def reductions_for_results(closed: ClosedJaxpr) -> jaxprs.Equations:
     return frozenset(eqn for eqn in found if leak(frozenset([eqn]))) if found and leak(found) else frozenset()
 
 
-def reports_on_the_batch(closed: ClosedJaxpr) -> bool:
+def is_of_meter(eqn: JaxprEqn) -> bool:
+    """Whether it is a callback of one of diffrax's progress meters, whose results only the others read."""
+    function = _compat.called_back(eqn) if jaxprs.is_callback(eqn) else None
+    return getattr(function, "__module__", None) == "diffrax._progress_meter"
+
+
+def reports_on_the_batch(closed: ClosedJaxpr, *, but_known: bool) -> bool:
     """Whether it has a progress meter, which is set up on the host once and expects elements that step together."""
     if not any(map(_compat.is_callback_effect, closed.effects)) or not is_used_in(closed):
         return False
-    return any(jaxprs.is_callback(eqn) and eqn.outvars and not eqn.invars for eqn in jaxprs.walk(closed))
+    starts = (eqn for eqn in jaxprs.walk(closed) if jaxprs.is_callback(eqn) and eqn.outvars and not eqn.invars)
+    return any(not (but_known and is_of_meter(eqn)) for eqn in starts)
 
 
 def is_used_in(closed: ClosedJaxpr) -> bool:

@@ -132,17 +132,17 @@ class Form:
     @functools.cached_property
     def logs_from_engine(self) -> bool:
         """Whether its elements had better call Python themselves, than run again in XLA to have their side effects."""
-        effects = [
-            (eqn, is_decided) for eqn, _, is_decided in self._equations if eqn.effects and jaxprs.is_callback(eqn)
-        ]
-        loops = [eqn for eqn, _, _ in self._equations if jaxprs.is_loop(eqn)]
+        leaves = ((eqn, is_decided) for eqn, _, is_decided in self._equations if not jaxprs.bodies(eqn))
+        are_guarded = [is_decided or jaxprs.is_map(eqn) for eqn, is_decided in leaves if eqn.effects]
+        loops = [eqn for eqn, _, _ in self._equations if jaxprs.is_loop(eqn) or jaxprs.is_map(eqn)]
+        if not self._call.element.effects:
+            return False
         if any(map(_compat.is_ordered_effect, self._call.element.effects)):
             # `lax.map` orders the elements. Under `jax.vmap`, one that goes through a loop is never ahead of another.
             return not self._call.is_map and any(eqn.effects for eqn in loops)
-        if self._call.engine == "native" and not all(is_decided for _, is_decided in effects):
+        if self._call.engine == "native" and not all(are_guarded):
             return True
-        is_cut_out = self.can_be_cut and not any(is_decided for _, is_decided in effects)
-        return bool(effects and loops) and not is_cut_out
+        return bool(loops) and (any(are_guarded) or not self.can_be_cut)
 
     @functools.cached_property
     def plugin_calls_for_all(self) -> jaxprs.Equations:

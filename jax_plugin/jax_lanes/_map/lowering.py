@@ -31,8 +31,11 @@ def _lower(
     reductions: Sequence[Reduction] = (),
 ) -> Sequence[Any]:
     with _nesting.lowering_call(), sites.compiling(call.element.origin):
-        if with_guards := once.guarded(call):
-            return mlir.lower_fun(with_guards, multiple_results=True)(ctx, *operands)
+        if guarded := once.guarded(call):
+            rule = mlir.lower_fun(
+                lambda *xs: map_p.bind(*guarded.operands(xs), call=guarded.call), multiple_results=True
+            )
+            return rule(ctx, *operands)
         return _plan_and_lower(platform, ctx, operands, call, reductions)
 
 

@@ -6,8 +6,8 @@ A loop that reports its progress then stays each element's own, and its bar ends
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,35 +16,48 @@ from jax.extend.core import JaxprEqn
 
 from jax_lanes import _compat
 from jax_lanes._map import equinox, jaxprs
-from jax_lanes._map.element import Call, Element
+from jax_lanes._map.element import Call, Dims, Element
 from jax_lanes._map.jaxprs import dependence, interpreter
 from jax_lanes._map.jaxprs.dependence import Analysis
-from jax_lanes._map.primitive import map_p
+from jax_lanes._map.run import one_by_one
+
+
+class Guarded(NamedTuple):
+    call: Call
+    original: Call
+    dims: Dims
+    """Those of the grid along which some callback happens once."""
+
+    def operands(self, originals: Sequence[jax.Array]) -> list[jax.Array]:
+        """Those of `call`, of which the first tell whether an element is the last."""
+        grid = self.original.grid(originals)
+        return [*(jnp.arange(grid[d]) == grid[d] - 1 for d in self.dims), *originals]
 
 
 def callbacks(element: Element, batched: Sequence[bool]) -> jaxprs.Equations:
-    """Those that happen once for the batch, if the other elements can do without all of them and their results."""
-    if not element.effects:
+    """Those that happen once for the batch, if the other elements can do without them and their results."""
+    if not element.effects or element.has_guards:
         return frozenset()
-    jaxpr = element.portable
-    found = frozenset(dependence.shared_effects(jaxpr, batched))
+    jaxpr = _without_maps(element.portable)
+    meters = frozenset(filter(equinox.is_of_meter, jaxprs.walk(jaxpr)))
+    found = frozenset(dependence.shared_effects(jaxpr, batched)) - meters
     # A function may be called both with mapped values and without.
     visits = dependence.walk(jaxpr, batched, dependence.OF_VALUES)
-    if not found or any(eqn in found and (any(flags) or is_decided) for eqn, flags, is_decided in visits):
-        return frozenset()
+    is_also_own = any(eqn in found and (any(flags) or is_decided) for eqn, flags, is_decided in visits)
+    return meters if is_also_own or _are_read(jaxpr, found) else meters | found
+
+
+def _are_read(jaxpr: Any, found: jaxprs.Equations) -> bool:
+    """Whether their results reach one of the function's, or another callback."""
     if not any(eqn.outvars for eqn in found):
-        return found
-    is_meter = equinox.reports_on_the_batch(element.jaxpr)
-    how, nothing = Analysis(lambda eqn, _: eqn in found or None), [False] * len(batched)
-    reached = dependence.walk(jaxpr, nothing, how)
-    readers = {eqn for eqn, flags, is_decided in reached if jaxprs.is_callback(eqn) and (any(flags) or is_decided)}
-    if any(dependence.of_results(jaxpr, nothing, how)) or not (is_meter or readers <= found):
-        return frozenset()
-    return found | readers
+        return False
+    how, nothing = Analysis(lambda eqn, _: eqn in found or None), [False] * len(jaxpr.in_avals)
+    reached = (eqn for eqn, flags, is_decided in dependence.walk(jaxpr, nothing, how) if any(flags) or is_decided)
+    return any(dependence.of_results(jaxpr, nothing, how)) or not found.issuperset(filter(jaxprs.is_callback, reached))
 
 
-def guarded(call: Call) -> Callable[..., list[jax.Array]] | None:
-    """If the call has such callbacks, a function of its operands that binds it with a guard around each."""
+def guarded(call: Call) -> Guarded | None:
+    """If the call has such callbacks, the same with a guard around each."""
     batches = range(call.rank - call.is_map)
     shared = {d: callbacks(call.element, [d in dims for dims in call.operand_dims]) for d in batches}
     if not (shared := {d: found for d, found in shared.items() if found}):
@@ -64,14 +77,32 @@ def guarded(call: Call) -> Callable[..., list[jax.Array]] | None:
                 return interpreter.with_bodies(eqn, operands, [functools.partial(evaluate, body) for body in bodies])
             return _compat.evaluate(eqn, operands)
 
-        return evaluate(call.element.portable, *operands[len(shared) :])
+        return evaluate(_without_maps(call.element.portable), *operands[len(shared) :])
 
     avals = [*[jax.ShapeDtypeStruct((), bool)] * len(shared), *call.element.in_avals]
     with_guards = Element(jaxprs.trace(element, avals)[0], call.element.origin, call.element.too_costly)
-    inner = call.of(with_guards, [*((d,) for d in shared), *call.operand_dims], call.result_dims)
+    with_guards.has_guards = True
+    return Guarded(
+        call.of(with_guards, [*((d,) for d in shared), *call.operand_dims], call.result_dims), call, tuple(shared)
+    )
 
-    def run(*operands: jax.Array) -> list[jax.Array]:
-        grid = call.grid(operands)
-        return map_p.bind(*(jnp.arange(grid[d]) == grid[d] - 1 for d in shared), *operands, call=inner)
 
-    return run
+@_compat.weak_cache
+def _opened(closed: Any) -> Any:
+    def edit(eqn: JaxprEqn) -> JaxprEqn:
+        if not _is_map_with_effects(eqn):
+            return eqn
+        own = guarded(eqn.params["call"]) or Guarded(eqn.params["call"], eqn.params["call"], ())
+        in_turn = jaxprs.traced_like(eqn, lambda *operands: one_by_one.run(own.call, own.operands(operands)))
+        return jaxprs.calling(eqn, _without_maps(in_turn))
+
+    return jaxprs.rewrite(closed, edit)
+
+
+def _without_maps(closed: Any) -> Any:
+    """With a loop in place of each nested map that has side effects, so that those can be told apart."""
+    return _opened(closed) if any(map(_is_map_with_effects, jaxprs.walk(closed))) else closed
+
+
+def _is_map_with_effects(eqn: JaxprEqn) -> bool:
+    return jaxprs.is_map(eqn) and bool(eqn.params["call"].element.effects) and eqn.params["call"].max_steps is None

@@ -145,7 +145,7 @@ class OnCpu(Costs):
             ]
             for term, amount in each:
                 amounts[term] += count * rows * amount / threads if amount else 0
-            for term, amount in kernel.once + kernel.once_for_several * (rows > 1):
+            for term, amount in kernel.once + (kernel.once_for_several if rows > 1 else kernel.alone):
                 amounts[term] += count * amount * (starts or term not in ("library_call", "step"))
             if starts:
                 amounts["kernel" if kernel.stored else "fused_operation"] += count * bool(kernel.each)

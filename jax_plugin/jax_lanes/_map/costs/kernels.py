@@ -44,6 +44,8 @@ class Kernel(NamedTuple):
     several: Terms = ()
     """For each element of a batch that has more than one."""
     once_for_several: Terms = ()
+    alone: Terms = ()
+    """For a batch of one, where nothing overlaps a long chain of scalar operations."""
     in_library: Terms = ()
     """For each element, if the batch is so large that XLA calls a library."""
     expanded: tuple[float, float] = (0, 0)
@@ -95,7 +97,13 @@ def _of(task: work.Task) -> Kernel:
         made = max(entries, sum(work.size_in_bytes(var.aval) for var in eqn.outvars) / 4)
         steps, each = (model().usual_trips, _ITERATION) if Kind.ITERATES in kind else (5, _RANDOM_WORD / 5)
         once = ("step", steps), ("operation_start", steps * each)
-        return Kernel(entries, (("hidden_operation", steps * each * made),), once, _bytes(task))
+        return Kernel(
+            entries,
+            (("hidden_operation", steps * each * made),),
+            once,
+            _bytes(task),
+            alone=(("lone_draw", Kind.DRAWS in kind),),
+        )
     term, width = "operation", _width(eqn)
     if kind & Kind.SPECIAL:
         term = "special_function"
