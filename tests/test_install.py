@@ -19,7 +19,7 @@ from map_support import assert_same, guarded, native_calls, strategies
 
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU's functions are cut")
 
-XS = jnp.array([3.0, -1.0, 7.0])
+XS = np.array([3.0, -1.0, 7.0])
 
 
 def recurrence(x):

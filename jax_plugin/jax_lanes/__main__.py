@@ -9,7 +9,7 @@ from jax_lanes import _demo, _info, _run
 from jax_lanes._plugins import bindings, project
 
 
-def main(arguments: Sequence[str] | None = None) -> int | None:
+def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m jax_lanes")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -39,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int | None:
     if "command" in options:  # The script's errors are its own.
         if not options.is_module and not Path(options.command[0]).exists():
             run.error(f"there is no script {options.command[0]}")
-        return _run.run(options.command[0], options.command[1:], is_module=options.is_module, reports=options.report)
+        _run.run(options.command[0], options.command[1:], is_module=options.is_module, reports=options.report)
+        return 0
     try:
         return options.run(options) or 0
     except (OSError, ValueError) as error:

@@ -36,7 +36,7 @@ from jax._src import (
 from jax._src import mesh as mesh_lib
 from jax._src.interpreters import ad, batching, partial_eval
 from jax._src.interpreters import mlir as private_mlir
-from jax._src.lax import lax
+from jax._src.lax import control_flow, lax
 from jax._src.source_info_util import register_exclusion, user_frames
 from jax._src.state import discharge
 from jax.extend import source_info_util
@@ -49,8 +49,8 @@ from jax_lanes._errors import is_users
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Trace = core.Trace
-# JAX's own, whatever `install` or a user has assigned to `jax.jit` and `jax.vmap`.
-jit, vmap = api.jit, api.vmap
+# JAX's own, whatever has been assigned to their public names: by `install`, or by a library that taps every loop.
+jit, vmap, scan, while_loop = api.jit, api.vmap, control_flow.scan, control_flow.while_loop
 
 # Newer versions keep the constants in the jaxpr itself, and are dropping the wrapper.
 _HAS_WRAPPER = not hasattr(Jaxpr, "with_consts")
@@ -174,7 +174,7 @@ def before_lowering(
                 jaxpr = contexts.enter_context(rewrite(module, jaxpr))
             return lower(module, jaxpr, *args, **kwargs)
 
-    private_mlir.jaxpr_subcomp = rewritten
+    cast(Any, private_mlir).jaxpr_subcomp = rewritten
 
 
 def lone_platform(module: mlir.ModuleContext) -> str | None:
@@ -246,7 +246,7 @@ def current_trace() -> Any:
 
 
 def pass_for(trace: Any) -> None:
-    """Has `get_opaque_trace_state`, by which Flax tells who may change a module, take the current trace for this one."""
+    """Has the current trace equal this one for `get_opaque_trace_state`, which says who may change a Flax module."""
     current_trace()._weakref = trace._weakref
 
 

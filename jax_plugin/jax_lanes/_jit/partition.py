@@ -94,7 +94,7 @@ class _Partition:
         elif self._is_lost:
             sites.note(self._origin, "in XLA", "the engine is estimated to be no faster", 0)
         else:
-            sites.note(self._origin, "in XLA", "it has no loop or long chain of small operations", 0)
+            sites.note(self._origin, "in XLA", "outside its maps, it has no loop or long chain of small operations", 0)
 
     def _of(self, closed: Any, refused: frozenset[Any]) -> Any:
         def keeps_apart(eqn: JaxprEqn) -> bool:
@@ -121,7 +121,7 @@ class _Partition:
         if not _is_worth_asking(part):
             return part.eqns
         closed, operands = _as_function(part)
-        effects = _compat.bare(closed).effects
+        whole = part.eqns[-1].replace(invars=operands, outvars=part.results, effects=closed.effects)
         try:
             call = tracing.lone_call(_without_maps(closed), self._origin)
             chosen = plan.decide(Request(call, (), "cpu", 1, is_part=True))
@@ -131,15 +131,14 @@ class _Partition:
         report.follow(chosen)
         if chosen.strategy is native:
             self._count, self._changes = self._count + 1, self._changes + 1
-            fields = {"primitive": part_p, "params": {"plan": chosen}, "effects": effects}
-            return [part.eqns[-1].replace(invars=operands, outvars=part.results, **fields)]
+            return [whole.replace(primitive=part_p, params={"plan": chosen})]
         if (reason := chosen.request.refusal) is None:
             self._is_lost = True
             return part.eqns
         sites.note_obstacle(self._origin, reason)
         culprits = frozenset(map(signature, program.unsupported(call, chosen.request.target))) - refused
         smaller = self.of(closed, refused | culprits) if culprits else self._loop_by_loop(closed, refused)
-        return [jaxprs.calling(part.eqns[-1].replace(invars=operands, outvars=part.results, effects=effects), smaller)]
+        return [jaxprs.calling(whole, smaller)]
 
     def _loop_by_loop(self, closed: Any, refused: frozenset[Any]) -> Any:
         """For a part that is too large for the compiler as a whole."""

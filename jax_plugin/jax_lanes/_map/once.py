@@ -53,7 +53,8 @@ def _are_read(jaxpr: Any, found: jaxprs.Equations) -> bool:
         return False
     how, nothing = Analysis(lambda eqn, _: eqn in found or None), [False] * len(jaxpr.in_avals)
     reached = (eqn for eqn, flags, is_decided in dependence.walk(jaxpr, nothing, how) if any(flags) or is_decided)
-    return any(dependence.of_results(jaxpr, nothing, how)) or not found.issuperset(filter(jaxprs.is_callback, reached))
+    is_passed_on = any(jaxprs.is_callback(eqn) and eqn not in found for eqn in reached)
+    return is_passed_on or any(dependence.of_results(jaxpr, nothing, how))
 
 
 def guarded(call: Call) -> Guarded | None:

@@ -152,10 +152,7 @@ def _compile(jaxpr: ClosedJaxpr, target: Target, *arguments: Any) -> Program | s
 
 def _serialize(jaxpr: ClosedJaxpr, target: Target, *arguments: Any) -> _stablehlo.Element:
     with _nesting.lowering_element(), _compat.no_mesh():
-        if target.on_gpu:
-            jaxpr = _with_gpu_branches(jaxpr)
-        else:
-            jaxpr = extremes.shared(jaxpr)
+        jaxpr = _with_gpu_branches(jaxpr) if target.on_gpu else extremes.shared(jaxpr)
         if target.on_gpu or _compat.CHOLESKY_FAILS_ON_NAN:
             jaxpr = _with_strict_cholesky(jaxpr)
         return _stablehlo.serialize(jaxpr, *arguments, calls_back=target.calls_back)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.interpreters import mlir
 
-from jax_lanes import _deferred, _nesting, _sharding
+from jax_lanes import _compat, _deferred, _nesting, _sharding
 from jax_lanes._manifest import PLATFORMS, Constant, Handler
 from jax_lanes._plugins import routines, sums
 from jax_lanes._plugins.call import Call, batch_shape, counts, grid_dims, plugin_p, result_shapes
@@ -88,7 +88,7 @@ def _call_each(call: Call, handler: Handler, rank: int, success: Any, arrays: Se
         values, later = _call_once(call, handler, 0, success, own)
         return sums.first_failure(status, later), values
 
-    status, stacked = lax.scan(element, success, jnp.arange(math.prod(batch)))
+    status, stacked = _compat.scan(element, success, jnp.arange(math.prod(batch)))
     return [x.reshape(result.shape) for x, result in zip(stacked, results, strict=True)], status
 
 

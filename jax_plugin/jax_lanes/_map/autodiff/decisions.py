@@ -209,7 +209,7 @@ def _record_loop(eqn: JaxprEqn, body: Any, slots: Sequence[Any], operands: Seque
         return [*values[:count], steps + 1, *logs]
 
     first = [*start, *map(ad.zeros_like_aval, slots)]
-    return lax.while_loop(lambda state: test(*test_consts, *state[:count])[0], step, first)
+    return _compat.while_loop(lambda state: test(*test_consts, *state[:count])[0], step, first)
 
 
 def _follow(
@@ -263,4 +263,4 @@ def _follow_loop(eqn: JaxprEqn, body: Any, holds: Any, written: Sequence[Any], o
         row = [lax.dynamic_index_in_dim(log, step, keepdims=False, allow_negative_indices=False) for log in logs]
         return body(holds & (step < _LOGGED_STEPS), row, *consts, *carry), step + 1
 
-    return lax.while_loop(goes_on, advance, (start, jnp.zeros_like(steps)))[0]
+    return _compat.while_loop(goes_on, advance, (start, jnp.zeros_like(steps)))[0]

@@ -105,12 +105,14 @@ def _scan_in_stretches(stretch: int, step: Any, start: Any, rows: Any, length: i
     """`lax.scan`, with each stretch run again on the way back."""
     count, left = divmod(length, stretch)
     whole, rest = (slice(left, None), slice(left)) if reverse else (slice(length - left), slice(length - left, None))
-    inner = jax.checkpoint(lambda carry, xs: lax.scan(step, carry, xs, stretch, reverse), prevent_cse=False)
-    carry, ys = lax.scan(inner, start, [x[whole].reshape(count, stretch, *x.shape[1:]) for x in rows], count, reverse)
+    inner = jax.checkpoint(lambda carry, xs: _compat.scan(step, carry, xs, stretch, reverse), prevent_cse=False)
+    carry, ys = _compat.scan(
+        inner, start, [x[whole].reshape(count, stretch, *x.shape[1:]) for x in rows], count, reverse
+    )
     ys = [y.reshape(count * stretch, *y.shape[2:]) for y in ys]
     if not left:
         return carry, ys
-    carry, last = lax.scan(step, carry, [x[rest] for x in rows], left, reverse)
+    carry, last = _compat.scan(step, carry, [x[rest] for x in rows], left, reverse)
     return carry, [jnp.concatenate(pair[::-1] if reverse else pair) for pair in zip(ys, last, strict=True)]
 
 

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jax_lanes import _compat
 from jax_lanes._map import jaxprs
 
 # A tape may hold this many values, so that it stays in a core's own cache.
@@ -80,13 +81,13 @@ def fold_back(
     def stretch(outer: tuple[Any, ...]) -> tuple[Any, ...]:
         """Records from `first` until `stop` or the loop's end, and goes back over what the lowest level then holds."""
         first, stop, tape, totals = outer
-        end, _, tape = lax.while_loop(
+        end, _, tape = _compat.while_loop(
             lambda inner: (inner[0] < stop) & test(inner[1]),
             lambda inner: (inner[0] + 1, advance(inner[1]), write(inner[2], *inner[:2])),
             (first, read(tape, first), tape),
         )
         stop = lax.max(end - 1, zero) & ~layout.mask
-        _, totals = lax.while_loop(
+        _, totals = _compat.while_loop(
             lambda inner: inner[0] >= stop,
             lambda inner: (inner[0] - 1, step_back(read(tape, inner[0]), inner[1])),
             (end - 1, totals),
@@ -96,4 +97,4 @@ def fold_back(
     zero = jnp.int32(0)
     blank = jax.tree.map(lambda x: jnp.zeros_like(lax.broadcast(x, (layout.slots,))), start)
     outer = zero, jnp.int32(jnp.iinfo(jnp.int32).max), write(blank, zero, start), totals
-    return lax.while_loop(lambda outer: outer[1] > 0, stretch, outer)[3]
+    return _compat.while_loop(lambda outer: outer[1] > 0, stretch, outer)[3]

@@ -110,7 +110,7 @@ def _while(max_steps: int, eqn: JaxprEqn, *bodies: Any, cut: Any, operands: list
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         return tested(state[1] + 1, *body(False, *consts, *state[3:]))
 
-    return list(lax.while_loop(lambda state: state[0], step, tested(jnp.zeros((), counter), cut, *start))[2:])
+    return list(_compat.while_loop(lambda state: state[0], step, tested(jnp.zeros((), counter), cut, *start))[2:])
 
 
 def _nested_map(max_steps: int, eqn: JaxprEqn, cut: Any, operands: list[Any]) -> list[Any]:

@@ -40,7 +40,7 @@ def with_bodies(eqn: JaxprEqn, operands: Sequence[Any], bodies: Sequence[Callabl
         return list(lax.switch(operands[0], bodies, *operands[1:]))
     if structure.is_while(eqn):
         (test, step), (of_test, of_step, start) = bodies, structure.split_while_operands(eqn, operands)
-        return lax.while_loop(lambda xs: test(*of_test, *xs)[0], lambda xs: list(step(*of_step, *xs)), start)
+        return _compat.while_loop(lambda xs: test(*of_test, *xs)[0], lambda xs: list(step(*of_step, *xs)), start)
     if not structure.is_scan(eqn):
         return list(bodies[0](*operands))
     consts, start, rows = structure.split_scan_operands(eqn, operands)
@@ -54,5 +54,5 @@ def scan_like(eqn: JaxprEqn, step: Callable[..., Sequence[Any]], start: Sequence
         results = list(step(carry, row))
         return results[: len(start)], results[len(start) :]
 
-    carry, ys = lax.scan(scanned, list(start), rows, *(eqn.params[key] for key in ("length", "reverse", "unroll")))
+    carry, ys = _compat.scan(scanned, list(start), rows, *(eqn.params[key] for key in ("length", "reverse", "unroll")))
     return [*carry, *ys]

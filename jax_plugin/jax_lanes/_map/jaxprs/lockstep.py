@@ -98,7 +98,7 @@ class _Bounds:
             def goes_on(carry: list[Any]) -> Any:
                 return test(False, left, *test_consts, *carry)[1]
 
-            return [left, *lax.while_loop(goes_on, lambda xs: body(~goes_on(xs), left, *consts, *xs)[1:], start)]
+            return [left, *_compat.while_loop(goes_on, lambda xs: body(~goes_on(xs), left, *consts, *xs)[1:], start)]
 
         def tested(left: Any, *carry: Any) -> tuple[Any, ...]:
             left, again = test(is_idle, left, *test_consts, *carry)
@@ -109,7 +109,7 @@ class _Bounds:
             again, left, *carry = state
             return tested(*body(is_idle | ~again, left - jnp.asarray(is_idle, left.dtype), *consts, *carry))
 
-        return list(lax.while_loop(lambda state: state[0], step, tested(left, *start))[1:])
+        return list(_compat.while_loop(lambda state: state[0], step, tested(left, *start))[1:])
 
 
 def _unbounded(closed: Any, _: Any, left: Any, *operands: Any) -> list[Any]:

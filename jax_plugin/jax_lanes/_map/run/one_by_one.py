@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import jaxpr_as_fun
 
+from jax_lanes import _compat
 from jax_lanes._map.element import Call, Dims
 from jax_lanes._map.run.faults import ESCAPED
 from jax_lanes._sharding import MeshAxes
@@ -48,7 +49,7 @@ class _Runner:
         start = jnp.min(jnp.where(pending, jnp.arange(self._size), self._size))
 
         def after(i: jax.Array) -> jax.Array:
-            return lax.while_loop(lambda j: (j < self._size) & ~pending[j], lambda j: j + 1, i + 1)
+            return _compat.while_loop(lambda j: (j < self._size) & ~pending[j], lambda j: j + 1, i + 1)
 
         def take(i: jax.Array) -> Arrays:
             # XLA would hoist what does not follow from `i`, which is all of a lone element, and run it in every call.
@@ -67,7 +68,9 @@ class _Runner:
         def unfinished(state: tuple[jax.Array, Arrays]) -> jax.Array:
             return lax.pmin(state[0], axes) < self._size
 
-        return lax.while_loop(unfinished, lambda state: (step_together if axes else step)(*state), (start, results))[1]
+        return _compat.while_loop(
+            unfinished, lambda state: (step_together if axes else step)(*state), (start, results)
+        )[1]
 
     def _corner(self, i: jax.Array, dims: Dims, rank: int) -> list[jax.Array]:
         """Where element `i` lies in an array."""

@@ -115,7 +115,7 @@ def _loop(
             again, *after = apply(step, given if is_harmless else _lent(is_live, given), slots)
             return is_live & again, [_where(is_live, *pair) for pair in zip(after, carry, strict=True)]
 
-        return lax.while_loop(lambda state: state[0].sum() > least, advance, (is_live, carry))
+        return _compat.while_loop(lambda state: state[0].sum() > least, advance, (is_live, carry))
 
     if slots == size:
         return _if_any(enters, lambda: settle(consts, enters, carries, 0)[1], carries)
@@ -132,7 +132,7 @@ def _loop(
 
     # A slot that never gets an element has a row past the end.
     first = jnp.full(slots, size, queue.dtype), jnp.zeros(slots, bool), jnp.zeros_like(count), carries
-    return _if_any(enters, lambda: lax.while_loop(lambda state: state[2] < count, refill, first)[3], carries)
+    return _if_any(enters, lambda: _compat.while_loop(lambda state: state[2] < count, refill, first)[3], carries)
 
 
 def _branch(eqn: JaxprEqn, operands: list[_Operand], size: int, slots: int, apply: Any) -> list[jax.Array]:
