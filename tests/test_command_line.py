@@ -28,7 +28,7 @@ def test_the_demo_draws_the_mandelbrot_set(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(_demo, "HEIGHT", 64)
     monkeypatch.setattr(_demo, "COLLATZ_STARTS", 1000)
     assert main(["demo", str(tmp_path / "set.png")]) == 0
-    assert len(re.findall(r"\dx$", capsys.readouterr().out, re.M)) == 4
+    assert len(re.findall(r"\dx$", capsys.readouterr().out, re.M)) == 5
 
     png = (tmp_path / "set.png").read_bytes()
     assert png[:8] == b"\x89PNG\r\n\x1a\n"

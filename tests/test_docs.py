@@ -33,7 +33,7 @@ def test_page(page):
     exec(compile("\n".join(EXAMPLES[page]), str(DOCS / page), "exec"), names_taken_for_granted(page))
 
 
-@pytest.mark.parametrize("page", ["map.md", "derivatives.md", "scaling.md"])
+@pytest.mark.parametrize("page", ["map.md", "jit.md", "derivatives.md", "scaling.md"])
 def test_each_example_checks_its_result(page):
     assert all("assert" in example for example in EXAMPLES[page])
 

@@ -1,5 +1,6 @@
 """Each example checks its own result. Here it must also run natively."""
 
+import contextlib
 import re
 import runpy
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import jax
 import pytest
 
+import jax_lanes as lanes
 from jax_lanes._map import plan
 from map_support import strategies
 
@@ -26,8 +28,9 @@ def plans():
 def test_example(path, plans):
     for library in re.findall(r"Needs `pip install (\w+)`", path.read_text()):
         pytest.importorskip(library)
-    runpy.run_path(str(path), run_name="__main__")
-    assert "native" in strategies(plans)
+    with contextlib.nullcontext() if "import jax_lanes" in path.read_text() else lanes.install():
+        runpy.run_path(str(path), run_name="__main__")
+    assert "native" in [chosen.strategy.NAME for chosen in plans]
 
 
 def test_readme(plans):

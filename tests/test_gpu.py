@@ -28,6 +28,17 @@ def pairs(edges, dtype):
     return np.array(list(itertools.product(edges, repeat=2)), dtype).T
 
 
+@pytest.mark.parametrize("shape", [(5000, 8), (5000, 37), (4, 4096)])
+def test_extremes_of_negated_integers(shape):
+    """ptxas gets these wrong for Hopper, in XLA's kernels too."""
+
+    def f(x):
+        return (-x).max(-1), (-x).min(-1), (-x).argmax(-1)
+
+    xs = rng.integers(-50_000, 50_000, shape).astype("i4")
+    assert_same(native(f, xs), f(xs))
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int32", "uint32", "int64", "uint64"])
 def test_integer_edges_are_those_of_the_cpu(dtype):
     limits = np.iinfo(dtype)

@@ -22,6 +22,7 @@ TOLERANCE = 1e-3
 # From 113,383 on, a Collatz sequence can overflow 32 bits.
 COLLATZ_STARTS = 100_000
 WAVES, WAVE_POINTS, WAVE_SECONDS = 8, 1024, 200
+TRACK_POINTS = 5000
 
 Orbit = tuple[jax.Array, jax.Array, jax.Array]
 
@@ -60,6 +61,19 @@ def burgers(u: jax.Array) -> jax.Array:
     return lax.while_loop(lambda state: state[0] > 0, step, (jnp.float32(WAVE_SECONDS), u))[1]
 
 
+def smoothed(track: jax.Array) -> jax.Array:
+    """A Kalman filter's estimates of a position in the plane. There is no batch, and each step is tiny."""
+    motion = jnp.eye(4) + jnp.eye(4, k=2)
+
+    def step(state: tuple[jax.Array, jax.Array], seen: jax.Array) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
+        mean, cov = motion @ state[0], motion @ state[1] @ motion.T + 0.01 * jnp.eye(4)
+        gain = jnp.linalg.solve(cov[:2, :2] + jnp.eye(2), cov[:2]).T
+        mean += gain @ (seen - mean[:2])
+        return (mean, cov - gain @ cov[:2]), mean[:2]
+
+    return lax.scan(step, (jnp.zeros(4), jnp.eye(4)), track)[1]
+
+
 def run(picture: Path) -> None:
     # Opened first, so that a bad path is reported before the work.
     with picture.open("ab"):
@@ -72,6 +86,13 @@ def run(picture: Path) -> None:
     _compare_map(f"map: Collatz steps of {COLLATZ_STARTS:,} numbers", collatz_steps, [starts], 0)
     waves = np.outer(np.geomspace(0.1, 3, WAVES), np.sin(np.linspace(0, 2 * np.pi, WAVE_POINTS, endpoint=False)))
     _compare_map(f"map: a PDE, {WAVES} waves of {WAVE_POINTS:,} points", burgers, [waves.astype("f4")], 0)
+    track = np.random.default_rng(0).normal(size=(TRACK_POINTS, 2)).astype("f4")
+    with jax.default_matmul_precision("highest"):
+        _compare(
+            f"jit: one Kalman filter, {TRACK_POINTS:,} steps",
+            {"lanes": lanes.jit(smoothed), "jax.jit": smoothed},
+            [track],
+        )
 
     layers = _layers(64)
     labels = np.where(steps == MAX_STEPS, 0, 1 + (16 * np.log(steps + 1)).astype("i4") % (len(layers) - 1))

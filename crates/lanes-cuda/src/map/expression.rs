@@ -43,6 +43,7 @@ pub(super) fn apply(op: Op, args: &[String], from: Type, to: Type) -> String {
     let x = &args[0];
     let infix = |sign| format!("{x} {sign} {}", args[1]);
     let signed = |sign| format!("op::sign({x}) {sign} op::sign({})", args[1]);
+    let is_literal = |arg: &String| arg.starts_with(|first: char| first.is_ascii_digit());
     match op {
         Op::Add => infix("+"),
         Op::Sub => infix("-"),
@@ -66,6 +67,9 @@ pub(super) fn apply(op: Op, args: &[String], from: Type, to: Type) -> String {
         Op::Convert if to.is_int() => format!("({})op::to_i{}({x})", type_name(to), to.bits()),
         Op::ConvertU if from.is_float() => format!("op::to_u{}({x})", to.bits()),
         Op::Convert | Op::ConvertU => format!("({}){x}", type_name(to)),
+        Op::MinS | Op::MaxS | Op::MinU | Op::MaxU if to == Type::I32 && !args.iter().any(is_literal) => {
+            format!("op::{}(op::opaque({x}), op::opaque({}))", op.name(), args[1])
+        }
         _ => format!("op::{}({})", op.name(), args.join(", ")),
     }
 }

@@ -6,6 +6,10 @@ namespace op {
 INLINE i32 sign(u32 x) { return x; }
 INLINE i64 sign(u64 x) { return x; }
 
+// For Hopper, ptxas joins two minima or maxima in one instruction, and loses the negation of an operand. It cannot look
+// through this, since it does not know that every grid is flat.
+INLINE u32 opaque(u32 x) { return x ^ (gridDim.z - 1); }
+
 #define BINARY template <typename T> INLINE T
 #define WIDTH (8 * sizeof(T))
 BINARY div_u(T x, T y) { return y == 0 ? ~y : x / y; }

@@ -17,7 +17,7 @@
 
 struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
-static struct { unsigned x, y; } threadIdx, blockIdx, blockDim, gridDim;
+static struct { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
 
 template <typename T> T __ldg(const T* cell) { return (size_t)cell % sizeof(T) ? abort(), *cell : *cell; }
 template <typename T> T atomicAdd(T* cell, T x) { const T old = *cell; *cell += x; return old; }
@@ -127,7 +127,7 @@ extern "C" void launch(
     static struct { void (*kernel)(Arguments); const Arguments* arguments; } call;
     call = {kernel, arguments};
     body = [] { call.kernel(*call.arguments); };
-    gridDim = {x, y}, blockDim = {size, 1};
+    gridDim = {x, y, 1}, blockDim = {size, 1};
     for (blockIdx.y = 0; blockIdx.y < y; blockIdx.y++) {
         for (blockIdx.x = 0; blockIdx.x < x; blockIdx.x++) run_block(shared_bytes);
     }
