@@ -1,5 +1,6 @@
 """`lanes.install` and `python -m jax_lanes run`."""
 
+import os
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import sparse
 
 import jax_lanes as lanes
 from jax_lanes.__main__ import main
@@ -126,14 +128,70 @@ def test_numpyro_checks_its_start_and_draws_each_prediction_by_itself():
     assert "native" in strategies(notes)
 
 
-SCRIPT = """import sys
+def test_a_failing_function_is_called_twice_at_most():
+    calls = []
+
+    def fail(x):
+        calls.append(None)
+        raise KeyError
+
+    with lanes.install(), pytest.raises(KeyError):
+        jax.vmap(jax.vmap(jax.vmap(fail)))(jnp.ones((2, 2, 2)))
+    assert len(calls) == 2
+
+
+def test_a_small_eager_map_is_planned_once_for_each_shape():
+    with lanes.install(), plan.noting() as notes:
+        for size in (3, 3, 3, 4):
+            assert jax.vmap(jnp.sin)(jnp.zeros(size)).tolist() == [0] * size
+        assert jax.vmap(guarded).__wrapped__ is guarded
+    assert len(notes) == 2
+
+
+def test_rbg_keys_draw_what_they_draw_in_jax():
+    def f(key):
+        return lax.while_loop(lambda x: x < 50, lambda x: x + jax.random.uniform(key) + 1, 0.0)
+
+    keys = jax.random.split(jax.random.key(0, impl="rbg"), 5)
+    want = jax.vmap(f)(keys)
+    with lanes.install():
+        assert_same([jax.vmap(f)(keys), jnp.vectorize(jax.jit(f))(keys)], [want, want])
+
+
+def test_jaxs_own_checks_still_work():
+    def logarithm(x):
+        return jnp.log(x) + 1
+
+    with jax.debug_nans(), pytest.raises(FloatingPointError):
+        lanes.vmap(logarithm)(XS)
+    with lanes.install():
+        with jax.debug_nans(), pytest.raises(FloatingPointError, match="in log"):
+            jax.jit(jax.vmap(logarithm))(XS)
+        with jax.debug_key_reuse(True):
+            draw = jax.jit(jax.vmap(jax.jit(lambda key: jax.random.poisson(key, 3.0))))
+            assert draw(jax.random.split(jax.random.key(0), 3)).shape == (3,)
+
+
+def test_sparsify_sees_through_it():
+    def f(matrix, vectors):
+        return jax.vmap(jax.jit(lambda v: lax.while_loop(lambda v: v.sum() < 50, lambda v: matrix @ v, v)))(vectors)
+
+    matrix, vectors = 2 * jnp.eye(3), jnp.ones((4, 3))
+    with lanes.install():
+        got = sparse.sparsify(f)(sparse.BCOO.fromdense(matrix), vectors)
+    assert_same(got, f(matrix, vectors))
+
+
+SCRIPT = """import atexit, os, pickle, sys
+os.environ["JAX_ENABLE_X64"] = "1"
 from jax import lax, numpy as jnp, vmap
 from beside import LIMIT
 
 def double(x):
     return lax.cond(x > 0, lambda: lax.while_loop(lambda x: x < LIMIT, lambda x: x * 2, x), lambda: x)
 
-print(__name__, sys.argv[1:], vmap(double)(jnp.array([3, -1])).tolist())
+print(__name__, sys.argv[1:], repr(vmap(double)(jnp.array([3, -1]))), os.environ.get("PYTHONPATH"))
+atexit.register(lambda: print(pickle.loads(pickle.dumps(double)) is double))
 raise KeyError("its own")
 """
 
@@ -145,10 +203,11 @@ def test_run_runs_a_script_as_python_would(target, tmp_path):
     (folder / "beside.py").write_text("LIMIT = 100")
     command = [sys.executable, "-m", "jax_lanes", "run", "--report", *target, "--report", "-h", "--", "-1"]
     done = subprocess.run(command, cwd=folder if target[1:] else tmp_path, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stdout) == (1, "__main__ ['--report', '-h', '--', '-1'] [192, -1]\n")
+    line = f"__main__ ['--report', '-h', '--', '-1'] Array([192,  -1], dtype=int64) {os.environ.get('PYTHONPATH')}"
+    assert (done.returncode, done.stdout.splitlines()) == (1, [line, "True"])
     trace, _, report = done.stderr.partition("KeyError: 'its own'\n")
     assert "jax_lanes" not in trace
-    assert re.search(r"job.py:8 +in the plugin", report)
+    assert re.search(r"job.py:9 +in the plugin", report)
 
 
 def test_run_names_a_missing_script(capsys):

@@ -1,5 +1,6 @@
 """What is defined in terms of the batch means under lanes.vmap what it means under jax.vmap."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -208,6 +209,23 @@ def test_flax_makes_a_layer_s_weights_inside_the_function():
         return Model().init_with_output(jax.random.key(0), XS.reshape(6, 2))
 
     assert_same(initialised(functools.partial(lanes.vmap, engine="native")), initialised(jax.vmap))
+
+
+def test_per_element_keeps_changes_to_the_object_of_a_method():
+    class Game:
+        def step(self, x, parts):
+            self.recent.append(halve(x))
+            self.later = jax.tree_util.Partial(jnp.add, guarded(x))
+            parts.pop("gone")["score"] = halve(3 * x)
+
+    def run(wrap, x):
+        game, gone = Game(), {}
+        game.recent = collections.deque()
+        wrap(game.step)(x, {"gone": gone})
+        return game.recent[0], game.later(1), gone
+
+    got = jax.vmap(functools.partial(run, lanes.per_element))(XS)
+    assert_same(got, reference(functools.partial(run, lambda f: f), XS))
 
 
 def test_per_element_lets_a_flax_module_change_itself():

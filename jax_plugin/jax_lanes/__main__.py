@@ -21,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     run.add_argument("--report", action="store_true", help="end with a table of the call sites on standard error")
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     run.add_argument("command", nargs=argparse.PARSER, metavar="SCRIPT", help="the script or module, and its arguments")
+    run.set_defaults(run=lambda options: _run.run(options.command, is_module=options.is_module, reports=options.report))
 
     info = commands.add_parser("info", help="print the versions, the SIMD level and the number of threads")
     info.set_defaults(run=lambda options: print(_info.describe()))
@@ -36,11 +37,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     new.set_defaults(run=lambda options: project.create(options.folder, options.checkout))
 
     options = parser.parse_args(arguments)
-    if "command" in options:  # The script's errors are its own.
-        if not options.is_module and not Path(options.command[0]).exists():
-            run.error(f"there is no script {options.command[0]}")
-        _run.run(options.command[0], options.command[1:], is_module=options.is_module, reports=options.report)
-        return 0
     try:
         return options.run(options) or 0
     except (OSError, ValueError) as error:

@@ -445,7 +445,8 @@ def consume_keys(closed: ClosedJaxpr, operands: Sequence[Any]) -> None:
         inputs = [*operands, *closed.consts]
         for sink in key_reuse.jaxpr_type_signature(bare(closed)).sinks:
             if np.all(sink.mask):
-                key_reuse.consume(inputs[sink.idx])
+                # Any draw will do, and nothing needs its bits. JAX's own `consume` cannot be lowered.
+                vmap(jax.random.bits)(inputs[sink.idx].ravel())
 
 
 def axis_names(eqn: JaxprEqn) -> set[Any]:
@@ -500,6 +501,24 @@ def checkify_as(primitive: Primitive, f: Callable[..., Sequence[Any]]) -> None:
         return checker(*arguments[:start], jaxpr, enabled, error, *operands)
 
     checkify.error_checks[primitive] = rule
+
+
+def sparsify_as(primitive: Primitive, f: Callable[..., Sequence[Any]]) -> None:
+    """Makes `sparse.sparsify`, if it has been imported, look into `f`, which stands for the primitive."""
+    sparse: Any = sys.modules.get("jax.experimental.sparse.transform")
+
+    def rule(environment: Any, *values: Any, **params: Any) -> Any:
+        closed = jax.make_jaxpr(functools.partial(f, **params))(*sparse.spvalues_to_avals(environment, values))
+        return sparse.eval_sparse(bare(closed), closed.consts, values, environment)
+
+    if sparse:
+        sparse.sparse_rules_bcoo.setdefault(primitive, rule)
+        sparse.sparse_rules_bcsr.setdefault(primitive, rule)
+
+
+def is_looking_for_nans() -> bool:
+    """If so, JAX runs a computation that gave one again, operation by operation."""
+    return bool(jax.config.jax_debug_nans or jax.config.jax_debug_infs)
 
 
 def inlining(eqn: JaxprEqn) -> JaxprEqn:

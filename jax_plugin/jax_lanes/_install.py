@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextvars
+import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Hashable
+from typing import Any, Literal, Self
 
 import jax
 from jax.extend.core import Primitive, primitives
 
-from jax_lanes import _compat, _table
+from jax_lanes import _compat, _scopes, _table
 from jax_lanes._jit import api
-from jax_lanes._map import entry, sites
+from jax_lanes._map import entry, plan, sites
 from jax_lanes._map.element import Settings
 
 _VMAP = inspect.signature(_compat.vmap)
+
+_attempt = contextvars.ContextVar[Literal["ours", "plain"] | None]("attempt", default=None)
+"""Which `vmap` the outermost call is trying."""
 
 
 class Installation:
@@ -79,22 +84,51 @@ def _vmap(*args: Any, **kwargs: Any) -> Any:
 
     @functools.wraps(plain)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        if jax.config.jax_disable_jit:  # A debugger is to see values.
+        if _attempt.get() == "plain" or _is_debugged():
             return plain(*args, **kwargs)
-        try:
+        if _attempt.get() == "ours":  # The outermost alone tries again, so that `f` is called twice at most.
             with sites.tracing(origin):
                 return ours(*args, **kwargs)
+        # Outside `jax.jit`, planning a small function takes longer than running it.
+        shapes = tuple(getattr(x, "shape", None) for x in jax.tree.leaves((args, kwargs)))
+        past = _past(origin, getattr(f, "__code__", None), shapes) if _compat.is_eager() else _Past()
+        if past.was_plain:
+            return plain(*args, **kwargs)
+        try:
+            with _scopes.setting(_attempt, "ours"), sites.tracing(origin), plan.noting() as plans:
+                results = ours(*args, **kwargs)
         except jax.errors.JaxRuntimeError:  # It has run, and its side effects must not happen again.
             raise
         except Exception as error:
             reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+        else:
+            past.was_plain = bool(plans) and all(chosen.is_plain_vmap for chosen in plans)
+            return results
         # Outside the handler, so that an error of the user's comes just as JAX raises it.
-        results = plain(*args, **kwargs)
+        with _scopes.setting(_attempt, "plain"):
+            results = plain(*args, **kwargs)
         sites.note(origin, "jax.vmap", "only JAX's own could trace it", 0)
         sites.note_obstacle(origin, reason)
         return results
 
+    mapped.__wrapped__ = f
     return mapped
+
+
+@dataclasses.dataclass
+class _Past:
+    was_plain: bool = False
+    """Whether the planner has left all of such a call to `jax.vmap`."""
+
+
+@_compat.cache
+def _past(origin: str, code: Hashable, shapes: Hashable) -> _Past:
+    return _Past()
+
+
+def _is_debugged() -> bool:
+    """A debugger is to see values, and a search for a NaN is to name the operation."""
+    return jax.config.jax_disable_jit or _compat.is_looking_for_nans()
 
 
 @functools.wraps(_compat.jit)
@@ -106,8 +140,7 @@ def _jit(*args: Any, **options: Any) -> Any:
 
 def _run_loop(loop: Primitive, plain: Callable[..., Any], *operands: Any, **params: Any) -> Any:
     """JAX compiles a loop that no `jit` holds by itself. To look for a NaN, it runs that function again eagerly."""
-    is_debugged = jax.config.jax_disable_jit or jax.config.jax_debug_nans or jax.config.jax_debug_infs
-    return plain(*operands, **params) if is_debugged else _jitted_loop(loop, **params)(*operands)
+    return plain(*operands, **params) if _is_debugged() else _jitted_loop(loop, **params)(*operands)
 
 
 @_compat.cache

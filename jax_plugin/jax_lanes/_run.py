@@ -1,32 +1,26 @@
-"""`python -m jax_lanes run`: installs, and then runs a script or a module as `python` would."""
+"""`python -m jax_lanes run`: hands the script to a new Python, in which `_startup` installs."""
 
 from __future__ import annotations
 
-import atexit
 import os
-import runpy
+import subprocess
 import sys
 from collections.abc import Sequence
-from types import TracebackType
+from pathlib import Path
 
-from jax_lanes._install import install
-
-
-def run(target: str, arguments: Sequence[str], *, is_module: bool, reports: bool) -> None:
-    installation = install()
-    if reports:  # After a traceback, the script's own threads and its handlers of the exit.
-        atexit.register(lambda: print(f"\n{installation}", file=sys.stderr))
-    sys.argv[:] = [target, *arguments]
-    sys.excepthook = _print_from_script
-    if is_module:
-        runpy._run_module_as_main(target)  # type: ignore[attr-defined]
-        return
-    if not sys.flags.safe_path:
-        sys.path[0] = os.path.dirname(os.path.realpath(target))
-    runpy.run_path(target, run_name="__main__")
+_STARTUP = Path(__file__).with_name("_startup")
 
 
-def _print_from_script(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
-    while frames and frames.tb_frame.f_globals.get("__package__") in ("", __package__) and frames.tb_next:
-        frames = frames.tb_next
-    sys.__excepthook__(kind, error.with_traceback(frames), frames)
+def run(command: Sequence[str], *, is_module: bool, reports: bool) -> int:
+    if sys.flags.ignore_environment or sys.flags.no_site:
+        raise ValueError("run does not work under Python's -E, -I or -S; call jax_lanes.install() in the script")
+    if not is_module and not Path(command[0]).exists():
+        raise ValueError(f"there is no script {command[0]}")
+    before = sys.orig_argv[1 : 1 - len(sys.argv)]
+    flags = before[:-2] if before[-2:] == ["-m", "jax_lanes"] else []
+    arguments = [sys.executable, *flags, *["-m"] * is_module, *command]
+    path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": path, "JAX_LANES_REPORT": str(reports)}
+    if os.name == "nt":  # It cannot replace a process.
+        return subprocess.call(arguments, env=environment)
+    os.execve(sys.executable, arguments, environment)

@@ -23,8 +23,9 @@ from jax_lanes._errors import UnsupportedError
 from jax_lanes._map import equinox, fallback, jaxprs, once, primitive, program, surroundings, tracing
 from jax_lanes._map.autodiff import custom
 from jax_lanes._map.element import Call, Settings
-from jax_lanes._map.jaxprs import bounded, dependence, lockstep, normal
+from jax_lanes._map.jaxprs import bounded, dependence, keys, lockstep, normal
 from jax_lanes._map.jaxprs.cutting import Cut
+from jax_lanes._primitives import Kind
 
 
 def run(closed: ClosedJaxpr, origin: str, settings: Settings) -> list[Any]:
@@ -36,6 +37,13 @@ def run(closed: ClosedJaxpr, origin: str, settings: Settings) -> list[Any]:
     needs_call = settings.engine == "native" or settings.max_steps is not None
     if not needs_call and equinox.reports_on_the_batch(closed, but_known=_can_log(settings)):
         fallback.allow(f"{origin} reports on the whole batch, as a progress meter does", origin, settings)
+        return finish(jaxpr_as_fun(closed)())
+    if (
+        settings.is_implicit
+        and jaxprs.has(closed, Kind.DRAWS)
+        and any(map(keys.draws_for_the_batch, jaxprs.walk(closed)))
+    ):
+        fallback.allow("jax.vmap draws all the bits of an rbg generator from one key", origin, settings)
         return finish(jaxpr_as_fun(closed)())
     if not (apart := reaching_out(closed, settings)):
         return finish(tracing.apply(closed, [], origin, settings))

@@ -1,12 +1,14 @@
-"""Lets a staged function change its arguments in place.
+"""Lets a staged function change its arguments in place, and the object that it is a method of.
 
 It leaves values of the staging trace in them. Those become further results, which are then put in their places.
 """
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
+import functools
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,8 +18,9 @@ import numpy as np
 
 from jax_lanes import _compat
 
+_PLAIN = str, int, float, complex, np.ndarray, np.generic, types.NoneType
 # These hold no state of the caller's, but lead to all the rest of the program.
-_OPAQUE = type, types.ModuleType, types.FunctionType, jax.Array, jax.Ref, np.ndarray, str, int, float, complex
+_OPAQUE = type, types.ModuleType, types.FunctionType, jax.Array, jax.Ref, *_PLAIN
 
 
 def kept(
@@ -30,6 +33,8 @@ def kept(
 ) -> Any:
     """Calls `f` on the arguments themselves. `run` stages a function of their leaves, and gives its results."""
     arguments, staged = [*args, kwargs], list[Any]()
+    # `f` may be a method, and may take a part out of an argument before it changes that.
+    before = list(_reachable([f, arguments]))
     leaves, caller = jax.tree.leaves((args, kwargs)), _compat.current_trace()
     # Where nothing is traced, JAX would then run a jitted function without asking the trace.
     may_pass_for_caller = not (counts_steps and _compat.is_top_level())
@@ -45,7 +50,7 @@ def kept(
         finally:
             _replaced(arguments, {id(y): x for x, y in zip(leaves, given, strict=True) if x is not y})
         trace = _compat.current_trace().parent_trace
-        nodes = {id(node): node for node in _reachable(arguments)}
+        nodes = {id(node): node for node in _reachable(before)}
         staged[:] = (x for x in nodes.values() if _compat.belongs_to(x, trace))
 
         def is_changed_in_place(node: Any) -> bool:
@@ -56,7 +61,7 @@ def kept(
         ), staged
 
     results, values = run(applied)
-    _replaced(arguments, dict(zip(map(id, staged), values, strict=True)))
+    _replaced(before, dict(zip(map(id, staged), values, strict=True)))
     return jax.tree.map(lambda y: y.node if isinstance(y, _Same) else y, results)
 
 
@@ -68,20 +73,33 @@ class _Same:
 
 
 def _children(node: Any) -> list[tuple[Callable[[Any], None] | None, Any]]:
-    """Each with what puts another in its place, unless the node is a tuple."""
+    """Each with what puts another in its place, unless that cannot be."""
     if isinstance(node, _OPAQUE):
         return []
     found: list[tuple[Any, Any]] = [(None, child) for child in node] if isinstance(node, tuple) else []
-    if isinstance(node, dict | list):
+    if isinstance(node, dict | list | collections.deque):
         items = node.items() if isinstance(node, dict) else enumerate(node)
-        found += [(lambda value, key=key: node.__setitem__(key, value), child) for key, child in items]
-    for slot in (member for kind in type(node).__mro__ for member in vars(kind).values() if "__slots__" in vars(kind)):
-        if isinstance(slot, types.MemberDescriptorType):
-            with contextlib.suppress(AttributeError):
-                found.append((lambda value, slot=slot: slot.__set__(node, value), slot.__get__(node)))
+        found += [(functools.partial(node.__setitem__, key), x) for key, x in items if not isinstance(x, _PLAIN)]
+    if isinstance(node, types.MethodType):
+        return [(None, node.__self__)]
+    if isinstance(node, functools.partial):
+        found += [(functools.partial(_put_arguments, node), node.args), (None, node.keywords), (None, node.func)]
+    for slot in _slots(type(node)):
+        with contextlib.suppress(AttributeError):
+            found.append((functools.partial(slot.__set__, node), slot.__get__(node)))
     with contextlib.suppress(AttributeError):
-        found.append((lambda _: None, object.__getattribute__(node, "__dict__")))
+        found.append((None, object.__getattribute__(node, "__dict__")))
     return found
+
+
+def _put_arguments(partial: Any, args: tuple[Any, ...]) -> None:
+    partial.__setstate__((partial.func, args, partial.keywords, vars(partial)))
+
+
+@_compat.weak_cache
+def _slots(kind: type) -> list[Any]:
+    members = (member for base in kind.__mro__ if "__slots__" in vars(base) for member in vars(base).values())
+    return [member for member in members if isinstance(member, types.MemberDescriptorType)]
 
 
 def _reachable(root: Any) -> Iterator[Any]:

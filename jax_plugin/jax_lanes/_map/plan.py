@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import dataclasses
 import math
+from collections.abc import Iterator
 
 from jax_lanes import _planner, _scopes
 from jax_lanes._errors import UnsupportedError
@@ -33,6 +34,11 @@ class Plan:
     def nanoseconds(self) -> float:
         return self.verdicts.costs[self.strategy]
 
+    @property
+    def is_plain_vmap(self) -> bool:
+        """Whether `jax.vmap` itself would do as well, in the derivatives too."""
+        return self.strategy is vmap and self.at_once is None and not self.request.form.has_unknown_trips
+
 
 def decide(request: Request) -> Plan:
     """Raises `UnsupportedError` if the call needs the engine in vain."""
@@ -56,14 +62,16 @@ def _slice(request: Request, strategy: Strategy, nanoseconds: float) -> int | No
     return int(most) if is_sliced else None
 
 
-_notes = contextvars.ContextVar[list[Plan] | None]("plans", default=None)
+_notes = contextvars.ContextVar[tuple[list[Plan], ...]]("plans", default=())
 
 
 def note(plan: Plan) -> None:
-    if (notes := _notes.get()) is not None:
+    for notes in _notes.get():
         notes.append(plan)
 
 
-def noting() -> contextlib.AbstractContextManager[list[Plan]]:
+@contextlib.contextmanager
+def noting() -> Iterator[list[Plan]]:
     """Gives a list that takes each plan that is followed."""
-    return _scopes.setting(_notes, [])
+    with _scopes.setting(_notes, (*_notes.get(), list[Plan]())) as lists:
+        yield lists[-1]

@@ -13,6 +13,7 @@ from jax.interpreters import partial_eval
 from jax_lanes import _compat, _primitives, _sharding
 from jax_lanes._map.element import Call
 from jax_lanes._map.run import one_by_one
+from jax_lanes._map.run.grid import vmapped
 
 map_p = Primitive("lanes_map")
 map_p.multiple_results = True
@@ -29,6 +30,7 @@ part_p.multiple_results = True
 
 
 def apply(call: Call, operands: Sequence[Any]) -> list[jax.Array]:
+    _compat.sparsify_as(map_p, lambda *operands, call: vmapped(call, call.element, operands))
     return map_p.bind(*_sharding.align(operands, call.operand_dims), call=call)
 
 

@@ -81,7 +81,8 @@ def _call(
 def _is_left_to_vmap(call: Call, operands: Sequence[Any]) -> bool:
     """Where the planner picks `jax.vmap`, every transformation had best see just that."""
     meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in operands)]
-    if any(mesh.explicit_axes for mesh in meshes):
+    # JAX looks for no NaN while it evaluates a jaxpr.
+    if any(mesh.explicit_axes for mesh in meshes) or (_compat.is_looking_for_nans() and _compat.is_eager()):
         return False
     # A rule may hold control flow. Who asked for plain JAX loses nothing if that runs under `jax.vmap`.
     if not call.is_implicit and any(map(jaxprs.hides_its_derivative, jaxprs.walk(call.jaxpr))):
