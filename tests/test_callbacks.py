@@ -74,6 +74,23 @@ def test_ordered_lines_keep_their_places_among_others_and_under_map():
     assert heard == [(600,), (1, 0), (1, 1), (1,), *((seed, step) for seed in range(40) for step in range(2))]
 
 
+def test_logs_of_any_size_and_callbacks_with_results_stay_in_one_order():
+    heard = []
+
+    def ask(step):
+        heard.append(("asked", int(step)))
+        return step
+
+    def step(k, x):
+        jax.debug.callback(lambda k: heard.append(("small", int(k))), k, ordered=True)
+        jax.debug.callback(lambda ks: heard.append(("large", int(ks[-1]))), jnp.full(9000, k), ordered=True)
+        jax.debug.callback(lambda k: heard.append(("small", int(k))), k, ordered=True)
+        return x + io_callback(ask, k, k, ordered=True)
+
+    assert in_engine(lanes.jit(lambda: lax.fori_loop(0, 30, step, 0), engine="native")) == 435
+    assert heard == [(kind, k) for k in range(30) for kind in ("small", "large", "small", "asked")]
+
+
 def test_values_of_every_kind_go_to_a_callback_and_come_back():
     heard = []
 

@@ -3,7 +3,9 @@
 #![allow(unsafe_code)]
 
 use std::panic::resume_unwind;
-use std::thread;
+use std::sync::OnceLock;
+use std::sync::mpsc::{self, SendError, SyncSender};
+use std::thread::{self, Scope};
 
 use smallvec::SmallVec;
 use xla_ffi::{Error, Result};
@@ -37,6 +39,48 @@ impl Callback {
                 Err(Error::internal(format_args!("a callback failed: {}", message.trim_end_matches('\0'))))
             }
             None => Err(Error::cancelled("a callback was reached while Python shut down")),
+        }
+    }
+}
+
+/// How many callbacks may wait in a [`Queue`], and the most bytes of operands that each may have: 64 MiB in all.
+const QUEUED: usize = 4096;
+pub const QUEUED_BYTES: usize = 16 << 10;
+
+type Task<'env> = Box<dyn FnOnce() + Send + 'env>;
+
+/// Callbacks without results, which a thread of their own calls in order while the elements go on.
+///
+/// The thread starts with the first of them. Once the queue is dropped it calls the rest, and the scope waits for that.
+pub struct Queue<'scope, 'env> {
+    scope: &'scope Scope<'scope, 'env>,
+    sender: OnceLock<SyncSender<Task<'env>>>,
+}
+
+impl<'scope, 'env> Queue<'scope, 'env> {
+    pub fn new(scope: &'scope Scope<'scope, 'env>) -> Self {
+        Self { scope, sender: OnceLock::new() }
+    }
+
+    pub fn post(&self, task: Task<'env>) {
+        let sender = self.sender.get_or_init(|| {
+            let (sender, tasks) = mpsc::sync_channel::<Task<'env>>(QUEUED);
+            let caller = thread::Builder::new().name("lanes-callbacks".into());
+            // If it does not start, every task comes back.
+            _ = caller.spawn_scoped(self.scope, move || tasks.into_iter().for_each(|task| task()));
+            sender
+        });
+        if let Err(SendError(task)) = sender.send(task) {
+            task();
+        }
+    }
+
+    /// Waits for those that have been posted.
+    pub fn flush(&self) {
+        if self.sender.get().is_some() {
+            let (pending, done) = mpsc::channel::<()>();
+            self.post(Box::new(move || drop(pending)));
+            _ = done.recv();
         }
     }
 }

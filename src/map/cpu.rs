@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
 
 use lanes_cpu::{Operand, Target};
 use smallvec::SmallVec;
@@ -10,6 +11,7 @@ use xla_ffi::{
     AnyBuffer, AnyOutput, Attributes, DType, Error, Instantiate, Pool, Result, Scratch, State, check, handler, shape,
 };
 
+use super::callbacks::Queue;
 use super::programs::{Platform, Programs};
 use super::site::{Site, error};
 use super::{OnMaxSteps, callbacks, check_steps, element_at, plugins, progress, too_many_steps};
@@ -75,19 +77,21 @@ pub fn map(
     for (operand, rows) in operands.iter().enumerate().zip(&grid.operands) {
         inputs.push(Operand { bytes: site.source(operand, &outputs, &copies)?, rows });
     }
-    let threads = Threads {
-        pool,
-        calls_python: prepared.calls_python,
-        plugins: plugins::Calls::new(&prepared.routines),
-        call: Interruptible::begin(),
-        done: prepared.shows_progress.then(AtomicU64::default),
+    let (plugins, call) = (&plugins::Calls::new(&prepared.routines), &Interruptible::begin());
+    let done = prepared.shows_progress.then(AtomicU64::default);
+    let mut run = || {
+        let mut on = |threads: Threads| site.engine.run(grid.elements, &inputs, &mut outputs, &threads).map_err(error);
+        let done = done.as_ref();
+        match prepared.calls_python {
+            true => thread::scope(|scope| on(Threads { pool, plugins, call, done, queue: Some(Queue::new(scope)) })),
+            false => on(Threads { pool, plugins, call, done, queue: None }),
+        }
     };
-    let mut run = || site.engine.run(grid.elements, &inputs, &mut outputs, &threads).map_err(error);
-    let outcome = match &threads.done {
+    let outcome = match &done {
         Some(done) => progress::shown(done, grid.elements as u64, run),
         None => run(),
     };
-    if let Some((element, error)) = threads.plugins.failure() {
+    if let Some((element, error)) = plugins.failure() {
         let element = element_at(&grid.position(element));
         return Err(Error::new(error.code(), format_args!("{} (in element {element})", error.message())));
     }
@@ -116,16 +120,41 @@ pub fn fail(position: AnyBuffer<'_>, _results: Vec<AnyOutput<'_>>, max_steps: i6
     Err(too_many_steps(position.cast::<i64>()?, limit))
 }
 
-struct Threads<'a> {
-    pool: Pool<'a>,
-    calls_python: bool,
-    plugins: plugins::Calls<'a>,
-    call: Interruptible,
+struct Threads<'scope, 'env> {
+    pool: Pool<'env>,
+    plugins: &'env plugins::Calls<'env>,
+    call: &'env Interruptible,
     /// How many elements have finished, if that is to be shown.
-    done: Option<AtomicU64>,
+    done: Option<&'env AtomicU64>,
+    /// If the program calls Python.
+    queue: Option<Queue<'scope, 'env>>,
 }
 
-impl lanes_cpu::Pool for Threads<'_> {
+impl Threads<'_, '_> {
+    /// Whether the element may go on. It does not wait for a callback that has no results and small operands.
+    fn call(&self, routine: usize, element: usize, operands: &[&[u8]], results: &mut [&mut [u8]]) -> bool {
+        let (plugins, stop, count) = (self.plugins, self.call.stop_flag(), results.len());
+        let Some(queue) = self.queue.as_ref().filter(|_| plugins.is_callback(routine)) else {
+            return plugins.call(routine, element, operands, results);
+        };
+        let bytes: usize = operands.iter().map(|operand| operand.len()).sum();
+        if bytes > callbacks::QUEUED_BYTES || results.iter().any(|result| !result.is_empty()) {
+            queue.flush();
+            return plugins.call(routine, element, operands, results);
+        }
+        let copies: Vec<_> = operands.iter().map(|operand| operand.to_vec()).collect();
+        queue.post(Box::new(move || {
+            let operands: Vec<_> = copies.iter().map(Vec::as_slice).collect();
+            let mut tokens: Vec<_> = (0..count).map(|_| <&mut [u8]>::default()).collect();
+            if !stop.load(Ordering::Relaxed) {
+                plugins.call(routine, element, &operands, &mut tokens);
+            }
+        }));
+        plugins.may_go_on(element)
+    }
+}
+
+impl lanes_cpu::Pool for Threads<'_, '_> {
     fn threads(&self) -> usize {
         self.pool.threads()
     }
@@ -143,7 +172,7 @@ impl lanes_cpu::Pool for Threads<'_> {
         operands: &[&[u8]],
         results: &mut [&mut [u8]],
     ) -> Result<(), lanes_cpu::Error> {
-        self.plugins.call(plugin, element, operands, results).then_some(()).ok_or(lanes_cpu::Error::Stopped)
+        self.call(plugin, element, operands, results).then_some(()).ok_or(lanes_cpu::Error::Stopped)
     }
 
     fn stop_flag(&self) -> &AtomicBool {
@@ -151,13 +180,13 @@ impl lanes_cpu::Pool for Threads<'_> {
     }
 
     fn finished(&self, elements: usize) {
-        if let Some(done) = &self.done {
+        if let Some(done) = self.done {
             done.fetch_add(elements as u64, Ordering::Relaxed);
         }
     }
 
     fn for_each(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
-        if self.calls_python {
+        if self.queue.is_some() {
             return callbacks::on_own_threads(count, task);
         }
         let outcome = self.pool.for_each(0..count, |index| {

@@ -65,9 +65,18 @@ impl<'a> Calls<'a> {
         }
     }
 
-    /// Whether the element may go on. Those before a failed one do, so that the error does not depend on the threads.
+    /// Those before a failed one may, so that the error does not depend on the threads.
+    pub fn may_go_on(&self, element: usize) -> bool {
+        element < self.first_failed.load(Ordering::Relaxed)
+    }
+
+    pub fn is_callback(&self, routine: usize) -> bool {
+        matches!(self.routines[routine], Callee::Python(_))
+    }
+
+    /// Whether the element may go on.
     pub fn call(&self, routine: usize, element: usize, operands: &[&[u8]], results: &mut [&mut [u8]]) -> bool {
-        if element > self.first_failed.load(Ordering::Relaxed) {
+        if !self.may_go_on(element) {
             return false;
         }
         let outcome = match &self.routines[routine] {
