@@ -98,6 +98,7 @@ impl Engine {
                 Space::Table(_) | Space::Local => {}
             }
         }
+        let pace = Pace::new(operands.len() + results.len());
         let [operands, results] = [operands, results].map(|mut numbered| {
             numbered.sort_unstable_by_key(|&(number, _)| number);
             numbered.into_iter().map(|(_, array)| array.clone()).collect()
@@ -117,7 +118,7 @@ impl Engine {
             Form::Packs(packs) => Grain { unit: packs.lanes(), ..along(packs.lanes(), packs.lanes()) },
             Form::Evaluated(_) => along(1, 1),
         };
-        Self { form, grain, pace: Pace::default(), operands, results }
+        Self { form, grain, pace, operands, results }
     }
 
     /// Runs `elements` elements, and writes every byte of every target that the program does not update in place.

@@ -14,6 +14,9 @@ const FEW_PARTIALS: usize = 4;
 const MAX_PARTIALS: usize = 64;
 /// The work that pays for waking a thread: 25 microseconds.
 const THREAD_PICOSECONDS: u64 = 25_000_000;
+/// So much more for each array, whose lines then move between the threads' caches. A step of mctx's search has 28 arrays
+/// and takes 60 microseconds, and is a tenth slower on two threads.
+const ARRAY_PICOSECONDS: u64 = 1_000_000;
 /// In multiples of that work.
 const LONGEST_SHARE: usize = 8;
 
@@ -42,13 +45,18 @@ impl<'a> Share<'a> {
 }
 
 /// How long an element took in the last call. No guess from the program could know how often its loops run.
-#[derive(Default)]
 pub struct Pace {
     /// Zero before the first call.
     picoseconds: AtomicU64,
+    /// The work that pays for a thread, in picoseconds.
+    of_a_thread: u64,
 }
 
 impl Pace {
+    pub fn new(arrays: usize) -> Self {
+        Self { picoseconds: AtomicU64::new(0), of_a_thread: THREAD_PICOSECONDS + arrays as u64 * ARRAY_PICOSECONDS }
+    }
+
     pub fn record(&self, elements: usize, busy: Duration) {
         if let Some(each) = (1000 * busy.as_nanos()).checked_div(elements as u128) {
             self.picoseconds.store(each.clamp(1, u64::MAX.into()) as u64, Ordering::Relaxed);
@@ -57,7 +65,7 @@ impl Pace {
 
     /// How many elements are worth waking a thread for.
     fn worth_a_thread(&self, grain: Grain) -> usize {
-        let worth = THREAD_PICOSECONDS.checked_div(self.picoseconds.load(Ordering::Relaxed)).unwrap_or(0);
+        let worth = self.of_a_thread.checked_div(self.picoseconds.load(Ordering::Relaxed)).unwrap_or(0);
         (worth as usize).max(grain.unit)
     }
 }
@@ -110,7 +118,7 @@ impl Dealing {
     /// With as many of the pool's threads as the call is long enough for, whether or not they get an element.
     pub fn with_helpers(self, elements: usize, threads: usize, pace: &Pace) -> Self {
         let each = pace.picoseconds.load(Ordering::Relaxed);
-        let worth = if each == 0 { u64::MAX } else { 1 + each.saturating_mul(elements as u64) / THREAD_PICOSECONDS };
+        let worth = if each == 0 { u64::MAX } else { 1 + each.saturating_mul(elements as u64) / pace.of_a_thread };
         let threads = (worth.min(threads as u64) as usize).max(self.threads);
         Self { threads, has_helpers: threads > 1, ..self }
     }

@@ -38,6 +38,8 @@ pub struct Elements {
     /// Its arrays alone.
     program: Program,
     layout: Layout,
+    /// That of each of the layout's buffers.
+    origins: Vec<Origin>,
     code: ElementCode,
     routines: Routines,
     loops: Vec<LoopCode>,
@@ -67,8 +69,9 @@ impl Elements {
         let layout = Layout::of_element(program);
         let (code, sites) = ElementCode::compile(program, &layout, None, level)?;
         let routines = Routines::new(program, &layout, sites, setting);
+        let origins = layout.buffers.iter().map(|&id| Origin::of(program, &layout, id)).collect();
         let program = Program { arrays: program.arrays.clone(), ..Program::default() };
-        Some(Self { program, layout, code, routines, loops, unpacked, setting })
+        Some(Self { program, layout, origins, code, routines, loops, unpacked, setting })
     }
 
     /// The name and the instructions of each function.
@@ -120,7 +123,7 @@ impl Flight<'_> {
     }
 
     /// One element's part of an array that is only read.
-    #[inline]
+    #[inline(always)]
     fn read_only(&self, origin: &Origin, element: usize) -> &[u8] {
         match *origin {
             Origin::Operand(number, size) => self.job.part(number, size, element),
@@ -203,17 +206,17 @@ impl<'a> Worker<'a> {
     #[inline]
     fn start<'s: 'a>(&mut self, number: usize, share: &mut Share<'s>) -> Flying<'a> {
         let flight = self.flight;
-        let Elements { program, layout, code, .. } = flight.elements;
-        let binding = |&id: &ArrayId| match program.array(id).space {
+        let Elements { program, layout, origins, code, .. } = flight.elements;
+        let binding = |(&id, origin): (&ArrayId, &Origin)| match program.array(id).space {
             Space::Output(result) | Space::Updated(result) => {
                 let (bytes, size) = &mut share.outputs[result];
                 Binding::Write(bytes.split_off_mut(..*size).expect("an output has room for every element"))
             }
             Space::Sum(result) => Binding::Add(flight.job.sum(&self.sums, result, number)),
-            _ => Binding::Read(flight.read_only(&flight.origin(id), number)),
+            _ => Binding::Read(flight.read_only(origin, number)),
         };
         let memory = self.idle.pop().expect("an element starts only when there is room");
-        Flying { number, running: code.start(memory, flight.job.stop, layout.buffers.iter().map(binding)) }
+        Flying { number, running: code.start(memory, flight.job.stop, layout.buffers.iter().zip(origins).map(binding)) }
     }
 
     /// Runs an element until it ends or has to wait for others.
