@@ -123,7 +123,7 @@ class _Partition:
         closed, operands = _as_function(part)
         whole = part.eqns[-1].replace(invars=operands, outvars=part.results, effects=closed.effects)
         try:
-            call = tracing.lone_call(_without_maps(closed), self._origin)
+            call = tracing.lone_call(_with_maps_as_loops(closed), self._origin)
             chosen = plan.decide(Request(call, (), "cpu", 1, is_part=True))
         except Exception as error:  # What JAX can lower in its place, it may not be able to lower by itself.
             sites.note_obstacle(self._origin, f"{type(error).__name__}: {error}")
@@ -176,7 +176,7 @@ def _as_function(part: Part) -> tuple[Any, list[Any]]:
     return _compat.with_consts(Jaxpr([], list(operands), part.results, eqns, effects, info), []), [*operands.values()]
 
 
-def _without_maps(closed: Any) -> Any:
+def _with_maps_as_loops(closed: Any) -> Any:
     """With plain JAX in place of each map, which is a small one, so that the planner sees its work."""
 
     def edit(eqn: JaxprEqn) -> JaxprEqn:
@@ -184,6 +184,6 @@ def _without_maps(closed: Any) -> Any:
             return eqn
         call = eqn.params["call"]
         plain = jaxprs.traced_like(eqn, lambda *operands: one_by_one.run(call, operands))
-        return jaxprs.calling(eqn, _without_maps(plain))
+        return jaxprs.calling(eqn, _with_maps_as_loops(plain))
 
     return jaxprs.rewrite(closed, edit) if jaxprs.has(closed, Kind.MAP) else closed
