@@ -17,7 +17,7 @@ from jax.sharding import PartitionSpec as P
 
 import jax_lanes as lanes
 from jax_lanes._map import plan
-from map_support import assert_same, collatz, counting_compilations, guarded, halve, native_calls, root
+from map_support import assert_same, collatz, counting_compilations, forcing, guarded, halve, native_calls, root
 
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU's functions are cut")
 
@@ -276,3 +276,17 @@ def test_only_an_array_whose_rows_are_all_written_loses_its_first_contents(rever
         return stacked, fill(jnp.full((50, 3), 7.0), 49), recurring
 
     assert_same(lanes.jit(f, engine="native")(2.0), f(2.0), rtol=0)
+
+
+@on_cpu
+@pytest.mark.parametrize("columns", [40, 150])
+def test_a_product_with_few_vectors_has_the_bits_of_one_with_many(columns):
+    rng = np.random.default_rng(0)
+    matrix, starts = jnp.asarray(rng.normal(size=(300, columns)) / 9), rng.normal(size=(7, 300))
+
+    def f(x):
+        return lax.fori_loop(0, 80, lambda _, x: jnp.resize(jnp.tanh(x @ matrix), 300), x)
+
+    with forcing("along"):
+        many, *few = (lanes.map(f, starts[:count], engine="native") for count in (7, 1, 2))
+    assert_same(few, [many[:1], many[:2]], rtol=0)

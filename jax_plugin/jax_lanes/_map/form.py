@@ -134,7 +134,7 @@ class Form:
         """Whether its elements had better call Python themselves, than run again in XLA to have their side effects."""
         leaves = ((eqn, is_decided) for eqn, _, is_decided in self._equations if not jaxprs.bodies(eqn))
         are_guarded = [is_decided or jaxprs.is_map(eqn) for eqn, is_decided in leaves if eqn.effects]
-        loops = [eqn for eqn, _, _ in self._equations if jaxprs.is_loop(eqn) or jaxprs.is_map(eqn)]
+        loops = list(filter(jaxprs.is_loop, jaxprs.walk(self._jaxpr)))
         if not self._call.element.effects:
             return False
         if any(map(_compat.is_ordered_effect, self._call.element.effects)):

@@ -91,7 +91,7 @@ class Request:
     @functools.cached_property
     def target(self) -> program.Target:
         """Shards must fail together, and an export has no callbacks, so elements escape there."""
-        is_one = self.size == 1 and (self.is_part or bool(self.call.element.effects))
+        is_one = self.is_part or (self.call.rank == 0 and bool(self.call.element.effects))
         calls_back = self.platform == "cpu" and self.is_alone and (is_one or self.form.logs_from_engine)
         return program.Target(int(self.size), self.on_gpu, calls_back)
 
