@@ -167,7 +167,7 @@ class OnCpu(Costs):
 
     @functools.cached_property
     def _mapped(self) -> list[tuple[work.Task, Kernel]]:
-        return kernels.of_all(self._own_tasks(with_loops=True), self._call.element.portable)
+        return kernels.of_all(self._tasks_and_loops, self._call.element.portable)
 
     @functools.cached_property
     def _own(self) -> dict[Kernel, float]:

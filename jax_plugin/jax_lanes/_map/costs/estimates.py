@@ -30,16 +30,17 @@ class Costs(abc.ABC):
         jaxpr = call.element.portable
         self._call, self._form, self.size = call, form, size
         self._own_operands = call.mapped if call.rank else (True,) * len(call.mapped)
-        self._tasks = self._own_tasks()
+        self._tasks_and_loops = self._own_tasks()
+        self._tasks = [task for task in self._tasks_and_loops if not jaxprs.bodies(task.eqn)]
         self.repeats = any(task.times > 1 for task in self._tasks)
         self.bytes_held = work.bytes_held(jaxpr, self._own_operands)
         inputs = [aval for aval, is_mapped in zip(jaxpr.in_avals, self._own_operands, strict=True) if is_mapped]
         outputs = [aval for aval, is_summed in zip(jaxpr.out_avals, call.summed, strict=True) if not is_summed]
         self._bytes_passed = sum(map(work.size_in_bytes, [*inputs, *outputs]))
 
-    def _own_tasks(self, *, with_loops: bool = False) -> list[work.Task]:
+    def _own_tasks(self) -> list[work.Task]:
         """Without a batch nothing is shared, not even what comes of constants."""
-        tasks = work.tasks(self._call.element.portable, self._own_operands, with_loops)
+        tasks = work.tasks(self._call.element.portable, self._own_operands, True)
         if self._call.rank:
             return [task for task in tasks if task.is_mapped]
         return [task._replace(mapped=(True,) * len(task.mapped)) for task in tasks if task.mapped]

@@ -93,8 +93,12 @@ def total(eqn: JaxprEqn) -> float:
     """All that it computes, in its bodies too."""
     if not (bodies := structure.bodies(eqn)):
         return entries(eqn) + products(eqn)
-    inner = (task for body in bodies for task in tasks(body, (False,) * len(_compat.bare(body).invars)))
-    return steps(eqn) * sum(task.times * total(task.eqn) for task in inner)
+    return steps(eqn) * sum(map(_total_of_body, bodies))
+
+
+@_compat.weak_cache
+def _total_of_body(closed: Any) -> float:
+    return sum(map(total, closed.eqns))
 
 
 @_compat.weak_cache
